@@ -1,0 +1,2 @@
+add_library(cuda_backend STATIC absent.c)
+target_link_libraries(cuda_backend PUBLIC engine)

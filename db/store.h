@@ -1,0 +1,31 @@
+// The run database. A Store is one connection, for one thread at a time; many may share a file.
+#pragma once
+
+#include "engine/result.h"
+
+typedef struct Store Store;
+
+// Opens `path`, or with NULL $KEYSIEVE_DB, or else keysieve/runs.db under the XDG data folder. Creates it if need be.
+Status store_open(const char *path, Store **store, Error *error);
+const char *store_path(const Store *store);
+void store_close(Store *store);
+
+// Writes a run whole or not at all, and sets its id and time.
+Status store_save(Store *store, Result *result, Error *error);
+
+// STATUS_BAD_INPUT if there is no such run.
+Status store_load(Store *store, int64_t id, Result *result, Error *error);
+
+typedef struct {
+    int count;
+    int64_t *ids;
+} RunIds;
+
+typedef struct {
+    const char *const *filters; // such as "bits=64" or "recall>0.9", over parameters, facts and values; all must hold
+    int filter_count;
+    int limit; // 0 for all
+} RunQuery;
+
+// The matching runs, newest first, in memory of `arena`.
+Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *found, Error *error);

@@ -1,0 +1,83 @@
+#include "engine/arena.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 64 };
+
+struct ArenaBlock {
+    struct ArenaBlock *next;
+    Allocator *allocator;
+    void *memory;
+};
+
+// calloc leaves large blocks untouched until they are used, which aligned_alloc and memset would not. The byte before
+// the aligned block holds its distance from calloc's.
+static void *host_allocate(Allocator *self, size_t size) {
+    (void)self;
+    unsigned char *start = size <= PTRDIFF_MAX - ALIGNMENT ? calloc(1, size + ALIGNMENT) : NULL;
+    if (!start) return NULL;
+    const size_t distance = ALIGNMENT - (uintptr_t)start % ALIGNMENT;
+    start[distance - 1] = (unsigned char)distance;
+    return start + distance;
+}
+
+static void host_release(Allocator *self, void *block) {
+    (void)self;
+    unsigned char *aligned = block;
+    free(aligned - aligned[-1]);
+}
+
+Allocator host_allocator = {.name = "memory", .allocate = host_allocate, .release = host_release};
+
+void *arena_allocate(Arena *arena, Allocator *allocator, size_t count, size_t item_size) {
+    if (arena->refused_by) return NULL;
+    size_t size = 0;
+    if (__builtin_mul_overflow(count, item_size, &size)) size = SIZE_MAX;
+    struct ArenaBlock *block = malloc(sizeof *block);
+    void *memory = block ? allocator->allocate(allocator, size) : NULL;
+    if (!memory) {
+        free(block);
+        arena->refused = size;
+        arena->refused_by = allocator->name;
+        return NULL;
+    }
+    *block = (struct ArenaBlock){.next = arena->blocks, .allocator = allocator, .memory = memory};
+    arena->blocks = block;
+    arena->bytes += size;
+    return memory;
+}
+
+char *arena_copy_text(Arena *arena, const char *text) {
+    return arena_print(arena, "%s", text);
+}
+
+char *arena_print(Arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = ARENA_NEW(arena, char, size);
+    if (!text) return NULL;
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void arena_describe_refusal(const Arena *arena, Error *error) {
+    error_describe(error, "not enough %s for another %.1f MiB", arena->refused_by, (double)arena->refused / (1 << 20));
+}
+
+void arena_free(Arena *arena) {
+    while (arena->blocks) {
+        struct ArenaBlock *block = arena->blocks;
+        arena->blocks = block->next;
+        block->allocator->release(block->allocator, block->memory);
+        free(block);
+    }
+    *arena = (Arena){0};
+}

@@ -1,0 +1,26 @@
+// Turns settings into a result. The engine owns the back ends and caches each stage by its own parameters, so a new
+// budget redoes the plan and the step but never the index. One thread uses an engine at a time.
+#pragma once
+
+#include "engine/backend.h"
+#include "engine/workload.h"
+
+typedef struct Engine Engine;
+
+// `open_cuda` comes from the layer above, which links the CUDA back end.
+Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error);
+void engine_destroy(Engine *engine);
+
+// The back end for a value of --backend, opened on first use and owned by the engine.
+Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error);
+
+// Opens the source to learn its kind, then resolves as catalog_resolve does.
+Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error);
+
+typedef struct {
+    const Progress *progress; // may be NULL
+    const char *save_path;    // a safetensors file for indices, output, basis and codes; may be NULL
+} RunOptions;
+
+// Resolves the settings and runs them. On failure `result` is left empty.
+Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error);

@@ -1,0 +1,87 @@
+// A workload is a file, a folder, a built-in sample or a generator, opened into layers of one standard form.
+// Everything past this header can rely on that form: contiguous, aligned, finite and of agreeing shapes.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "engine/arena.h"
+#include "engine/dtype.h"
+#include "engine/progress.h"
+#include "engine/settings.h"
+
+typedef enum { KIND_ATTENTION, KIND_INDEXER } Kind;
+
+enum { MOST_KEYS = 1 << 26, MOST_HEADS = 256, MOST_DIM = 1024 };
+
+typedef struct {
+    int32_t start, end;
+} Span;
+
+// Query head h reads KV head h / (heads / kv_heads). The query at position p sees keys up to p, or the last
+// `window` of those.
+typedef struct {
+    DType type; // of q, k and v alike; never FP8, which is widened to bf16
+    int batch, heads, kv_heads, queries, keys, dim;
+    const void *q;            // [batch, heads, queries, dim]
+    const void *k, *v;        // [batch, kv_heads, keys, dim]; v may be NULL
+    const int32_t *positions; // [queries], never falling, each below `keys`
+    const float *output;      // [batch, heads, queries, dim], the model's own; may be NULL
+    const Span *needles;      // what the evaluated queries ask for
+    int needle_count;
+    float scale, softcap; // logit = softcap * tanh(scale * q.k / softcap), or scale * q.k if softcap is 0
+    int window;           // 0 for none
+} AttentionLayer;
+
+// score = k_scale * sum over heads of weight * relu(q.k), for the keys ks <= j < ke of the row's own request.
+typedef struct {
+    DType type; // of q and k alike
+    int batch, heads, queries, keys, dim;
+    const void *q;          // [batch, queries, heads, dim]
+    const void *k;          // [batch, keys, dim]
+    const float *weights;   // [batch, queries, heads], with any q_scale folded in
+    const float *k_scale;   // [batch, keys], positive; ones if the source has none
+    const int32_t *ks, *ke; // [batch, queries], with 0 <= ks <= ke <= keys
+} IndexerLayer;
+
+// Points into its arena and into the workload, which must outlive it.
+typedef struct {
+    Kind kind;
+    int number; // in the model
+    union {
+        AttentionLayer attention;
+        IndexerLayer indexer;
+    };
+    uint64_t hash; // of the contents, whatever file they came from; a generator hashes what it was given
+    Arena arena;
+} Layer;
+
+typedef struct {
+    Kind kind;
+    bool generated;
+    char model[256];  // empty if unknown
+    int model_layers; // in the whole model; 0 if unknown
+    int layer_count;
+    const int *layer_numbers; // ascending
+} WorkloadInfo;
+
+typedef struct Workload Workload;
+
+// The rows that a source takes, ended by a NULL name: a generator's knobs, or how to read a file.
+const Param *workload_params(const char *source);
+
+// The `index`-th of all such tables; NULL past the last.
+const Param *workload_params_at(int index);
+
+// The `index`-th source that needs no file, such as "gen:needle" or "sample:smollm2"; NULL past the last.
+const char *workload_builtin(int index);
+
+// Opens settings' "source" without reading tensors. Parameters of the source that are unset take their defaults.
+Status workload_open(const Settings *settings, Workload **workload, Error *error);
+const WorkloadInfo *workload_info(const Workload *workload);
+
+// Reads or generates the layer at `place` in layer_numbers, with all its queries, and checks its values.
+Status workload_load(Workload *workload, int place, const Progress *progress, Layer *layer, Error *error);
+
+// Takes NULL too.
+void workload_close(Workload *workload);

@@ -1,0 +1,19 @@
+// An engine and the database that its runs go into. The command line calls it directly, the TUI through a worker.
+#pragma once
+
+#include "db/store.h"
+#include "engine/engine.h"
+
+typedef struct {
+    Engine *engine;
+    Store *store;
+} Workbench;
+
+// `db_path` may be NULL, as for store_open.
+Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error);
+void workbench_close(Workbench *workbench);
+
+// Runs and stores. `labels` are added to the run's facts, such as "origin" or the "grid" that it belongs to; may be
+// NULL.
+Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
+                     Result *result, Error *error);
