@@ -1,5 +1,5 @@
 // A workload is a file, a folder, a built-in sample or a generator, opened into layers of one standard form.
-// Everything past this header can rely on that form: contiguous, aligned, finite and of agreeing shapes.
+// Everything past this header can rely on that form: contiguous, aligned by element, finite and of agreeing shapes.
 #pragma once
 
 #include <stdbool.h>
@@ -12,7 +12,7 @@
 
 typedef enum { KIND_ATTENTION, KIND_INDEXER } Kind;
 
-enum { MOST_KEYS = 1 << 26, MOST_HEADS = 256, MOST_DIM = 1024 };
+enum { MOST_KEYS = 1 << 26, MOST_HEADS = 256, MOST_DIM = 1024, MOST_BATCH = 4096 };
 
 typedef struct {
     int32_t start, end;
@@ -62,7 +62,9 @@ typedef struct {
     char model[256];  // empty if unknown
     int model_layers; // in the whole model; 0 if unknown
     int layer_count;
-    const int *layer_numbers; // ascending
+    const int *layer_numbers;          // ascending
+    int top_k;                         // that the source suggests for its indexer; 0 if it has no view
+    const struct Recording *recording; // how a file was read; NULL for a generator
 } WorkloadInfo;
 
 typedef struct Workload Workload;
@@ -81,6 +83,7 @@ Status workload_open(const Settings *settings, Workload **workload, Error *error
 const WorkloadInfo *workload_info(const Workload *workload);
 
 // Reads or generates the layer at `place` in layer_numbers, with all its queries, and checks its values.
+// The caller frees the layer's arena; on failure there is nothing to free.
 Status workload_load(Workload *workload, int place, const Progress *progress, Layer *layer, Error *error);
 
 // Takes NULL too.

@@ -1,0 +1,88 @@
+#include "engine/formats/recording.h"
+
+#include <stdio.h>
+
+#include "engine/formats/layer_file.h"
+
+const Param RECORDING_PARAMS[] = {
+    {"layout", PARAM_CHOICE, STAGE_WORKLOAD, "auto", .words = "auto|" LAYOUT_WORDS,
+     .help = "order of a file's head and token axes; auto takes the only one that fits"},
+    {"tensors", PARAM_TEXT, STAGE_WORKLOAD, "auto", .words = "auto",
+     .help = "names a file's tensors by hand, as in q=NAME,k=NAME,v=none"},
+    {0},
+};
+
+// NumPy and PyTorch files have no metadata, so people save such numbers as tensors without axes.
+static Status note_scalars(TensorSet *set, Error *error) {
+    for (int i = 0; i < set->count; i++) {
+        const Tensor *tensor = &set->tensors[i];
+        if (tensor_count(tensor) != 1 || param_word_index("scale|window|softcap|layer_count|top_k", tensor->name) < 0)
+            continue;
+        double number = 0;
+        char text[32];
+        TRY(tensor_read_scalar(tensor, &number, error));
+        snprintf(text, sizeof text, "%.17g", number);
+        tensor_set_note(set, tensor->name, text);
+    }
+    return STATUS_OK;
+}
+
+static Status find_stated_layout(Recording *recording, const Settings *settings, Error *error) {
+    const bool is_given = !settings_is(settings, "layout", "auto");
+    const char *stated = settings_get(is_given ? settings : &recording->set.metadata, "layout");
+    const int place = stated ? param_word_index(LAYOUT_WORDS, stated) : LAYOUT_UNKNOWN;
+    if (place < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "the metadata gives the unknown layout '%s'; say --layout %s", stated,
+                    LAYOUT_WORDS);
+    recording->layout = (Layout)place;
+    recording->layout_origin = is_given ? "--layout" : stated ? "the metadata" : "the shapes";
+    return STATUS_OK;
+}
+
+static Status measure(const Recording *recording, int place, Layout *layout, Layer *layer, Error *error) {
+    const LayerTensors *tensors = &recording->layers[place];
+    *layer = (Layer){.kind = tensors->tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION, .number = tensors->number};
+    if (layer->kind != recording->kind)
+        return FAIL(error, STATUS_BAD_INPUT, "of layers %d and %d, only one has an indexer's weights",
+                    recording->layers[0].number, tensors->number);
+    if (layer->kind == KIND_INDEXER) return indexer_measure(tensors, layout, &layer->indexer, error);
+    Settings metadata = recording->set.metadata;
+    char name[32]; // models such as Gemma slide a window in some layers only
+    snprintf(name, sizeof name, "layers.%d.window", tensors->number);
+    if (settings_get(&metadata, name)) TRY(settings_set(&metadata, "window", settings_get(&metadata, name), error));
+    return attention_measure(tensors, &metadata, layout, &layer->attention, error);
+}
+
+static Status interpret(Recording *recording, const Settings *settings, Error *error) {
+    const char *by_hand = settings_is(settings, "tensors", "auto") ? NULL : settings_get(settings, "tensors");
+    TRY(note_scalars(&recording->set, error));
+    TRY(roles_assign(&recording->set, by_hand, &recording->layers, &recording->layer_count, error));
+    TRY(find_stated_layout(recording, settings, error));
+    recording->kind = recording->layers[0].tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION;
+    Layer layer;
+    for (int place = 0; place < recording->layer_count; place++)
+        TRY(measure(recording, place, &recording->layout, &layer, error));
+    return STATUS_OK;
+}
+
+Status recording_open(Recording *recording, const Settings *settings, Error *error) {
+    const char *source = settings_get(settings, "source");
+    TRY(tensor_set_add_file(&recording->set, source, error));
+    const Status status = interpret(recording, settings, error);
+    if (status != STATUS_OK) error_add_context(error, "%s", source);
+    return status;
+}
+
+Status recording_load(const Recording *recording, int place, Layer *layer, Error *error) {
+    const LayerTensors *tensors = &recording->layers[place];
+    Layout layout = recording->layout;
+    TRY(measure(recording, place, &layout, layer, error));
+    TRY(layer->kind == KIND_INDEXER ? indexer_load(tensors, layout, &layer->arena, &layer->indexer, error)
+                                    : attention_load(tensors, layout, &layer->arena, &layer->attention, error));
+    layer->hash = layer_hash(layer);
+    return STATUS_OK;
+}
+
+void recording_close(Recording *recording) {
+    tensor_set_close(&recording->set);
+}
