@@ -51,6 +51,8 @@ function(add_room name)
 endfunction()
 
 add_subdirectory(engine)
+add_subdirectory(db)
+add_subdirectory(experiments)
 add_subdirectory(cuda)
 if(BUILD_TESTING)
   add_subdirectory(tests)

@@ -22,7 +22,9 @@ typedef struct {
 } RunIds;
 
 typedef struct {
-    const char *const *filters; // such as "bits=64" or "recall>0.9", over parameters, facts and values; all must hold
+    // All must hold. A filter is a name, one of = != < <= > >= ~ (contains), and a value: "recall>0.9", "bits=32,64".
+    // The name is that of a parameter, fact, metric or timing, or "id", "tag" or "note".
+    const char *const *filters;
     int filter_count;
     int limit; // 0 for all
 } RunQuery;

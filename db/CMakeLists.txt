@@ -1,0 +1,1 @@
+add_room(db engine PkgConfig::SQLITE)

@@ -1,0 +1,72 @@
+#include "experiments/grid.h"
+
+#include <inttypes.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_GRID_RUNS = 100000 };
+
+// NULL if the source has no such knob.
+static const Param *source_row(const char *source, const char *name) {
+    for (const Param *param = workload_params(source); param->name; param++)
+        if (strcmp(param->name, name) == 0) return param;
+    return NULL;
+}
+
+void grid_draw_id(char id[24]) {
+    uint64_t bits = 0;
+    sqlite3_randomness(sizeof bits, &bits);
+    snprintf(id, 24, "g%012" PRIx64, bits >> 16); // the letter keeps filters from reading it as a number
+}
+
+Status grid_plan(const char *keys, const char *depths, int repeats, Arena *arena, Grid *grid, Error *error) {
+    *grid = (Grid){.repeats = repeats};
+    grid_draw_id(grid->id);
+    TRY(value_list_parse(source_row("gen:needle", "keys"), keys ? keys : GRID_DEFAULT_KEYS, arena, &grid->keys, error));
+    TRY(value_list_parse(source_row("gen:needle", "depth"), depths ? depths : GRID_DEFAULT_DEPTHS, arena, &grid->depths,
+                         error));
+    if (repeats < 1 || (double)grid->keys.count * grid->depths.count * repeats > MOST_GRID_RUNS)
+        return FAIL(error, STATUS_BAD_INPUT, "a grid has from 1 to %d runs", MOST_GRID_RUNS);
+    return STATUS_OK;
+}
+
+Status grid_cell(const Grid *grid, const Settings *given, int place, Settings *cell, Error *error) {
+    const int depths = grid->depths.count, lengths = grid->keys.count;
+    *cell = *given;
+    TRY(settings_set(cell, "keys", grid->keys.values[place / depths % lengths], error));
+    TRY(settings_set(cell, "depth", grid->depths.values[place % depths], error));
+    const int repeat = place / depths / lengths;
+    return repeat ? settings_set_integer(cell, "seed", (int64_t)settings_int(given, "seed", 1) + repeat, error)
+                  : STATUS_OK;
+}
+
+static Status check_cells(const Grid *grid, const Settings *given, Error *error) {
+    const char *source = settings_get(given, "source");
+    if (!source_row(source, "depth"))
+        return FAIL(error, STATUS_BAD_INPUT, "%s has no needle to move; a grid needs gen:needle",
+                    source ? source : "it");
+    for (int length = 0; length < grid->keys.count; length++) {
+        Settings cell;
+        Workload *workload = NULL;
+        TRY(grid_cell(grid, given, length * grid->depths.count, &cell, error));
+        TRY(workload_open(&cell, &workload, error));
+        workload_close(workload);
+    }
+    return STATUS_OK;
+}
+
+Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, const GridObserver *observer,
+                Error *error) {
+    TRY(check_cells(grid, given, error));
+    Settings labels = observer->labels ? *observer->labels : (Settings){0};
+    TRY(settings_set(&labels, "grid", grid->id, error));
+    for (int place = 0; place < grid_size(grid); place++) {
+        Settings cell;
+        SCOPED_RESULT(result);
+        TRY(grid_cell(grid, given, place, &cell, error));
+        TRY(workbench_run(workbench, &cell, &labels, &(RunOptions){.progress = observer->progress}, &result, error));
+        TRY(observer->finished(observer->context, place, &result, error));
+    }
+    return STATUS_OK;
+}

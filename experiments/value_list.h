@@ -1,0 +1,16 @@
+// The values that one parameter takes in a grid or a sweep.
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/param.h"
+
+enum { MOST_LISTED = 4096 };
+
+typedef struct {
+    int count;
+    const char **values; // canonical and distinct, in the order given
+} ValueList;
+
+// Reads values and ranges between commas: "32,64", "1..8", "0%..100%:25%" or "1K..64K:x2". A parameter whose own values
+// may hold commas, such as --layer, takes the text as one value, and a list only between semicolons.
+Status value_list_parse(const Param *param, const char *text, Arena *arena, ValueList *list, Error *error);

@@ -1,0 +1,24 @@
+#include "experiments/workbench.h"
+
+Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error) {
+    *workbench = (Workbench){0};
+    Status status = store_open(db_path, &workbench->store, error);
+    if (status == STATUS_OK) status = engine_create(open_cuda, &workbench->engine, error);
+    if (status != STATUS_OK) workbench_close(workbench);
+    return status;
+}
+
+void workbench_close(Workbench *workbench) {
+    if (workbench->engine) engine_destroy(workbench->engine);
+    store_close(workbench->store);
+    *workbench = (Workbench){0};
+}
+
+Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
+                     Result *result, Error *error) {
+    TRY(engine_run(workbench->engine, given, options, result, error));
+    Status status = labels ? settings_merge(&result->facts, labels, error) : STATUS_OK;
+    if (status == STATUS_OK) status = store_save(workbench->store, result, error);
+    if (status != STATUS_OK) result_free(result);
+    return status;
+}
