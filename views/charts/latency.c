@@ -1,0 +1,71 @@
+#include <string.h>
+
+#include "views/charts/building.h"
+
+static Status add_layer(Chart *chart, const char *name, Point point, int most_rows, Error *error) {
+    if (!(point.x > 0)) return STATUS_OK;
+    Trace *layer = chart->traces;
+    while (layer < chart->traces + chart->trace_count && strcmp(layer->name, name) != 0) layer++;
+    if (layer == chart->traces + chart->trace_count)
+        TRY(chart_add_trace(chart, name, TRACE_LINE, most_rows, &layer, error));
+    if (layer->count && layer->points[layer->count - 1].y == point.y)
+        layer->points[layer->count - 1].x += point.x;
+    else
+        layer->points[layer->count++] = point;
+    return STATUS_OK;
+}
+
+// Stages are timed in a pass of their own, so their sum is near the step's time but not equal to it.
+static Status add_step(Chart *chart, const Result *run, int row, int most_rows, Error *error) {
+    const double step = values_get(&run->timings, "step_us");
+    double staged = 0;
+    for (int i = 0; i < run->stages.count; i++) staged += run->stages.items[i].value;
+    if (!(staged > 0)) TRY(add_layer(chart, "step", (Point){step, row, 0, run->id}, most_rows, error));
+    for (int i = 0; staged > 0 && i < run->stages.count; i++)
+        TRY(add_layer(chart, run->stages.items[i].name,
+                      (Point){run->stages.items[i].value * step / staged, row, 0, run->id}, most_rows, error));
+    return add_layer(chart, "append", (Point){values_get(&run->timings, "append_us"), row, 0, run->id}, most_rows,
+                     error);
+}
+
+// Runs on the same data and device share one dense bar.
+static Status add_dense_bars(Chart *chart, Runs runs, Error *error) {
+    static const Names SAME_WORK = {5, {"input_hash", "device", "backend", "phase", "top-k"}};
+    const int first_row = chart->y.count, first_layer = chart->trace_count;
+    for (int i = 0; i < runs.count; i++) {
+        const Result *run = runs.items[i];
+        const double dense = values_get(&run->timings, "dense_us");
+        bool shown = isnan(dense);
+        for (int j = 0; j < i && !shown; j++)
+            shown = runs_agree(run, runs.items[j], &SAME_WORK) && !isnan(run_number(runs.items[j], "dense_us"));
+        if (shown) continue;
+        TRY(add_layer(chart, "dense", (Point){dense, chart->y.count, 0, run->id}, 2 * runs.count, error));
+        chart->y.names[chart->y.count++] = arena_print(&chart->arena, "dense, as %s", chart->y.names[i]);
+    }
+    if (chart->y.count == first_row + 1) chart->y.names[first_row] = "dense";
+    if (chart->trace_count > first_layer) chart->traces[first_layer].colour = TRACE_GREY;
+    return STATUS_OK;
+}
+
+Status chart_latency(Runs runs, Chart *chart, Error *error) {
+    const Result **items = ARENA_NEW(&chart->arena, const Result *, runs.count);
+    chart->kind = CHART_BARS;
+    chart->x = (Axis){.name = "microseconds", .label = "time per step", .unit = UNIT_MICROSECONDS, .from_zero = true};
+    chart->y = (Axis){.name = "bar", .names = ARENA_NEW(&chart->arena, const char *, 2 * runs.count)};
+    chart->note = "Stages are timed in a separate pass and scaled to the whole step.";
+    TRY(arena_check(&chart->arena, error));
+    Runs timed = {.items = items};
+    for (int i = 0; i < runs.count; i++)
+        if (values_get(&runs.items[i]->timings, "step_us") > 0) items[timed.count++] = runs.items[i];
+    if (!timed.count) return FAIL(error, STATUS_BAD_INPUT, "no run was timed");
+    if (timed.count > MOST_TRACES)
+        return FAIL(error, STATUS_BAD_INPUT, "a chart holds the bars of at most %d runs, not %d: choose fewer",
+                    MOST_TRACES, timed.count);
+    for (int i = 0; i < timed.count; i++) {
+        chart->y.names[chart->y.count++] = arena_copy_text(&chart->arena, run_label_among(timed, i).text);
+        TRY(add_step(chart, items[i], i, 2 * timed.count, error));
+    }
+    TRY(arena_check(&chart->arena, error));
+    TRY(add_dense_bars(chart, timed, error));
+    return chart_finish(chart, "Latency per step", timed, true, error);
+}

@@ -1,0 +1,50 @@
+#include "views/command_line.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "engine/catalog.h"
+#include "views/text.h"
+
+// Bytes outside printable ASCII are spelled as escapes, so that the word survives any terminal and locale.
+static const char *quote(const char *word, Arena *arena) {
+    static const char BARE[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:_";
+    if (*word && !word[strspn(word, BARE)]) return word;
+    const size_t size = 4 * strlen(word) + 4;
+    char *quoted = ARENA_NEW(arena, char, size);
+    if (!quoted) return "";
+    bool is_plain = true;
+    for (const char *each = word; *each; each++) is_plain &= *each >= ' ' && *each <= '~' && *each != '\'';
+    text_append(quoted, size, is_plain ? "'" : "$'");
+    for (; *word; word++)
+        text_append(quoted, size, is_plain || strchr(BARE, *word) ? "%c" : "\\%03o", (unsigned char)*word);
+    text_append(quoted, size, "'");
+    return quoted;
+}
+
+const char *command_line(const Settings *settings, Arena *arena) {
+    const char *source = settings_get(settings, "source"), *method = settings_get(settings, "method");
+    Kind kind = KIND_ATTENTION;
+    if (method) catalog_method_kind(method, &kind);
+    const ParamList rows = catalog_for(settings, kind);
+    const char *line = arena_print(arena, "keysieve run %s%s", source && *source == '-' ? "./" : "",
+                                   quote(source ? source : "", arena));
+    for (Setting each = {0}; line && settings_next(settings, &each);) {
+        const Param *row = catalog_find(&rows, each.name);
+        const bool is_default = row && row->initial && strcmp(row->initial, each.value) == 0 && each.value != method;
+        if (!is_default && each.value != source)
+            line = arena_print(arena, "%s --%s %s", line, each.name, quote(each.value, arena));
+    }
+    return line;
+}
+
+int command_line_break(const char *text, int width) {
+    int length = (int)strlen(text), last_flag = 0;
+    if (length <= width) return length;
+    bool quoted = false;
+    for (int i = 0; i < length && (i < width || !last_flag); i++) {
+        quoted ^= text[i] == '\'';
+        if (!quoted && strncmp(text + i, " --", 3) == 0) last_flag = i + 1;
+    }
+    return last_flag ? last_flag : length;
+}

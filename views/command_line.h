@@ -1,0 +1,11 @@
+// Settings as a command that a shell takes word for word.
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/settings.h"
+
+// "keysieve run SOURCE --NAME VALUE", without the parameters that are at their defaults. NULL if memory runs out.
+const char *command_line(const Settings *settings, Arena *arena);
+
+// How many bytes of such a command to put on a line of `width`, so that a backslash can continue it.
+int command_line_break(const char *text, int width);

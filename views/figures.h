@@ -1,0 +1,30 @@
+// The figures that stored runs can be exported as, by name.
+#pragma once
+
+#include "views/charts/charts.h"
+
+// Which other runs belong in a figure of one run.
+typedef enum {
+    COMPANY_NONE,
+    COMPANY_GRID,   // those of the same needle grid
+    COMPANY_FAMILY, // those that differ only in seeds and in what the figure's axes and lines show
+} Company;
+
+// Names of parameters, metrics or series. Each is NULL unless the figure takes it.
+typedef struct {
+    const char *x, *y, *by, *value;
+} FigureAxes;
+
+typedef struct {
+    const char *name;  // NULL ends the table
+    const char *needs; // the axes that must be given, as in "x|y"; may be NULL
+    Company company;
+    const char *help;
+    bool (*shows)(const Result *run, const FigureAxes *axes);
+    Status (*build)(Runs runs, const FigureAxes *axes, Chart *chart, Error *error);
+} Figure;
+
+extern const Figure FIGURES[];
+
+// NULL if there is no such figure.
+const Figure *figure_find(const char *name);

@@ -1,0 +1,130 @@
+#include "views/runs.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "engine/numbers.h"
+#include "views/text.h"
+
+bool names_have(const Names *names, const char *name) {
+    for (int i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0) return true;
+    return false;
+}
+
+void names_add(Names *names, const char *name) {
+    if (names->count < MOST_NAMES && !names_have(names, name)) names->items[names->count++] = name;
+}
+
+void names_remove(Names *names, const char *name) {
+    int kept = 0;
+    for (int i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) != 0) names->items[kept++] = names->items[i];
+    names->count = kept;
+}
+
+const char *run_text(const Result *run, const char *name) {
+    const char *value = settings_get(&run->params, name);
+    return value ? value : settings_get(&run->facts, name);
+}
+
+double run_number(const Result *run, const char *name) {
+    const double number = result_number(run, name);
+    return isnan(number) ? settings_number(&run->facts, name, NAN) : number;
+}
+
+// The one value that the runs have for a name; NULL if they have none or several.
+static const char *shared_text(Runs runs, const char *name, bool *varies) {
+    const char *shared = NULL;
+    *varies = false;
+    for (int i = 0; i < runs.count && !*varies; i++) {
+        const char *value = run_text(runs.items[i], name);
+        *varies = value && shared && strcmp(value, shared) != 0;
+        if (value) shared = value;
+    }
+    return *varies ? NULL : shared;
+}
+
+Names runs_varying(Runs runs) {
+    Names all = {1, {"method"}}, varying = {0};
+    for (int i = 0; i < runs.count; i++)
+        for (Setting each = {0}; settings_next(&runs.items[i]->params, &each);) names_add(&all, each.name);
+    for (int i = 0; i < all.count; i++) {
+        bool varies = false;
+        shared_text(runs, all.items[i], &varies);
+        if (varies) names_add(&varying, all.items[i]);
+    }
+    bool devices_differ = false;
+    shared_text(runs, "device", &devices_differ);
+    if (devices_differ && !names_have(&varying, "backend")) names_add(&varying, "device");
+    return varying;
+}
+
+bool name_is_seed(const char *name) {
+    const size_t length = strlen(name);
+    return length >= 4 && strcmp(name + length - 4, "seed") == 0;
+}
+
+bool runs_agree(const Result *a, const Result *b, const Names *names) {
+    for (int i = 0; i < names->count; i++) {
+        const char *first = run_text(a, names->items[i]), *second = run_text(b, names->items[i]);
+        if (first && second ? strcmp(first, second) != 0 : first != second) return false;
+    }
+    return true;
+}
+
+Label setting_label(const char *name, const char *value) {
+    if (strcmp(name, "device") == 0) return label_of("%s", value);
+    if (strcmp(name, "method") == 0 || strcmp(name, "source") == 0) return format_setting(value);
+    return label_of("%s %s", name, format_setting(value).text);
+}
+
+Label run_label(const Result *run, const Names *names) {
+    Label label = {0};
+    for (int i = 0; i < names->count; i++) {
+        const char *value = run_text(run, names->items[i]);
+        if (value)
+            text_append(label.text, sizeof label.text, "%s%s", *label.text ? ", " : "",
+                        setting_label(names->items[i], value).text);
+    }
+    const char *method = run_text(run, "method");
+    return *label.text || !method ? label : format_setting(method);
+}
+
+Label run_label_among(Runs runs, int index) {
+    const Names varying = runs_varying(runs);
+    const Result *run = runs.items[index];
+    const Label label = run_label(run, &varying);
+    for (int i = 0; i < runs.count; i++)
+        if (i != index && run->id && runs_agree(run, runs.items[i], &varying))
+            return label_of("#%" PRId64 " %s", run->id, label.text);
+    return label;
+}
+
+void runs_describe(Runs runs, bool timed, char *text, size_t size) {
+    static const char *const MAIN[] = {"method", "keys", "budget", "bits", "top-k", "device"};
+    bool varies = false, generated = false, untuned = false;
+    for (int i = 0; i < runs.count; i++) {
+        generated |= settings_is(&runs.items[i]->facts, "data", "generated");
+        untuned |= settings_is(&runs.items[i]->facts, "kernel", "untuned");
+    }
+    const char *source = shared_text(runs, "source", &varies);
+    snprintf(text, size, "%s%s", source ? format_setting(source).text : "several workloads",
+             !generated ? ""
+             : source   ? " (generated data)"
+                        : " (with generated data)");
+    for (int i = 0; i < COUNT_OF(MAIN) - !timed; i++) {
+        const char *value = shared_text(runs, MAIN[i], &varies);
+        if (value) text_append(text, size, ", %s", setting_label(MAIN[i], value).text);
+    }
+    if (timed && untuned) text_append(text, size, ", with untuned kernels");
+}
+
+Names runs_reported(Runs runs) {
+    Names names = {0};
+    for (const Metric *metric = METRICS; metric->name; metric++)
+        for (int i = 0; i < runs.count; i++)
+            if (!isnan(result_number(runs.items[i], metric->name))) names_add(&names, metric->name);
+    return names;
+}

@@ -1,0 +1,57 @@
+// What several runs share and where they differ, which is how charts and tables name them.
+#pragma once
+
+#include "engine/result.h"
+#include "views/format.h"
+
+// Borrowed results.
+typedef struct {
+    int count;
+    const Result *const *items;
+} Runs;
+
+// Of anything that holds `count` results in `items`.
+#define RUNS_OF(list) ((Runs){(list).count, (const Result *const *)(list).items})
+
+enum { MOST_NAMES = 64 };
+
+// Borrowed names of parameters or facts.
+typedef struct {
+    int count;
+    const char *items[MOST_NAMES];
+} Names;
+
+bool names_have(const Names *names, const char *name);
+
+// Adds a name that is not yet there, while there is room.
+void names_add(Names *names, const char *name);
+void names_remove(Names *names, const char *name);
+
+// A parameter, or else a fact. NULL if the run has neither.
+const char *run_text(const Result *run, const char *name);
+
+// As result_number, and failing that a numeric fact.
+double run_number(const Result *run, const char *name);
+
+// The parameters that two of the runs have with different values, and "device" if that differs. "method" leads.
+Names runs_varying(Runs runs);
+
+// The metrics and timings that any of the runs has, in reading order.
+Names runs_reported(Runs runs);
+
+// Runs that differ only in seeds are repeats of one measurement.
+bool name_is_seed(const char *name);
+
+bool runs_agree(const Result *a, const Result *b, const Names *names);
+
+// "bits 64", or for a method or a source its name alone.
+Label setting_label(const char *name, const char *value);
+
+// The run's values of `names`, as in "binarypc, bits 64". Without any, its method.
+Label run_label(const Result *run, const Names *names);
+
+// run_label by what varies, with the run's number in front where that does not tell it from the others.
+Label run_label_among(Runs runs, int index);
+
+// What the runs share: their source, whether it is generated, the main settings and, if `timed`, the device.
+void runs_describe(Runs runs, bool timed, char *text, size_t size);

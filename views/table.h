@@ -1,0 +1,54 @@
+// A table of text and numbers, and its forms: aligned text, CSV, Markdown and LaTeX.
+#pragma once
+
+#include <stdio.h>
+
+#include "views/chart.h"
+#include "views/runs.h"
+
+typedef struct {
+    const char *text;  // for people; NULL for an empty field
+    const char *exact; // for programs, where it differs: a number in full and in its base unit, or a column's name
+    bool is_number;
+} Field;
+
+// {0} is empty. Row 0 holds the headings.
+typedef struct {
+    int rows, columns;
+    Field *fields;
+    Arena arena;
+} Table;
+
+typedef enum { TABLE_TEXT, TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX } TableFormat;
+
+#define SCOPED_TABLE(name) SCOPED(table_free) Table name = {0}
+
+Status table_create(Table *table, int rows, int columns, Error *error);
+Field *table_field(const Table *table, int row, int column);
+
+// Both copy their text. A lack of memory shows in the table's arena. `exact` may be NULL; a NaN leaves the field empty.
+void table_set_text(Table *table, int row, int column, const char *text, const char *exact);
+void table_set_number(Table *table, int row, int column, Unit unit, double value);
+
+int table_column_width(const Table *table, int column);
+
+// Whether the column holds numbers alone, which align to the right.
+bool table_column_is_numeric(const Table *table, int column);
+
+void table_write(const Table *table, TableFormat format, FILE *file);
+void table_free(Table *table);
+
+// Writes text so that Markdown shows it as it is.
+void markdown_write(FILE *file, const char *text);
+
+// A row for each run: its number, the parameters that vary and the metrics and timings that any run has.
+Status table_of_runs(Runs runs, Table *table, Error *error);
+
+// A column for each run and a row for each of the same. Later runs also show their change from the first.
+Status table_of_comparison(Runs runs, Table *table, Error *error);
+
+// A row for everything that one run holds but its series.
+Status table_of_details(const Result *run, Table *table, Error *error);
+
+// A row for each point, layer of a bar or tile.
+Status table_of_chart(const Chart *chart, Table *table, Error *error);

@@ -1,0 +1,131 @@
+#include <inttypes.h>
+
+#include "views/table.h"
+
+// A table has no subtitle to say what its runs share, so it always names their source, method and kind of data.
+static Names telling_settings(Runs runs) {
+    Names names = {3, {"source", "data", "method"}};
+    const Names varying = runs_varying(runs);
+    for (int i = 0; i < varying.count; i++) names_add(&names, varying.items[i]);
+    for (int i = 0; i < runs.count; i++)
+        if (run_text(runs.items[i], "kernel")) names_add(&names, "kernel");
+    return names;
+}
+
+static void set_setting(Table *table, int row, int column, const Result *run, const char *name) {
+    const char *value = run_text(run, name);
+    if (value) table_set_text(table, row, column, format_setting(value).text, value);
+}
+
+Status table_of_runs(Runs runs, Table *table, Error *error) {
+    const Names settings = telling_settings(runs), values = runs_reported(runs);
+    TRY(table_create(table, 1 + runs.count, 1 + settings.count + values.count, error));
+    table_set_text(table, 0, 0, "run", "id");
+    for (int i = 0; i < settings.count; i++) table_set_text(table, 0, 1 + i, settings.items[i], NULL);
+    for (int i = 0; i < values.count; i++)
+        table_set_text(table, 0, 1 + settings.count + i, metric_or_plain(values.items[i]).label, values.items[i]);
+    for (int row = 1; row <= runs.count; row++) {
+        const Result *run = runs.items[row - 1];
+        table_set_text(table, row, 0, label_of("%" PRId64, run->id).text, NULL);
+        for (int i = 0; i < settings.count; i++) set_setting(table, row, 1 + i, run, settings.items[i]);
+        for (int i = 0; i < values.count; i++)
+            table_set_number(table, row, 1 + settings.count + i, metric_or_plain(values.items[i]).unit,
+                             result_number(run, values.items[i]));
+    }
+    return arena_check(&table->arena, error);
+}
+
+static void compare_value(Table *table, int row, Runs runs, const char *name) {
+    const Metric metric = metric_or_plain(name);
+    table_set_text(table, row, 0, metric.label, name);
+    table_set_number(table, row, 1, metric.unit, result_number(runs.items[0], name));
+    for (int i = 1; i < runs.count; i++) {
+        const double value = result_number(runs.items[i], name), change = value - result_number(runs.items[0], name);
+        table_set_number(table, row, 2 * i, metric.unit, value);
+        if (!isnan(change))
+            table_set_text(table, row, 2 * i + 1, format_change(metric.unit, change).text,
+                           label_of("%.15g", change).text);
+    }
+}
+
+Status table_of_comparison(Runs runs, Table *table, Error *error) {
+    const Names settings = telling_settings(runs), values = runs_reported(runs);
+    TRY(table_create(table, 1 + settings.count + values.count, 2 * runs.count, error));
+    table_set_text(table, 0, 0, "", "name");
+    for (int i = 0; i < runs.count; i++) {
+        const int column = i ? 2 * i : 1;
+        table_set_text(table, 0, column, label_of("#%" PRId64, runs.items[i]->id).text, NULL);
+        if (i) table_set_text(table, 0, column + 1, "change", NULL);
+        for (int j = 0; j < settings.count; j++) set_setting(table, 1 + j, column, runs.items[i], settings.items[j]);
+    }
+    for (int i = 0; i < settings.count; i++) table_set_text(table, 1 + i, 0, settings.items[i], NULL);
+    for (int i = 0; i < values.count; i++) compare_value(table, 1 + settings.count + i, runs, values.items[i]);
+    return arena_check(&table->arena, error);
+}
+
+Status table_of_details(const Result *run, Table *table, Error *error) {
+    const Runs alone = {1, &run};
+    const Names values = runs_reported(alone);
+    Names settings = {0};
+    for (Setting each = {0}; settings_next(&run->params, &each);) names_add(&settings, each.name);
+    for (Setting each = {0}; settings_next(&run->facts, &each);) names_add(&settings, each.name);
+    TRY(table_create(table, 1 + values.count + settings.count, 2, error));
+    table_set_text(table, 0, 0, "", "name");
+    table_set_text(table, 0, 1, label_of("#%" PRId64, run->id).text, NULL);
+    for (int i = 0; i < values.count; i++) compare_value(table, 1 + i, alone, values.items[i]);
+    for (int i = 0; i < settings.count; i++) {
+        table_set_text(table, 1 + values.count + i, 0, settings.items[i], NULL);
+        set_setting(table, 1 + values.count + i, 1, run, settings.items[i]);
+    }
+    return arena_check(&table->arena, error);
+}
+
+static void set_headings(Table *table, const char *const *headings) {
+    for (int column = 0; column < table->columns; column++) table_set_text(table, 0, column, headings[column], NULL);
+}
+
+static void set_run(Table *table, int row, int64_t run) {
+    if (run) table_set_text(table, row, table->columns - 1, label_of("%" PRId64, run).text, NULL);
+}
+
+static void set_place(Table *table, int row, int column, const Axis *axis, double place) {
+    if (axis->count && !axis->places)
+        table_set_text(table, row, column, axis->names[(int)place], NULL);
+    else
+        table_set_number(table, row, column, axis->unit, place);
+}
+
+static Status table_of_tiles(const Chart *chart, Table *table, Error *error) {
+    TRY(table_create(table, 1 + chart->x.count * chart->y.count, 5, error));
+    set_headings(table, (const char *[]){chart->x.name, chart->y.name, chart->heat.name, "runs", "newest_run"});
+    for (int i = 0; i < table->rows - 1; i++) {
+        const Tile *tile = &chart->tiles[i];
+        const int column = i % chart->x.count, row = i / chart->x.count;
+        set_place(table, 1 + i, 0, &chart->x, column);
+        set_place(table, 1 + i, 1, &chart->y, row);
+        if (tile->state != TILE_DONE) continue;
+        table_set_number(table, 1 + i, 2, chart->heat.unit, tile->value);
+        table_set_number(table, 1 + i, 3, UNIT_COUNT, tile->count);
+        set_run(table, 1 + i, tile->run);
+    }
+    return arena_check(&table->arena, error);
+}
+
+Status table_of_chart(const Chart *chart, Table *table, Error *error) {
+    if (chart->kind == CHART_HEATMAP) return table_of_tiles(chart, table, error);
+    int row = 1;
+    for (int i = 0; i < chart->trace_count; i++) row += chart->traces[i].count;
+    TRY(table_create(table, row, 5, error));
+    set_headings(table, (const char *[]){chart->kind == CHART_BARS ? "stage" : "line", chart->x.name, chart->y.name,
+                                         "error", "newest_run"});
+    row = 1;
+    for (const Trace *trace = chart->traces; trace < chart->traces + chart->trace_count; trace++)
+        for (const Point *point = trace->points; point < trace->points + trace->count; point++, row++) {
+            table_set_text(table, row, 0, trace->name, NULL);
+            set_place(table, row, 1, &chart->x, point->x);
+            set_place(table, row, 2, &chart->y, point->y);
+            if (point->error > 0) table_set_number(table, row, 3, chart->y.unit, point->error);
+            set_run(table, row, point->run);
+        }
+    return arena_check(&table->arena, error);
+}
