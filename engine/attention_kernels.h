@@ -74,6 +74,13 @@ typedef struct {
     double *code_cross; // [streams, bits, dim], H^T K
 } KeyMoments;
 
+// Each channel's minimum and maximum over every page of consecutive keys.
+typedef struct {
+    int page_keys;
+    int pages;    // ceil(capacity / page_keys)
+    void *bounds; // [streams, pages, 2, dim], of the cache's type: the minima, then the maxima
+} PageIndex;
+
 // Both give the same integers. SCAN_POPCOUNT is the paper's seven bit planes.
 typedef enum { SCAN_FAST, SCAN_POPCOUNT } ScanKernel;
 
@@ -119,4 +126,11 @@ typedef struct {
     // Projects a list's queries on the basis, multiplies by 127 / their largest magnitude (0 if that is 0) and rounds
     // half away from zero. Writes the selection by the integer scores and, unless output is NULL, attends to it.
     Status (*binary_step)(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
+
+    // Rewrites the bounds of each page that holds one of the keys [first, end), from all its keys below `end`.
+    Status (*page_bounds)(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);
+
+    // Gives each key its page's score: the sum over channels of max(q * minimum, q * maximum), combined by the rule.
+    // Writes the selection by those scores and attends to it.
+    Status (*page_step)(Backend *, const KvCache *, const PageIndex *, const Decode *, Error *);
 } AttentionKernels;

@@ -20,7 +20,8 @@ Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved,
 typedef struct {
     const Progress *progress; // may be NULL
     const char *save_path;    // a safetensors file for indices, output, basis and codes; may be NULL
+    bool timing_only;         // leaves out the metrics that need a second method or a diagnostic pass
 } RunOptions;
 
-// Resolves the settings and runs them. On failure `result` is left empty.
+// Resolves the settings and runs them. Frees what `result` held, and on failure leaves it empty. `options` may be NULL.
 Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error);

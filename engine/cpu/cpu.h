@@ -1,0 +1,7 @@
+// The cpu back end: OpenMP, with AVX2 where the processor has it. KEYSIEVE_CPU_PATH=portable keeps it to plain C.
+#pragma once
+
+#include "engine/backend.h"
+
+// A BackendOpener.
+Status cpu_backend_open(Backend **backend, Error *error);

@@ -1,0 +1,228 @@
+#include "engine/engine.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "engine/catalog.h"
+#include "engine/cpu/cpu.h"
+#include "engine/formats/safetensors.h"
+#include "engine/numbers.h"
+#include "engine/reference/reference.h"
+#include "engine/run/run.h"
+
+#define BACKEND_NAMES "cuda|cpu|reference"
+enum { CUDA, CPU, REFERENCE, BACKEND_COUNT };
+
+struct Engine {
+    BackendOpener *openers[BACKEND_COUNT];
+    Backend *backends[BACKEND_COUNT];
+    bool lacks_gpu; // auto has tried
+    Cache cache;
+};
+
+Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error) {
+    *engine = malloc(sizeof **engine);
+    if (!*engine) return FAIL(error, STATUS_FAILED, "out of memory");
+    **engine = (Engine){.openers = {open_cuda, cpu_backend_open, reference_backend_open}, .cache.limit = SIZE_MAX};
+    return STATUS_OK;
+}
+
+void engine_destroy(Engine *engine) {
+    if (!engine) return;
+    cache_clear(&engine->cache);
+    for (int i = 0; i < BACKEND_COUNT; i++)
+        if (engine->backends[i]) engine->backends[i]->close(engine->backends[i]);
+    free(engine);
+}
+
+// The cache may fill a third of the smallest memory in use, which leaves room for a run and its cold copies.
+static Status open_backend(Engine *engine, int place, Backend **backend, Error *error) {
+    if (!engine->backends[place]) {
+        if (!engine->openers[place]) return FAIL(error, STATUS_BAD_INPUT, "this program has no CUDA back end");
+        TRY(engine->openers[place](backend, error));
+        engine->backends[place] = *backend;
+        const size_t room = (*backend)->free_bytes(*backend) / 3;
+        engine->cache.limit = MIN(engine->cache.limit, room);
+    }
+    *backend = engine->backends[place];
+    return STATUS_OK;
+}
+
+Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error) {
+    if (name && strcmp(name, "auto") != 0) {
+        const int place = param_word_index(BACKEND_NAMES, name);
+        if (place < 0) return FAIL(error, STATUS_BAD_INPUT, "--backend takes auto|" BACKEND_NAMES ", not '%s'", name);
+        if (place != CUDA) return open_backend(engine, place, backend, error);
+    }
+    // The cpu back end opens either way, since layers lie in host memory too.
+    TRY(open_backend(engine, CPU, backend, error));
+    if (name && strcmp(name, "auto") != 0) return open_backend(engine, CUDA, backend, error);
+    Backend *gpu = NULL;
+    engine->lacks_gpu = engine->lacks_gpu || open_backend(engine, CUDA, &gpu, error) != STATUS_OK;
+    if (!engine->lacks_gpu) *backend = gpu;
+    return STATUS_OK;
+}
+
+static void close_source(void *value) {
+    workload_close(*(Workload **)value);
+}
+
+static Status open_source(Engine *engine, const Settings *settings, CacheEntry **entry, Error *error) {
+    const char *source = settings_get(settings, "source");
+    uint64_t key = key_with_file(key_with_text(0, source), source);
+    if (strncmp(source, "gen:", 4) == 0) key = key_with_number(key, settings_int(settings, "queries", 0));
+    for (const Param *param = workload_params(source); param->name; param++) {
+        const char *value = settings_get(settings, param->name);
+        char canonical[PARAM_TEXT_SIZE];
+        if (value) TRY(param_parse(param, value, canonical, error));
+        key = key_with_text(key, value ? canonical : param->initial);
+    }
+    cache_let_go(&engine->cache, NULL);
+    TRY(cache_enter(&engine->cache, NULL, key, sizeof(Workload *), entry, error));
+    if (!(*entry)->ready) TRY(workload_open(settings, (*entry)->value, error));
+    (*entry)->release = close_source;
+    (*entry)->ready = true;
+    return STATUS_OK;
+}
+
+static Status resolve(Engine *engine, const Settings *given, Settings *resolved, CacheEntry **source, Error *error) {
+    Settings settings = *given;
+    if (!settings_get(&settings, "source"))
+        TRY(settings_set(&settings, "source", catalog_all().rows[0]->initial, error));
+    TRY(open_source(engine, &settings, source, error));
+    const WorkloadInfo *info = workload_info(*(Workload **)(*source)->value);
+    if (info->top_k > 0 && !settings_get(&settings, "top-k"))
+        TRY(settings_set_integer(&settings, "top-k", info->top_k, error));
+    return catalog_resolve(&settings, info->kind, resolved, error);
+}
+
+Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error) {
+    CacheEntry *source = NULL;
+    TRY(resolve(engine, given, resolved, &source, error));
+    *kind = workload_info(*(Workload **)source->value)->kind;
+    return STATUS_OK;
+}
+
+// A run over some consecutive layers of a source.
+typedef struct {
+    LayerRun run;
+    CacheEntry *source;
+    const Progress *progress; // the caller's
+    int first, count, done;
+    Result *results; // [count]
+    uint64_t hash;
+    Saved saved;
+} Job;
+
+static bool report_progress(void *context, Stage stage, double done) {
+    const Job *job = context;
+    return job->progress->update(job->progress->context, stage, (job->done + done) / job->count);
+}
+
+static void end_job(Job *job) {
+    for (int i = 0; job->results && i < job->count; i++) result_free(&job->results[i]);
+    free(job->results);
+    arena_free(&job->saved.arena);
+    if (job->run.backend) job->run.backend->progress = NULL;
+}
+
+static Status choose_layers(Job *job, Error *error) {
+    const WorkloadInfo *info = job->run.info;
+    const int number = settings_int(job->run.settings, "layer", -1);
+    job->count = number < 0 ? info->layer_count : 1;
+    while (number >= 0 && job->first < info->layer_count && info->layer_numbers[job->first] != number) job->first++;
+    if (job->first < info->layer_count) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "there is no layer %d; the workload has %d, from layer %d to layer %d", number,
+                info->layer_count, info->layer_numbers[0], info->layer_numbers[info->layer_count - 1]);
+}
+
+// An indexer's time depends on its data, so every layer is timed. For attention the first sparse layer stands for all.
+static bool is_timed(const Job *job) {
+    if (settings_is(job->run.settings, "timing", "off")) return false;
+    if (job->run.info->kind == KIND_INDEXER) return true;
+    const int dense_layers = settings_int(job->run.settings, "dense-layers", 0);
+    int first_sparse = 0;
+    while (first_sparse < job->count - 1 && job->run.info->layer_numbers[job->first + first_sparse] < dense_layers)
+        first_sparse++;
+    return job->done == first_sparse;
+}
+
+static Status run_layer(Job *job, Error *error) {
+    LayerRun *run = &job->run;
+    const int place = job->first + job->done;
+    cache_let_go(run->cache, job->source);
+    TRY(cache_enter(run->cache, job->source, (uint64_t)place, sizeof(Layer), &run->layer_entry, error));
+    Layer *layer = run->layer_entry->value;
+    if (!run->layer_entry->ready) {
+        TRY(workload_load(*(Workload **)job->source->value, place, run->backend->progress, layer, error));
+        run->layer_entry->arena = layer->arena;
+        layer->arena = (Arena){0};
+        run->layer_entry->ready = true;
+    }
+    run->layer = layer;
+    run->timed = is_timed(job);
+    job->saved.layer = job->count > 1 ? layer->number : -1;
+    job->hash = job->done == 0 ? layer->hash : key_with_number(job->hash, (int64_t)layer->hash);
+    Result *result = &job->results[job->done];
+    TRY(layer->kind == KIND_ATTENTION ? run_attention(run, result, error) : run_indexer(run, result, error));
+    return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
+}
+
+static Status add_facts(const Job *job, Settings *facts, Error *error) {
+    const LayerRun *run = &job->run;
+    char hash[17], revision[12];
+    snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
+    snprintf(revision, sizeof revision, "%d", run->method->revision);
+    const Setting known[] = {
+        {"kind", run->info->kind == KIND_ATTENTION ? "attention" : "indexer"},
+        {"backend", run->backend->name},
+        {"device", run->backend->device},
+        {"build", KEYSIEVE_VERSION},
+        {"revision", revision},
+        {"input_hash", hash},
+        {"data", run->info->generated ? "generated" : "recorded"},
+        {"model", run->info->model[0] ? run->info->model : NULL},
+        {"kernel", run->method->untuned ? "untuned" : NULL},
+        {"departure", run->method->departure},
+    };
+    for (int i = 0; i < COUNT_OF(known); i++)
+        if (known[i].value) TRY(settings_set(facts, known[i].name, known[i].value, error));
+    return STATUS_OK;
+}
+
+static Status run_job(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
+    SCOPED(end_job) Job job = {.progress = options->progress};
+    const Progress progress = {report_progress, &job};
+    TRY(resolve(engine, given, &result->params, &job.source, error));
+    job.run = (LayerRun){
+        .cache = &engine->cache,
+        .settings = &result->params,
+        .method = method_find(settings_get(&result->params, "method")),
+        .info = workload_info(*(Workload **)job.source->value),
+        .scored = !options->timing_only || options->save_path,
+        .saved = options->save_path ? &job.saved : NULL,
+    };
+    TRY(choose_layers(&job, error));
+    TRY(engine_backend(engine, settings_get(&result->params, "backend"), &job.run.backend, error));
+    job.run.backend->progress = options->progress ? &progress : NULL;
+    job.results = calloc((size_t)job.count, sizeof *job.results);
+    if (!job.results) return FAIL(error, STATUS_FAILED, "out of memory");
+    for (; job.done < job.count; job.done++) TRY(run_layer(&job, error));
+
+    result->created = time(NULL);
+    TRY(add_facts(&job, &result->facts, error));
+    TRY(fold_layers(job.results, job.run.info->layer_numbers + job.first, job.count, result, error));
+    return options->save_path ? safetensors_write(options->save_path, job.saved.tensors, job.saved.count, NULL, error)
+                              : STATUS_OK;
+}
+
+Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
+    SCOPED_RESULT(fresh);
+    const Status status = run_job(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
+    result_free(result);
+    if (status == STATUS_OK) *result = fresh, fresh.arena = (Arena){0};
+    return status;
+}

@@ -1,0 +1,15 @@
+// Every method, in the order in which they are offered.
+#pragma once
+
+#include "engine/method.h"
+
+#define EACH_METHOD(X)                                                                                                 \
+    X(BINARYPC_METHOD)                                                                                                 \
+    X(DENSE_METHOD)                                                                                                    \
+    X(TOPK_METHOD)                                                                                                     \
+    X(DOSA_METHOD)                                                                                                     \
+    X(INDEXER_METHOD)                                                                                                  \
+    X(LITETOPK_METHOD)
+
+#define DECLARE_METHOD(name) extern const Method name;
+EACH_METHOD(DECLARE_METHOD)

@@ -1,0 +1,65 @@
+// What the parts of the runner share while they work on one layer.
+#pragma once
+
+#include "engine/formats/tensor.h"
+#include "engine/method.h"
+#include "engine/run/cache.h"
+
+// The tensors of --save. {0} is empty.
+typedef struct {
+    int count, capacity;
+    Tensor *tensors;
+    int layer; // for the names' prefix; negative for none
+    Arena arena;
+} Saved;
+
+typedef struct {
+    Cache *cache;
+    Backend *backend;
+    const Settings *settings; // resolved
+    const Method *method;
+    const WorkloadInfo *info;
+    const Layer *layer;
+    CacheEntry *layer_entry;
+    bool scored;  // metrics are wanted
+    bool timed;   // timings of this layer are wanted
+    Saved *saved; // NULL unless the run is saved
+} LayerRun;
+
+// Fill the layer's own result.
+Status run_attention(const LayerRun *run, Result *result, Error *error);
+Status run_indexer(const LayerRun *run, Result *result, Error *error);
+
+// Joins the layers' results, whose numbers in the model are `numbers`.
+Status fold_layers(const Result *layers, const int *numbers, int count, Result *result, Error *error);
+
+// Copies the metrics and series of `from` into `to`.
+Status result_include(Result *to, const Result *from, Error *error);
+
+// Folds into a key the settings of the rows up to a stage, and the state of the files that they name.
+uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last);
+uint64_t key_with_file(uint64_t key, const char *path);
+
+// The same for all of a method's rows, and its name.
+uint64_t key_with_method(uint64_t key, const Method *method, const Settings *settings, Stage last);
+
+// The same for how the run is timed.
+uint64_t key_with_timing(uint64_t key, const Settings *settings);
+
+// Timed work as --timing and --cache ask, with one copy and nothing to run yet.
+TimedWork timed_work(const Settings *settings, bool sustained);
+
+// Gives `host` [size] to the back end's kernels: in place if they can read it there, or else as a copy in the arena.
+Status place_array(Backend *backend, Arena *arena, const void *host, size_t size, const void **placed, Error *error);
+
+// A second array in the back end's memory, with the same contents.
+Status duplicate_array(Backend *backend, Arena *arena, const void *from, size_t size, const void **copy, Error *error);
+
+// Adds a tensor [batch, shape...], whose data must last as long as saved->arena. The batch
+// axis is left out if it is 1.
+Status saved_add(Saved *saved, const char *name, Element element, const void *data, int batch, int rank,
+                 const int64_t *shape, Error *error);
+
+// How many of `wanted` [count] are among `chosen` [chosen_count], skipping each -1. `marks` is a bitmap of all keys,
+// and is clear before and after.
+int count_common(const int32_t *chosen, int chosen_count, const int32_t *wanted, int count, uint32_t *marks);
