@@ -46,7 +46,8 @@ need() {
 # Builds one target, with the tests configured (ON) or not (OFF).
 compile() {
     local target=$1 testing=$2 options
-    local packages=(build-essential cmake pkg-config libncurses-dev libsqlite3-dev libjansson-dev libxxhash-dev)
+    local packages=(build-essential cmake pkg-config libncurses-dev libsqlite3-dev libjansson-dev libxxhash-dev
+        libzip-dev)
     command -v gnuplot >/dev/null || packages+=(gnuplot-nox fonts-dejavu-core)
     [[ $testing == OFF ]] || packages+=(libcmocka-dev tmux)
     need "${packages[@]}"

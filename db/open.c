@@ -41,6 +41,9 @@ static Status choose_path(const char *given, char path[PATH_MAX], Error *error) 
 
 static Status connect_to(Store *store, const char *path, Error *error) {
     TRY(choose_path(path, store->path, error));
+    struct stat status; // SQLite takes a file of one byte for an empty one, and would overwrite it
+    if (stat(store->path, &status) == 0 && (status.st_size == 1 || !S_ISREG(status.st_mode)))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is not a database; name another with --db", store->path);
     if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL) != SQLITE_OK)
         return sql_fail(store, error);
     sqlite3_busy_timeout(store->db, BUSY_MILLISECONDS);

@@ -5,7 +5,9 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "engine/formats/folder.h"
 #include "engine/formats/recording.h"
+#include "engine/formats/samples.h"
 #include "engine/generators/generator.h"
 #include "engine/numbers.h"
 
@@ -35,7 +37,12 @@ const Param *workload_params_at(int index) {
 }
 
 const char *workload_builtin(int index) {
-    return index < COUNT_OF(GENERATORS) ? GENERATORS[index]->name : NULL;
+    return index < COUNT_OF(GENERATORS) ? GENERATORS[index]->name : sample_name(index - COUNT_OF(GENERATORS));
+}
+
+Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error) {
+    return path_is_folder(source) ? folder_expand(source, arena, sources, error)
+                                  : sources_add(sources, source, arena, error);
 }
 
 static Status resolve(const Settings *given, Settings *resolved, Error *error) {
@@ -66,15 +73,17 @@ static Status open_recorded(Workload *workload, Error *error) {
     int *numbers = ARENA_NEW(&recording->set.arena, int, recording->layer_count);
     TRY(arena_check(&recording->set.arena, error));
     for (int i = 0; i < recording->layer_count; i++) numbers[i] = recording->layers[i].number;
-    double model_layers = 0, top_k = 0;
+    double model_layers = 0, top_k = 0, queries = 0;
     TRY(reading_number(metadata, "layer_count", 0, 1e6, &model_layers, error));
     TRY(reading_number(metadata, "top_k", 1, MOST_KEYS, &top_k, error));
+    TRY(reading_number(metadata, "queries", 1, MOST_KEYS, &queries, error));
     workload->info = (WorkloadInfo){.kind = recording->kind,
                                     .generated = settings_get(metadata, "generator") != NULL,
                                     .model_layers = (int)model_layers,
                                     .layer_count = recording->layer_count,
                                     .layer_numbers = numbers,
                                     .top_k = (int)top_k,
+                                    .queries = (int)queries,
                                     .recording = recording};
     const char *model = settings_get(metadata, "model");
     snprintf(workload->info.model, sizeof workload->info.model, "%s", model ? model : "");

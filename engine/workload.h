@@ -62,8 +62,9 @@ typedef struct {
     char model[256];  // empty if unknown
     int model_layers; // in the whole model; 0 if unknown
     int layer_count;
-    const int *layer_numbers;          // ascending
-    int top_k;                         // that the source suggests for its indexer; 0 if it has no view
+    const int *layer_numbers; // ascending
+    int top_k;                // that the source suggests for its indexer; 0 if it has no view
+    int queries; // that it suggests to evaluate, such as the steps that emit an answer; 0 if it has no view
     const struct Recording *recording; // how a file was read; NULL for a generator
 } WorkloadInfo;
 
@@ -88,3 +89,23 @@ Status workload_load(Workload *workload, int place, const Progress *progress, La
 
 // Takes NULL too.
 void workload_close(Workload *workload);
+
+static inline void workload_release(Workload **workload) {
+    workload_close(*workload);
+}
+
+static inline void layer_release(Layer *layer) {
+    arena_free(&layer->arena);
+}
+
+#define SCOPED_WORKLOAD(name) SCOPED(workload_release) Workload *name = NULL
+#define SCOPED_LAYER(name) SCOPED(layer_release) Layer name = {0}
+
+// {0} is empty.
+typedef struct {
+    int count;
+    const char **names;
+} Sources;
+
+// Adds the source to the list or, for a folder of separate workloads, each of those.
+Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error);

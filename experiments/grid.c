@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/formats/recording.h"
+
 enum { MOST_GRID_RUNS = 100000 };
 
 // NULL if the source has no such knob.
@@ -56,6 +58,13 @@ static Status check_cells(const Grid *grid, const Settings *given, Error *error)
     return STATUS_OK;
 }
 
+static Status run_cell(Workbench *workbench, const Settings *cell, const Settings *labels, int place,
+                       const GridObserver *observer, Error *error) {
+    SCOPED_RESULT(result);
+    TRY(workbench_run(workbench, cell, labels, &(RunOptions){.progress = observer->progress}, &result, error));
+    return observer->finished(observer->context, place, &result, error);
+}
+
 Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, const GridObserver *observer,
                 Error *error) {
     TRY(check_cells(grid, given, error));
@@ -63,10 +72,49 @@ Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, c
     TRY(settings_set(&labels, "grid", grid->id, error));
     for (int place = 0; place < grid_size(grid); place++) {
         Settings cell;
-        SCOPED_RESULT(result);
         TRY(grid_cell(grid, given, place, &cell, error));
-        TRY(workbench_run(workbench, &cell, &labels, &(RunOptions){.progress = observer->progress}, &result, error));
-        TRY(observer->finished(observer->context, place, &result, error));
+        TRY(run_cell(workbench, &cell, &labels, place, observer, error));
+    }
+    return STATUS_OK;
+}
+
+// A capture says which cell it was made for. Any other file is placed by its first needle, to the nearest tenth.
+static Status place_recording(const Settings *cell, Settings *labels, Error *error) {
+    SCOPED_WORKLOAD(workload);
+    TRY(workload_open(cell, &workload, error));
+    const Recording *recording = workload_info(workload)->recording;
+    const Tensor *needles = recording ? recording->layers[0].tensors[ROLE_NEEDLES] : NULL;
+    if (!needles || tensor_count(needles) == 0 || recording->kind != KIND_ATTENTION)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s has no 'needles' tensor; record prompts with 'keysieve capture --task'",
+                    settings_get(cell, "source"));
+    const char *keys = settings_get(&recording->set.metadata, "keys");
+    const char *depth = settings_get(&recording->set.metadata, "depth");
+    if (keys && depth) {
+        TRY(settings_set(labels, "keys", keys, error));
+        return settings_set(labels, "depth", depth, error);
+    }
+    SCOPED_LAYER(layer);
+    TRY(workload_load(workload, 0, NULL, &layer, error));
+    char tenths[16];
+    snprintf(tenths, sizeof tenths, "%d%%",
+             10 * (int)(10.0 * layer.attention.needles[0].start / layer.attention.keys + 0.5));
+    TRY(settings_set_integer(labels, "keys", layer.attention.keys, error));
+    return settings_set(labels, "depth", tenths, error);
+}
+
+Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Settings *given,
+                         const GridObserver *observer, Error *error) {
+    Settings cell = *given, labels = observer->labels ? *observer->labels : (Settings){0};
+    char id[24];
+    grid_draw_id(id);
+    TRY(settings_set(&labels, "grid", id, error));
+    for (int step = 0; step < 2 * sources->count; step++) { // all are placed once before any is run
+        const int place = step % sources->count;
+        TRY(settings_set(&cell, "source", sources->names[place], error));
+        TRY(workbench_anchor_paths(&cell, error));
+        TRY(place_recording(&cell, &labels, error));
+        if (step >= sources->count) TRY(run_cell(workbench, &cell, &labels, place, observer, error));
     }
     return STATUS_OK;
 }

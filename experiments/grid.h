@@ -38,3 +38,7 @@ typedef struct {
 // Refuses the grid if any cell is impossible, and otherwise runs the cells in order until one fails or is cancelled.
 Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, const GridObserver *observer,
                 Error *error);
+
+// The same for recorded prompts, one to a cell. Their runs hold "keys" and "depth" as facts.
+Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Settings *given,
+                         const GridObserver *observer, Error *error);

@@ -24,7 +24,8 @@ static Status add_range(const Param *param, char *text, Arena *arena, ValueList 
     const bool multiplies = step_text && *step_text == 'x', is_share = strchr(first_text, '%') != NULL;
     double first = 0, last = 0, step = is_share ? 0.01 : 1;
     if (!param_number(first_text, &first) || !param_number(last_text, &last) || last < first ||
-        (step_text && !param_number(step_text + multiplies, &step)) || step <= multiplies || (multiplies && first <= 0))
+        (is_share && last > 1) || (step_text && !param_number(step_text + multiplies, &step)) || step <= multiplies ||
+        (multiplies && first <= 0))
         return FAIL(error, STATUS_BAD_INPUT, "--%s takes a rising range such as 1..8, 10..50:20 or 16..256:x2",
                     param->name);
     const double steps = floor((multiplies ? log(last / first) / log(step) : (last - first) / step) + 1e-9);
@@ -47,7 +48,7 @@ Status value_list_parse(const Param *param, const char *text, Arena *arena, Valu
     char *rest = arena_copy_text(arena, text);
     *list = (ValueList){.values = ARENA_NEW(arena, const char *, MOST_LISTED)};
     TRY(arena_check(arena, error));
-    for (char *item; (item = strsep(&rest, param->type == PARAM_TEXT ? ";" : ","));) {
+    for (char *item; (item = strsep(&rest, param->type == PARAM_TEXT ? "" : ","));) {
         const bool is_range = param->type < PARAM_CHOICE && strstr(item, "..");
         TRY(is_range ? add_range(param, item, arena, list, error) : add_value(param, item, arena, list, error));
     }

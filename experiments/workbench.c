@@ -1,5 +1,10 @@
 #include "experiments/workbench.h"
 
+#include <limits.h>
+#include <stdlib.h>
+
+#include "engine/catalog.h"
+
 Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error) {
     *workbench = (Workbench){0};
     Status status = store_open(db_path, &workbench->store, error);
@@ -21,4 +26,17 @@ Status workbench_run(Workbench *workbench, const Settings *given, const Settings
     if (status == STATUS_OK) status = store_save(workbench->store, result, error);
     if (status != STATUS_OK) result_free(result);
     return status;
+}
+
+Status workbench_anchor_paths(Settings *settings, Error *error) {
+    const ParamList params = catalog_all();
+    for (int i = 0; i < params.count; i++) {
+        const Param *param = params.rows[i];
+        const char *value = settings_get(settings, param->name);
+        char absolute[PATH_MAX];
+        if (value && param->type == PARAM_PATH && param_word_index(param->words, value) < 0 &&
+            realpath(value, absolute))
+            TRY(settings_set(settings, param->name, absolute, error));
+    }
+    return STATUS_OK;
 }

@@ -17,3 +17,6 @@ void workbench_close(Workbench *workbench);
 // NULL.
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error);
+
+// Makes the paths of existing files absolute, so that the stored run can be repeated from any folder.
+Status workbench_anchor_paths(Settings *settings, Error *error);

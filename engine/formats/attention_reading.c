@@ -53,8 +53,8 @@ static Status choose_layout(const LayerTensors *tensors, Layout *layout, Attenti
         *layout = fits[0] ? LAYOUT_HEADS_FIRST : LAYOUT_TOKENS_FIRST;
     }
     if (!fits[*layout])
-        return FAIL(error, STATUS_BAD_INPUT, "q %s and k %s do not agree when read %s-first: %s", q.text, k.text,
-                    *layout == LAYOUT_HEADS_FIRST ? "heads" : "tokens", causes[*layout].message);
+        return FAIL(error, STATUS_BAD_INPUT, "q %s and k %s do not agree when read %s: %s", q.text, k.text,
+                    layout_name(*layout), causes[*layout].message);
     *layer = readings[*layout];
     return STATUS_OK;
 }

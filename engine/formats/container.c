@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/formats/archive.h"
+#include "engine/formats/npy.h"
 #include "engine/formats/safetensors.h"
 
 static void unmap(void *bytes, size_t size) {
@@ -37,8 +39,16 @@ static Status read_container(TensorSet *set, const char *path, Error *error) {
     TRY(map_file(set, path, &file, error));
     if (starts_with(&file, "version https://git-lfs"))
         return FAIL(error, STATUS_BAD_INPUT, "this is a Git LFS pointer, not the data; fetch it with 'git lfs pull'");
-    if (file.size > 8 && file.bytes[8] == '{') return safetensors_read(set, &file, error);
-    return FAIL(error, STATUS_BAD_INPUT, "this is not a safetensors file");
+    if (starts_with(&file, "PK\3\4")) return archive_read(set, path, error);
+    if (starts_with(&file, NPY_MAGIC)) {
+        set->format = "npy";
+        return npy_read(set, "", &file, error);
+    }
+    if (file.size > 8 && file.bytes[8] == '{' && file.bytes[7] == 0) return safetensors_read(set, &file, error);
+    if (starts_with(&file, "\x80"))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "this is a bare pickle, or PyTorch's format from before 1.6; save it again with torch.save");
+    return FAIL(error, STATUS_BAD_INPUT, "this is not a safetensors, .npy, .npz or .pt file");
 }
 
 Status tensor_set_add_file(TensorSet *set, const char *path, Error *error) {

@@ -9,6 +9,10 @@ typedef enum { LAYOUT_HEADS_FIRST, LAYOUT_TOKENS_FIRST, LAYOUT_UNKNOWN } Layout;
 
 #define LAYOUT_WORDS "heads-first|tokens-first"
 
+static inline const char *layout_name(Layout layout) {
+    return layout == LAYOUT_HEADS_FIRST ? "heads-first" : "tokens-first";
+}
+
 // Fills the layer's type, sizes and constants. An unknown layout becomes the only one that fits.
 Status attention_measure(const LayerTensors *, const Settings *metadata, Layout *, AttentionLayer *, Error *);
 Status attention_load(const LayerTensors *, Layout, Arena *, AttentionLayer *, Error *);

@@ -1,8 +1,11 @@
 #include "engine/formats/recording.h"
 
 #include <stdio.h>
+#include <string.h>
 
+#include "engine/formats/folder.h"
 #include "engine/formats/layer_file.h"
+#include "engine/formats/samples.h"
 
 const Param RECORDING_PARAMS[] = {
     {"layout", PARAM_CHOICE, STAGE_WORKLOAD, "auto", .words = "auto|" LAYOUT_WORDS,
@@ -53,8 +56,7 @@ static Status measure(const Recording *recording, int place, Layout *layout, Lay
     return attention_measure(tensors, &metadata, layout, &layer->attention, error);
 }
 
-static Status interpret(Recording *recording, const Settings *settings, Error *error) {
-    const char *by_hand = settings_is(settings, "tensors", "auto") ? NULL : settings_get(settings, "tensors");
+static Status interpret(Recording *recording, const Settings *settings, const char *by_hand, Error *error) {
     TRY(note_scalars(&recording->set, error));
     TRY(roles_assign(&recording->set, by_hand, &recording->layers, &recording->layer_count, error));
     TRY(find_stated_layout(recording, settings, error));
@@ -65,10 +67,16 @@ static Status interpret(Recording *recording, const Settings *settings, Error *e
     return STATUS_OK;
 }
 
+static Status read_source(TensorSet *set, const char *source, const char *by_hand, Error *error) {
+    if (strncmp(source, "sample:", 7) == 0) return sample_open(set, source, error);
+    return path_is_folder(source) ? folder_read(set, source, by_hand, error) : tensor_set_add_file(set, source, error);
+}
+
 Status recording_open(Recording *recording, const Settings *settings, Error *error) {
     const char *source = settings_get(settings, "source");
-    TRY(tensor_set_add_file(&recording->set, source, error));
-    const Status status = interpret(recording, settings, error);
+    const char *by_hand = settings_is(settings, "tensors", "auto") ? NULL : settings_get(settings, "tensors");
+    TRY(read_source(&recording->set, source, by_hand, error));
+    const Status status = interpret(recording, settings, by_hand, error);
     if (status != STATUS_OK) error_add_context(error, "%s", source);
     return status;
 }

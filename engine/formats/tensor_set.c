@@ -32,7 +32,7 @@ Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error) {
 }
 
 void tensor_set_note(TensorSet *set, const char *name, const char *value) {
-    static const char NEEDED[] = "|scale|window|softcap|layer_count|model|layout|top_k|";
+    static const char NEEDED[] = "|scale|window|softcap|layer_count|model|layout|top_k|queries|";
     const char *listed = strstr(NEEDED, name);
     const bool needed = *name && listed && listed[-1] == '|' && listed[strlen(name)] == '|';
     const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 2;

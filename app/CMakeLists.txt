@@ -1,0 +1,13 @@
+add_room(app experiments views cuda_backend PkgConfig::NCURSES)
+
+set(python_dir ${CMAKE_INSTALL_DATADIR}/keysieve/python)
+file(RELATIVE_PATH python_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/keysieve/python)
+target_compile_definitions(app PUBLIC KEYSIEVE_PYTHON_FROM_BIN="${python_from_bin}")
+
+add_executable(keysieve main.c)
+target_link_libraries(keysieve PRIVATE app)
+set_target_properties(keysieve PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/python SYMBOLIC COPY_ON_ERROR)
+
+install(TARGETS keysieve)
+install(DIRECTORY python/ DESTINATION ${python_dir} REGEX "/(__pycache__|build|[^/]*\\.egg-info)$" EXCLUDE)

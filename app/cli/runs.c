@@ -1,0 +1,70 @@
+// runs and show: what is in the database.
+#include "app/cli/json.h"
+#include "app/cli/print.h"
+
+enum { USUAL_LIMIT = 50 };
+
+// One run at a time, so that a long list needs no more memory than a short one.
+static Status stream_json(Store *store, const RunIds *found, Error *error) {
+    SCOPED_RESULT(result);
+    putchar('[');
+    for (int i = 0; i < found->count; i++) {
+        TRY(store_load(store, found->ids[i], &result, error));
+        if (i) putchar(',');
+        json_print(json_of_result(&result, false));
+    }
+    puts("]");
+    return STATUS_OK;
+}
+
+static Status runs(const Arguments *arguments, Error *error) {
+    const bool as_json = arguments_have(arguments, "json");
+    int limit = as_json ? 0 : USUAL_LIMIT;
+    TRY(arguments_integer(arguments, "limit", 0, INT32_MAX, &limit, error));
+    SCOPED_WORKBENCH(workbench);
+    SCOPED_ARENA(arena);
+    RunIds found;
+    const RunQuery query = {.filters = (const char *const *)arguments->operands, .filter_count = arguments->count};
+    TRY(arguments_open_store(arguments, &workbench, error));
+    TRY(store_find(workbench.store, &query, &arena, &found, error));
+    const int matching = found.count;
+    if (limit && found.count > limit) found.count = limit;
+    if (as_json) return stream_json(workbench.store, &found, error);
+    SCOPED_RUN_LIST(list);
+    SCOPED_RESULT(result);
+    for (int i = 0; i < found.count; i++) {
+        TRY(store_load(workbench.store, found.ids[i], &result, error));
+        TRY(run_list_add(&list, &result, error));
+    }
+    TRY(print_runs(arguments, run_list_view(&list), error));
+    fflush(stdout);
+    if (matching == 0) fputs(arguments->count ? "No run matches.\n" : "No runs are stored yet.\n", stderr);
+    if (matching > found.count)
+        fprintf(stderr, "The newest %d of %d runs; --limit 0 lists all.\n", found.count, matching);
+    return STATUS_OK;
+}
+
+static Status show(const Arguments *arguments, Error *error) {
+    SCOPED_WORKBENCH(workbench);
+    SCOPED_RESULT(result);
+    int64_t id = 0;
+    TRY(arguments_run_id(arguments->operands[0], &id, error));
+    TRY(arguments_open_store(arguments, &workbench, error));
+    TRY(store_load(workbench.store, id, &result, error));
+    print_run(arguments, &result);
+    if (arguments_have(arguments, "json")) return STATUS_OK;
+    const Runs only = {.count = 1, .items = &(const Result *){&result}};
+    TRY(print_figure("residual", only, error));
+    TRY(print_figure("survival", only, error));
+    return print_figure("latency", only, error);
+}
+
+static const Flag RUNS_FLAGS[] = {
+    {"limit", "N", "list the newest N, or all for 0 (50, but all with --json)"}, FLAG_DB, FLAG_JSON, {0}};
+static const Flag SHOW_FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
+
+const Command RUNS_COMMAND = {
+    "runs",     "[FILTER]...", "Lists stored runs, newest first; a filter reads bits=64 or 'recall>0.9'", 0, ANY_NUMBER,
+    RUNS_FLAGS, .run = runs};
+
+const Command SHOW_COMMAND = {"show", "ID", "Prints a stored run and its charts", 1, 1, SHOW_FLAGS, .run = show};

@@ -1,0 +1,82 @@
+"""The flags of the commands that run a model. This module loads without PyTorch, so that help is instant."""
+
+import argparse
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+TASKS = ("single", "multikey", "multivalue")
+
+
+def count(text: str) -> int:
+    """Reads 2048, 2K or 1M."""
+    unit = {"K": 1 << 10, "M": 1 << 20}.get(text[-1:].upper())
+    value = Fraction(text[:-1]) * unit if unit else Fraction(int(text))
+    if value < 0 or value.denominator != 1:
+        raise ValueError(text)
+    return math.floor(value)
+
+
+def share(text: str) -> Fraction:
+    """Reads 50% or 0.5."""
+    value = Fraction(text[:-1]) / 100 if text.endswith("%") else Fraction(text)
+    if not 0 <= value <= 1:
+        raise ValueError(text)
+    return value
+
+
+def spell_share(value: Fraction) -> str:
+    return f"{float(value * 100):.7f}".rstrip("0").rstrip(".") + "%"
+
+
+def list_of(read: Callable[[str], Item]) -> Callable[[str], list[Item]]:
+    def read_list(text: str) -> list[Item]:
+        return list(dict.fromkeys(read(part) for part in text.split(",")))
+
+    read_list.__name__ = f"list of {read.__name__}s"  # argparse names the type by this
+    return read_list
+
+
+def numbers(text: str) -> list[int]:
+    """Reads 3,5,10-12."""
+    found: set[int] = set()
+    for part in text.split(","):
+        first, _, last = part.partition("-")
+        if not 0 <= int(first) <= int(last or first) < 4096:
+            raise ValueError(text)
+        found.update(range(int(first), int(last or first) + 1))
+    return sorted(found)
+
+
+def add_model_flags(parser: argparse.ArgumentParser, depths: str) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a Hugging Face name or a folder")
+    add("--text", type=Path, action="append", default=[], metavar="FILE", help="UTF-8 text; may be repeated")
+    add("--keys", type=list_of(count), metavar="A,B", help="prompt lengths in tokens (4K, or what the model takes)")
+    add("--depth", type=list_of(share), default=depths, metavar="A,B", help="needle depths (%(default)s)")
+    add("--seed", type=count, default=1, help="seed of the needles and the filler (%(default)s)")
+    add("--device", help="a PyTorch device (cuda if there is one)")
+    add("--dtype", choices=("fp32", "fp16", "bf16"), help="to run the model in (fp32 on the CPU, else its own)")
+
+
+def add_capture_flags(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser, depths="50%")
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="PATH", help="a file for one prompt, or a folder for several")
+    add("--task", choices=TASKS, help="hides needles; without it, --text is recorded as it is (single)")
+    add("--layer", type=numbers, metavar="3,5-7", help="layers to record (all)")
+    add("--kv-head", type=numbers, metavar="0,2", help="KV heads to record, with their query heads (all)")
+    add("--queries", type=count, default=256, help="last prompt queries to record (%(default)s)")
+    add("--new-tokens", type=count, help="most tokens to generate (what the answer needs; 0 without needles)")
+    add("--store", choices=("fp32", "fp16", "bf16"), help="type in the file (the model's, but bf16 for fp32)")
+    add("--indexer", action="store_true", help="records the indexer of a DeepSeek-V3.2 or GLM style model")
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="keysieve")
+    commands = parser.add_subparsers(dest="command", required=True)
+    add_capture_flags(commands.add_parser("capture", description="Records a model's queries, keys and values."))
+    return parser.parse_args(words)

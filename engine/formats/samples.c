@@ -1,0 +1,35 @@
+#include "engine/formats/samples.h"
+
+#include <string.h>
+
+#include "engine/formats/safetensors.h"
+#include "engine/numbers.h"
+
+// The build defines SAMPLES_DIR.
+#define EMBED(name)                                                                                                    \
+    __asm__(".pushsection .rodata\n.balign 64\nsample_" #name ":\n.incbin \"" SAMPLES_DIR "/" #name                    \
+            ".safetensors\"\nsample_" #name "_end:\n.popsection");                                                     \
+    __attribute__((visibility("hidden"))) extern const uint8_t sample_##name[], sample_##name##_end[]
+
+EMBED(smollm2);
+EMBED(indexer);
+
+static const struct {
+    const char *name;
+    const uint8_t *start, *end;
+} SAMPLES[] = {{"sample:smollm2", sample_smollm2, sample_smollm2_end},
+               {"sample:indexer", sample_indexer, sample_indexer_end}};
+
+const char *sample_name(int index) {
+    return index < COUNT_OF(SAMPLES) ? SAMPLES[index].name : NULL;
+}
+
+Status sample_open(TensorSet *set, const char *name, Error *error) {
+    for (int i = 0; i < COUNT_OF(SAMPLES); i++) {
+        const Storage file = {.bytes = SAMPLES[i].start,
+                              .size = (uintptr_t)SAMPLES[i].end - (uintptr_t)SAMPLES[i].start};
+        if (strcmp(SAMPLES[i].name, name) == 0) return safetensors_read(set, &file, error);
+    }
+    return FAIL(error, STATUS_BAD_INPUT, "there is no sample '%s'; there are %s and %s", name, SAMPLES[0].name,
+                SAMPLES[1].name);
+}
