@@ -96,6 +96,8 @@ static Status resolve(Engine *engine, const Settings *given, Settings *resolved,
     const WorkloadInfo *info = workload_info(*(Workload **)(*source)->value);
     if (info->top_k > 0 && !settings_get(&settings, "top-k"))
         TRY(settings_set_integer(&settings, "top-k", info->top_k, error));
+    if (info->queries > 0 && !settings_get(&settings, "queries"))
+        TRY(settings_set_integer(&settings, "queries", info->queries, error));
     return catalog_resolve(&settings, info->kind, resolved, error);
 }
 

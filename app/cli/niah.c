@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
 #include "experiments/grid.h"
@@ -63,9 +65,9 @@ static Status niah(const Arguments *arguments, Error *error) {
     TRY(is_generated ? run_generated(arguments, &workbench, &given, &observer, error)
                      : run_recorded(arguments, &workbench, &given, &observer, error));
     progress_bar_clear(&bar);
-    if (arguments_have(arguments, "json")) return print_runs(arguments, run_list_view(&runs), error);
+    if (arguments_have(arguments, "json")) return print_runs(arguments, RUNS_OF(runs), error);
     printf("Stored %d runs as grid=%s\n", runs.count, runs.count ? settings_get(&runs.items[0]->facts, "grid") : "");
-    return print_figure("niah", run_list_view(&runs), error);
+    return print_figure("niah", RUNS_OF(runs), error);
 }
 
 static const Flag FLAGS[] = {{"repeats", "N", "seeds for each generated cell (1)"}, FLAG_DB, FLAG_JSON, {0}};

@@ -15,29 +15,6 @@
 
 enum { LABEL_WIDTH = 18, USUAL_WIDTH = 80, WIDEST = 100 };
 
-Status run_list_add(RunList *list, const Result *result, Error *error) {
-    if (list->count == list->capacity) {
-        const int capacity = MAX(16, 2 * list->capacity);
-        Result **grown = realloc(list->items, capacity * sizeof(Result *));
-        if (!grown) return FAIL(error, STATUS_FAILED, "out of memory");
-        list->items = grown;
-        list->capacity = capacity;
-    }
-    Result *copy = calloc(1, sizeof *copy);
-    if (!copy) return FAIL(error, STATUS_FAILED, "out of memory");
-    list->items[list->count++] = copy;
-    return result_copy(copy, result, error);
-}
-
-void run_list_free(RunList *list) {
-    for (int i = 0; i < list->count; i++) {
-        result_free(list->items[i]);
-        free(list->items[i]);
-    }
-    free(list->items);
-    *list = (RunList){0};
-}
-
 static int terminal_width(void) {
     struct winsize size;
     return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col >= 40 ? MIN(size.ws_col, WIDEST) : USUAL_WIDTH;

@@ -2,23 +2,8 @@
 #pragma once
 
 #include "app/cli/command.h"
+#include "db/run_list.h"
 #include "views/runs.h"
-
-// Runs that a command has gathered. {0} is empty.
-typedef struct {
-    int count, capacity;
-    Result **items;
-} RunList;
-
-#define SCOPED_RUN_LIST(name) SCOPED(run_list_free) RunList name = {0}
-
-// Adds a copy.
-Status run_list_add(RunList *list, const Result *result, Error *error);
-void run_list_free(RunList *list);
-
-static inline Runs run_list_view(const RunList *list) {
-    return (Runs){.count = list->count, .items = (const Result *const *)list->items};
-}
 
 // A line of a label and a text, which may be the user's.
 void print_field(const char *label, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -31,12 +31,8 @@ static Status runs(const Arguments *arguments, Error *error) {
     if (limit && found.count > limit) found.count = limit;
     if (as_json) return stream_json(workbench.store, &found, error);
     SCOPED_RUN_LIST(list);
-    SCOPED_RESULT(result);
-    for (int i = 0; i < found.count; i++) {
-        TRY(store_load(workbench.store, found.ids[i], &result, error));
-        TRY(run_list_add(&list, &result, error));
-    }
-    TRY(print_runs(arguments, run_list_view(&list), error));
+    TRY(run_list_load(&list, workbench.store, found, error));
+    TRY(print_runs(arguments, RUNS_OF(list), error));
     fflush(stdout);
     if (matching == 0) fputs(arguments->count ? "No run matches.\n" : "No runs are stored yet.\n", stderr);
     if (matching > found.count)

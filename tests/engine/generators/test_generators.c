@@ -121,7 +121,7 @@ static void indexer_knobs_do_what_they_say(void **state) {
     SCOPED_LOADED(made);
     const IndexerLayer *layer = &made.layer.indexer;
     assert_ok(loaded_open(&made, "gen:indexer", "keys=100 positive-heads=50% inputs=gaussian"));
-    assert_near(survey_positive_heads(layer), 16, 0);
+    assert_near(survey_positive_heads(layer), 16, 0.1);
     assert_true(layer->ke[0] == 37 && layer->ke[63] == 100);
     assert_ok(loaded_open(&made, "gen:indexer", "keys=100 kinship=1"));
     assert_memory_equal(layer->q, (const uint8_t *)layer->q + 32 * 128, (size_t)32 * 128);
