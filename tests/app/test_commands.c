@@ -13,9 +13,9 @@ static const char CLEAN[] = TEST_DATA "/same/clean.safetensors";
 
 static void a_run_is_stored_shown_and_repeated(void **state) {
     (void)state;
-    json_t *run = KEYSIEVE_JSON("run", SMALL, "--budget=0.05", "--backend", "cpu");
+    json_t *run = KEYSIEVE_JSON("run", SMALL, "--budget=0.05", "--backend", "reference");
     assert_string_equal(json_text_at(run, "method"), "binarypc");
-    assert_string_equal(json_text_at(run, "backend"), "cpu");
+    assert_string_equal(json_text_at(run, "backend"), "reference");
     assert_string_equal(json_text_at(run, "params.budget"), "5%");
     assert_string_equal(json_text_at(run, "facts.data"), "generated");
     assert_true(json_is_integer(json_at(run, "params.bits")));
