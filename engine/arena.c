@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 64, PAGE = 4096, HUGE_PAGE = 2 << 20 };
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -21,6 +22,8 @@ static void *host_allocate(Allocator *self, size_t size) {
     unsigned char *start = size <= PTRDIFF_MAX - ALIGNMENT ? calloc(1, size + ALIGNMENT) : NULL;
     if (!start) return NULL;
     const size_t distance = ALIGNMENT - (uintptr_t)start % ALIGNMENT;
+    // Large arrays are read at random, where huge pages save most misses of the address cache. It is only advice.
+    if (size >= 2 * (size_t)HUGE_PAGE) madvise(start + PAGE - (uintptr_t)start % PAGE, size - PAGE, MADV_HUGEPAGE);
     start[distance - 1] = (unsigned char)distance;
     return start + distance;
 }

@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "engine/dtype.h"
+#include "engine/attention_kernels.h"
 #include "engine/rank.h"
 
-enum { HEAD_LANES = 16, CODE_BLOCK = 32 };
+enum { HEAD_LANES = 16, CODE_BLOCK = 32, MAGNITUDE_PLANES = 7 };
 
 // A weighted sum of rectified products: the sum over rows of weight * max(row . key, floor). With floors of 0 it is
 // an indexer's score; a floor of minus infinity makes a row linear.
@@ -22,15 +22,26 @@ static inline size_t head_set_place(const HeadSet *set, int row, int channel) {
     return ((size_t)(row / HEAD_LANES) * set->dim + channel) * HEAD_LANES + row % HEAD_LANES;
 }
 
-// What four bits of a code add to a score, for each of their 16 values: 32 * high + low, never negative.
+// For each value of four bits of a code, the sum of |p| over those whose sign agrees with p's, as 32 * high + low.
 typedef struct {
     uint8_t low[16], high[16];
 } NibbleTable;
 
+// A quantised projection p, in both forms. A key scores twice the sum of |p| over its agreeing bits, less `total`.
+typedef struct {
+    int total; // the sum of |p|
+    NibbleTable tables[MOST_BITS / 4];
+    uint64_t signs[MOST_BITS / 64], planes[MOST_BITS / 64][MAGNITUDE_PLANES];
+} ScanQuery;
+
+typedef struct {
+    int count, bytes;
+    bool summed; // a key takes the sum of its scores, or else the largest
+    const ScanQuery *queries;
+} ScanQueries;
+
 // The reference back end has only those down to `collect`, which the indexer's screening needs.
 typedef struct {
-    const char *name;
-
     // As dtype_to_float, for finite values.
     void (*widen)(DType type, const void *from, size_t first, size_t count, float *to);
 
@@ -50,9 +61,8 @@ typedef struct {
     // Replaces each x, none of which is above `top`, by exp(x - top) and returns their sum.
     float (*exponentiate)(float *values, int count, float top);
 
-    // Scans `blocks` [count, bytes, CODE_BLOCK], each holding one byte after another of CODE_BLOCK codes. For each
-    // query a key scores 2 * (its entries of `tables` [queries, bytes, 2]) - offsets[query]. Writes the keys' largest
-    // or summed scores.
-    void (*scan)(const uint8_t *blocks, int count, int bytes, const NibbleTable *tables, const int *offsets,
-                 int queries, bool summed, float *scores);
+    // Both write the scores of `count` blocks of codes. A block is [bytes, CODE_BLOCK]: one byte after another of
+    // CODE_BLOCK keys.
+    void (*scan_tables)(const ScanQueries *queries, const uint8_t *blocks, int count, float *scores);
+    void (*scan_planes)(const ScanQueries *queries, const uint8_t *blocks, int count, float *scores);
 } Primitives;

@@ -32,7 +32,6 @@ static const IndexerKernels INDEXER = {
 };
 
 static const Primitives PLAIN_LOOPS = {
-    .name = "plain loops",
     .widen = dtype_to_float,
     .score_heads = reference_score_heads,
     .collect = collect_plainly,

@@ -5,8 +5,10 @@
 
 enum { DEFAULT_STEPS = 64, MOST_EARLIER = 1024, QUERY_ALIGNMENT = 256 };
 
-static int count_steps(const AttentionLayer *layer, const Settings *settings) {
-    const int steps = settings_int(settings, "queries", MAX(1, MIN(DEFAULT_STEPS, layer->keys / 2)));
+static int count_steps(const LayerRun *run) {
+    const AttentionLayer *layer = &run->layer->attention;
+    const int usual = run->info->queries > 0 ? run->info->queries : MAX(1, MIN(DEFAULT_STEPS, layer->keys / 2));
+    const int steps = settings_int(run->settings, "queries", usual);
     return MIN(steps, layer->queries);
 }
 
@@ -62,8 +64,7 @@ static Status widen_earlier_queries(Arena *arena, Scene *scene, Error *error) {
 
 Status scene_open(const LayerRun *run, CacheEntry **entry, Error *error) {
     const AttentionLayer *layer = &run->layer->attention;
-    const int steps = count_steps(layer, run->settings),
-              last_layer = run->info->layer_numbers[run->info->layer_count - 1];
+    const int steps = count_steps(run), last_layer = run->info->layer_numbers[run->info->layer_count - 1];
     const uint64_t key = key_with_number(key_with_text(0, run->backend->name), steps);
     TRY(cache_enter(run->cache, run->layer_entry, key, sizeof(Scene), entry, error));
     if ((*entry)->ready) return STATUS_OK;
