@@ -12,6 +12,8 @@ extern const Command CAPTURE_COMMAND;
 extern const Command RUNS_COMMAND;
 extern const Command SHOW_COMMAND;
 extern const Command RERUN_COMMAND;
+extern const Command CALIBRATE_COMMAND;
+extern const Command BENCH_COMMAND;
 extern const Command DOCTOR_COMMAND;
 extern const Command HELP_COMMAND;
 
@@ -25,6 +27,8 @@ const Command *const COMMANDS[] = {
     &RUNS_COMMAND,
     &SHOW_COMMAND,
     &RERUN_COMMAND,
+    &CALIBRATE_COMMAND,
+    &BENCH_COMMAND,
     &DOCTOR_COMMAND,
     &HELP_COMMAND,
     NULL,

@@ -1,0 +1,82 @@
+#include "engine/binarypc/calibrate.h"
+
+#include <stdio.h>
+
+#include "app/cli/command.h"
+#include "cuda/cuda_backend.h"
+
+enum { USUAL_SAMPLE = 1 << 17 };
+
+typedef struct {
+    Engine *engine;
+    Workload **workloads;
+    int count;
+    Arena arena;
+} Inputs;
+
+static void inputs_close(Inputs *inputs) {
+    for (int i = 0; i < inputs->count; i++) workload_close(inputs->workloads[i]);
+    engine_destroy(inputs->engine);
+    arena_free(&inputs->arena);
+}
+
+// Keeps the parameters that bear on a basis, and refuses the rest.
+static Status resolve(const Arguments *arguments, const char *source, Settings *resolved, Error *error) {
+    Settings given, all;
+    TRY(arguments_settings(arguments, source, &given, error));
+    TRY(catalog_resolve(&given, KIND_ATTENTION, &all, error));
+    const ParamList rows = catalog_for(&all, KIND_ATTENTION);
+    *resolved = (Settings){0};
+    for (Setting each = {0}; settings_next(&all, &each);)
+        if (catalog_find(&rows, each.name)->stage == STAGE_WORKLOAD ||
+            param_word_index("bits|fit|fit-seed|backend", each.name) >= 0)
+            TRY(settings_set(resolved, each.name, each.value, error));
+    for (Setting each = {0}; settings_next(&arguments->params, &each);)
+        if (!settings_get(resolved, each.name))
+            return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to calibrate", each.name);
+    return STATUS_OK;
+}
+
+static Status calibrate(const Arguments *arguments, Error *error) {
+    const char *path = settings_get(&arguments->flags, "output");
+    if (!path) return FAIL(error, STATUS_BAD_INPUT, "calibrate needs -o FILE");
+    SCOPED(inputs_close) Inputs inputs = {0};
+    Sources sources = {0};
+    Settings settings = {0};
+    Calibration calibration = {.sample = USUAL_SAMPLE};
+    TRY(arguments_integer(arguments, "sample", 1, MOST_KEYS, &calibration.sample, error));
+    for (int i = 0; i < arguments->count; i++)
+        TRY(workload_expand(arguments->operands[i], &inputs.arena, &sources, error));
+    inputs.workloads = ARENA_NEW(&inputs.arena, Workload *, sources.count);
+    TRY(arena_check(&inputs.arena, error));
+    for (; inputs.count < sources.count; inputs.count++) {
+        TRY(resolve(arguments, sources.names[inputs.count], &settings, error));
+        TRY(workload_open(&settings, &inputs.workloads[inputs.count], error));
+    }
+    calibration.workloads = inputs.workloads;
+    calibration.count = inputs.count;
+    calibration.layer = settings_int(&settings, "layer", -1);
+    calibration.bits = settings_int(&settings, "bits", 0);
+    calibration.seed = settings_int(&settings, "fit-seed", 0);
+    calibration.refined = settings_is(&settings, "fit", "refined");
+
+    Backend *backend = NULL;
+    int layers = 0;
+    TRY(engine_create(cuda_backend_open, &inputs.engine, error));
+    TRY(engine_backend(inputs.engine, settings_get(&settings, "backend"), &backend, error));
+    TRY(calibrate_basis(backend, &calibration, path, &layers, error));
+    fprintf(stderr, "Fitted %d layer%s on %d workload%s. Use it with --basis FILE --bits %d --fit %s\n", layers,
+            layers == 1 ? "" : "s", inputs.count, inputs.count == 1 ? "" : "s", calibration.bits,
+            settings_get(&settings, "fit"));
+    return STATUS_OK;
+}
+
+static const Flag FLAGS[] = {
+    {"output", "FILE", "the basis file to write", 'o'},
+    {"sample", "N", "most keys to fit on for each KV head (128K)"},
+    {0},
+};
+
+const Command CALIBRATE_COMMAND = {
+    "calibrate",          "WORKLOAD... -o FILE", "Fits an offline BinaryPC basis for --basis", 1, ANY_NUMBER, FLAGS,
+    .takes_params = true, .run = calibrate};
