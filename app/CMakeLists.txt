@@ -11,3 +11,10 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/python
 
 install(TARGETS keysieve)
 install(DIRECTORY python/ DESTINATION ${python_dir} REGEX "/(__pycache__|build|[^/]*\\.egg-info)$" EXCLUDE)
+
+# The program writes its own manual page and completion, from the rows that it parses flags by.
+add_custom_command(TARGET keysieve POST_BUILD WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+                   COMMAND keysieve manual > keysieve.1 COMMAND keysieve completion > keysieve.bash)
+install(FILES ${PROJECT_BINARY_DIR}/keysieve.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${PROJECT_BINARY_DIR}/keysieve.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME keysieve)

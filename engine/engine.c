@@ -205,9 +205,11 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
         .method = method_find(settings_get(&result->params, "method")),
         .info = workload_info(*(Workload **)job.source->value),
         .scored = !options->timing_only || options->save_path,
+        .explained_head = options->explain ? &options->head : NULL,
         .saved = options->save_path ? &job.saved : NULL,
     };
     TRY(choose_layers(&job, error));
+    if (options->explain) job.count = 1;
     TRY(engine_backend(engine, settings_get(&result->params, "backend"), &job.run.backend, error));
     job.run.backend->progress = options->progress ? &progress : NULL;
     job.results = calloc((size_t)job.count, sizeof *job.results);
@@ -216,6 +218,7 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
 
     result->created = time(NULL);
     TRY(add_facts(&job, &result->facts, error));
+    if (options->explain) return result_include(result, job.results, error);
     TRY(fold_layers(job.results, job.run.info->layer_numbers + job.first, job.count, result, error));
     return options->save_path ? safetensors_write(options->save_path, job.saved.tensors, job.saved.count, NULL, error)
                               : STATUS_OK;

@@ -21,6 +21,8 @@ typedef struct {
     const Progress *progress; // may be NULL
     const char *save_path;    // a safetensors file for indices, output, basis and codes; may be NULL
     bool timing_only;         // leaves out the metrics that need a second method or a diagnostic pass
+    bool explain;             // the result is that of engine/run/explain.h, for the first layer that is chosen...
+    int head;                 // ...and this head, or -1 for the one that loses most
 } RunOptions;
 
 // Resolves the settings and runs them. Frees what `result` held, and on failure leaves it empty. `options` may be NULL.

@@ -67,6 +67,9 @@ typedef struct {
 
     Status (*save)(const Prompt *, const void *index, Arena *, IndexPart parts[MOST_INDEX_PARTS], Error *);
 
+    // The index's squared reconstruction errors [streams, capacity], in the back end's memory.
+    const float *(*errors)(const void *index);
+
     bool every_key; // attends to all that is visible, and writes no indices
     bool biased;    // changes the logits, so that its log-sums are not dense attention's
 } AttentionStages;

@@ -61,6 +61,7 @@ const SeriesKind SERIES_KINDS[] = {
     {"survival", "Survival by retained heads", "retained heads", "share of pairs scored in full", NULL},
     {"survival_by_layer", "Survival by layer", "layer", "share of pairs scored in full", NULL},
     {"survival_by_row", "Survival by query", "query", "share of pairs scored in full", NULL},
+    {"retained_by_head", "Heads retained for the last queries", "head", "share of queries", NULL, FOLD_FIRST},
     {"bound", "Bound against score for the last query", "score", "bound", "threshold", FOLD_FIRST},
     {0},
 };

@@ -8,7 +8,7 @@ list(FILTER sources EXCLUDE REGEX "(^|/)test_[^/]*$")
 
 add_library(test_support STATIC ${sources})
 target_compile_definitions(test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
-target_link_libraries(test_support PUBLIC PkgConfig::CMOCKA cuda_backend experiments engine)
+target_link_libraries(test_support PUBLIC PkgConfig::CMOCKA app)
 
 foreach(source IN LISTS programs)
   string(REGEX REPLACE "test_|\\.c$" "" name ${source})

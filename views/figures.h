@@ -16,8 +16,9 @@ typedef struct {
 } FigureAxes;
 
 typedef struct {
-    const char *name;  // NULL ends the table
-    const char *needs; // the axes that must be given, as in "x|y"; may be NULL
+    const char *name;   // NULL ends the table
+    const char *needs;  // the axes that must be given, as in "x|y"; may be NULL
+    const char *allows; // those that may be
     Company company;
     const char *help;
     bool (*shows)(const Result *run, const FigureAxes *axes);

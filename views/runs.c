@@ -128,3 +128,19 @@ Names runs_reported(Runs runs) {
             if (!isnan(result_number(runs.items[i], metric->name))) names_add(&names, metric->name);
     return names;
 }
+
+const char *runs_most_varied(Runs runs) {
+    const Names varying = runs_varying(runs);
+    const char *chosen = NULL;
+    for (int i = 0, most = 0; i < varying.count; i++) {
+        Names values = {0};
+        for (int run = 0; run < runs.count; run++) {
+            const char *value = run_text(runs.items[run], varying.items[i]);
+            if (value) names_add(&values, value);
+        }
+        if (values.count <= most || name_is_seed(varying.items[i]) || strcmp(varying.items[i], "timing") == 0) continue;
+        chosen = varying.items[i];
+        most = values.count;
+    }
+    return chosen;
+}

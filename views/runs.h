@@ -36,6 +36,9 @@ double run_number(const Result *run, const char *name);
 // The parameters that two of the runs have with different values, and "device" if that differs. "method" leads.
 Names runs_varying(Runs runs);
 
+// Of those, the one with the most values, seeds apart: the natural x of a curve. NULL if there is none.
+const char *runs_most_varied(Runs runs);
+
 // The metrics and timings that any of the runs has, in reading order.
 Names runs_reported(Runs runs);
 

@@ -41,8 +41,8 @@ void table_free(Table *table);
 // Writes text so that Markdown shows it as it is.
 void markdown_write(FILE *file, const char *text);
 
-// A row for each run: its number, the parameters that vary and the metrics and timings that any run has.
-Status table_of_runs(Runs runs, Table *table, Error *error);
+// A row for each run: its number, the parameters that vary, and its metrics and timings, or if `brief` the main ones.
+Status table_of_runs(Runs runs, bool brief, Table *table, Error *error);
 
 // A column for each run and a row for each of the same. Later runs also show their change from the first.
 Status table_of_comparison(Runs runs, Table *table, Error *error);

@@ -17,8 +17,11 @@ static void set_setting(Table *table, int row, int column, const Result *run, co
     if (value) table_set_text(table, row, column, format_setting(value).text, value);
 }
 
-Status table_of_runs(Runs runs, Table *table, Error *error) {
-    const Names settings = telling_settings(runs), values = runs_reported(runs);
+Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
+    const Names settings = telling_settings(runs), reported = runs_reported(runs);
+    Names values = {0};
+    for (int i = 0; i < reported.count; i++)
+        if (!brief || metric_is_headline(reported.items[i])) names_add(&values, reported.items[i]);
     TRY(table_create(table, 1 + runs.count, 1 + settings.count + values.count, error));
     table_set_text(table, 0, 0, "run", "id");
     for (int i = 0; i < settings.count; i++) table_set_text(table, 0, 1 + i, settings.items[i], NULL);

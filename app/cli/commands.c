@@ -4,6 +4,7 @@
 
 #include "app/cli/command.h"
 
+extern const Command EXPLORE_COMMAND;
 extern const Command RUN_COMMAND;
 extern const Command NIAH_COMMAND;
 extern const Command INSPECT_COMMAND;
@@ -14,11 +15,20 @@ extern const Command SHOW_COMMAND;
 extern const Command RERUN_COMMAND;
 extern const Command CALIBRATE_COMMAND;
 extern const Command BENCH_COMMAND;
+extern const Command COMPARE_COMMAND;
+extern const Command TAG_COMMAND;
+extern const Command NOTE_COMMAND;
+extern const Command DELETE_COMMAND;
+extern const Command EXPORT_COMMAND;
+extern const Command REPORT_COMMAND;
 extern const Command DOCTOR_COMMAND;
+extern const Command MANUAL_COMMAND;
+extern const Command COMPLETION_COMMAND;
 extern const Command HELP_COMMAND;
 
 // clang-format off
 const Command *const COMMANDS[] = {
+    &EXPLORE_COMMAND,
     &RUN_COMMAND,
     &NIAH_COMMAND,
     &INSPECT_COMMAND,
@@ -29,7 +39,15 @@ const Command *const COMMANDS[] = {
     &RERUN_COMMAND,
     &CALIBRATE_COMMAND,
     &BENCH_COMMAND,
+    &COMPARE_COMMAND,
+    &TAG_COMMAND,
+    &NOTE_COMMAND,
+    &DELETE_COMMAND,
+    &EXPORT_COMMAND,
+    &REPORT_COMMAND,
     &DOCTOR_COMMAND,
+    &MANUAL_COMMAND,
+    &COMPLETION_COMMAND,
     &HELP_COMMAND,
     NULL,
 };
@@ -55,7 +73,7 @@ Status command_dispatch(int count, char **words, Error *error) {
     const bool is_named = command != NULL;
     if (!is_named && *first && *first != '-' && !could_be_workload(first))
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is neither a command nor a workload; see 'keysieve help'", first);
-    if (!is_named) command = command_find("") ? command_find("") : &HELP_COMMAND;
+    if (!is_named) command = &EXPLORE_COMMAND;
     Arguments arguments = {.count = count - 2, .operands = words + 2};
     if (!command->is_delegated) TRY(arguments_parse(command, count - is_named, words + is_named, &arguments, error));
     if (!arguments_have(&arguments, "help")) return command->run(&arguments, error);

@@ -103,9 +103,13 @@ Status print_runs(const Arguments *arguments, Runs runs, Error *error) {
     }
     if (runs.count == 0) return STATUS_OK;
     SCOPED_TABLE(table);
-    TRY(table_of_runs(runs, &table, error));
+    TRY(table_of_runs(runs, true, &table, error));
     table_write(&table, TABLE_TEXT, stdout);
     return STATUS_OK;
+}
+
+Status print_chart(const Chart *chart, Error *error) {
+    return draw_to_file(stdout, chart, terminal_width(), terminal_look(), error);
 }
 
 Status print_figure(const char *name, Runs runs, Error *error) {
@@ -121,5 +125,5 @@ Status print_figure(const char *name, Runs runs, Error *error) {
     SCOPED_CHART(chart);
     TRY(figure->build((Runs){.count = count, .items = shown}, &axes, &chart, error));
     putchar('\n');
-    return draw_to_file(stdout, &chart, terminal_width(), terminal_look(), error);
+    return print_chart(&chart, error);
 }

@@ -3,6 +3,7 @@
 
 #include "app/cli/command.h"
 #include "db/run_list.h"
+#include "views/chart.h"
 #include "views/runs.h"
 
 // A line of a label and a text, which may be the user's.
@@ -13,6 +14,8 @@ void print_run(const Arguments *arguments, const Result *result);
 
 // A table, or an array under --json.
 Status print_runs(const Arguments *arguments, Runs runs, Error *error);
+
+Status print_chart(const Chart *chart, Error *error);
 
 // Draws a figure of views/figures.h with its default axes, from those of the runs that have it.
 Status print_figure(const char *name, Runs runs, Error *error);

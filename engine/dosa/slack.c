@@ -20,6 +20,7 @@ typedef struct {
     Rank *ranks;
     Bound bound;
     int rows, gaps;
+    int retained[MOST_HEADS];                       // in how many rows
     double gap, slack, positive, missed, cancelled; // sums over rows
 } Study;
 
@@ -103,6 +104,7 @@ static void study_row(Study *study, int row, const float *scores, const float *b
     if (!bounds) return;
     study->rows++;
     plan_row(study, row, best);
+    for (int head = 0; head < chunk->heads; head++) study->retained[head] += study->bound.roles[head] == ROLE_RETAINED;
     const int count = MIN(visible, SAMPLE_KEYS);
     for (int i = 0; i < count; i++) {
         const int key = sampled_key(first, visible, i);
@@ -157,6 +159,9 @@ Status measure_slack(const IndexerJob *job, const Screening *screening, const fl
     values_set(&result->metrics, "slack_positive", study.positive / study.rows);
     values_set(&result->metrics, "slack_missed", study.missed / study.rows);
     values_set(&result->metrics, "slack_cancelled", study.cancelled / study.rows);
+    Series *heads = NULL;
+    TRY(result_add_series(result, "retained_by_head", chunk->heads, false, &heads, error));
+    for (int i = 0; i < chunk->heads; i++) heads->x[i] = i, heads->y[i] = (double)study.retained[i] / study.rows;
     const size_t last = (rows - 1) * keys;
     return add_bound_series(chunk, scores + last, bounds + last, thresholds[chunk->rows - 1], result, error);
 }

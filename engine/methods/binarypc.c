@@ -193,11 +193,20 @@ static Status save(const Prompt *prompt, const void *index, Arena *arena, IndexP
     return prompt->backend->attention->read_codes(prompt->backend, &coder->scored, codes, error);
 }
 
+static const float *errors(const void *index) {
+    return ((const Index *)index)->coder.fitted.errors;
+}
+
 const Method BINARYPC_METHOD = {
     .name = "binarypc",
     .kind = KIND_ATTENTION,
     .revision = 1,
     .params = {BUDGET_PARAMS, PARAMS, SELECTION_PARAMS, SEED_PARAMS},
-    .attention =
-        {.index = build_index, .append = append, .plan = make_plan, .step = step, .diagnose = diagnose, .save = save},
+    .attention = {.index = build_index,
+                  .append = append,
+                  .plan = make_plan,
+                  .step = step,
+                  .diagnose = diagnose,
+                  .save = save,
+                  .errors = errors},
 };

@@ -4,6 +4,7 @@
 #include "engine/bitmap.h"
 #include "engine/clock.h"
 #include "engine/methods/registry.h"
+#include "engine/run/explain.h"
 
 typedef struct {
     Plan plan;
@@ -159,6 +160,7 @@ Status run_attention(const LayerRun *run, Result *result, Error *error) {
     const bool dense = scene->prompt.count == 0 || run->layer->number < settings_int(run->settings, "dense-layers", 0);
     Prepared prepared;
     TRY(prepare_method(run, scene_entry, dense ? &DENSE_METHOD : run->method, &prepared, error));
+    if (run->explained_head) return explain_attention(&prepared, *run->explained_head, result, error);
     TRY(settings_set_integer(&result->facts, "keys", scene->layer->keys, error));
     TRY(settings_set_integer(&result->facts, "evaluated_queries", scene->steps, error));
     if (prepared.method->attention.index)

@@ -21,9 +21,10 @@ typedef struct {
     const WorkloadInfo *info;
     const Layer *layer;
     CacheEntry *layer_entry;
-    bool scored;  // metrics are wanted
-    bool timed;   // timings of this layer are wanted
-    Saved *saved; // NULL unless the run is saved
+    bool scored;               // metrics are wanted
+    bool timed;                // timings of this layer are wanted
+    const int *explained_head; // NULL unless an explanation is wanted in place of metrics
+    Saved *saved;              // NULL unless the run is saved
 } LayerRun;
 
 // Fill the layer's own result.

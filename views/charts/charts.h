@@ -47,3 +47,9 @@ MapSpec needle_map_spec(Runs runs);
 
 // Turns a map into its difference from another. Tiles that the other lacks take its state.
 Status chart_subtract(Chart *chart, const Chart *other, const char *other_name, Error *error);
+
+// Of a result that explains one head at one step: the mass kept and lost along the context, where the chosen keys lie,
+// and the mass that the best keys could hold.
+Status chart_mass_strip(const Result *explanation, Chart *chart, Error *error);
+Status chart_chosen_strip(const Result *explanation, Chart *chart, Error *error);
+Status chart_top_mass(const Result *explanation, Chart *chart, Error *error);

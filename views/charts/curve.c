@@ -14,7 +14,7 @@ typedef struct {
     Names point;    // and on these, a point
     Names repeat;   // and on these, everything: only the newest counts
     int most_seeds; // behind one point
-    bool x_is_parameter;
+    bool x_is_parameter, timed;
 } Curve;
 
 // Student's t for a two-sided 95% interval.
@@ -102,6 +102,10 @@ static void place_by_metric(Curve *curve, Chart *chart) {
 static void choose_groups(Curve *curve) {
     const CurveSpec *spec = curve->spec;
     curve->repeat = runs_varying(curve->runs);
+    if (!curve->timed) { // how a run was timed has no bearing on its metrics
+        names_remove(&curve->repeat, "timing");
+        names_remove(&curve->repeat, "cache");
+    }
     if (spec->by) names_add(&curve->repeat, spec->by);
     if (curve->x_is_parameter) names_add(&curve->repeat, spec->x);
     if (spec->by) names_add(&curve->line, spec->by);
@@ -135,6 +139,7 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
         place_by_metric(&curve, chart);
     chart->y = metric_axis(&chart->arena, spec->y);
     TRY(arena_check(&chart->arena, error));
+    curve.timed = !isnan(values_get(&items[0]->timings, spec->x)) || !isnan(values_get(&items[0]->timings, spec->y));
     choose_groups(&curve);
     for (int i = 0; i < curve.runs.count; i++)
         if (!curve.taken[i]) TRY(add_line(&curve, i, chart, error));
@@ -142,10 +147,8 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
         chart->note = arena_print(&chart->arena, "Bars are 95%% intervals over up to %d seeds.", curve.most_seeds);
     else if (strcmp(spec->y, "step_us") == 0)
         chart->note = "Bars span the interquartile range of the timed samples.";
-    const bool timed = chart->x.unit == UNIT_MICROSECONDS || chart->y.unit == UNIT_MICROSECONDS ||
-                       chart->x.unit == UNIT_RATIO || chart->y.unit == UNIT_RATIO;
     const Label title = label_of("%s by %s", capitalised(chart->y.label).text, metric_or_plain(spec->x).label);
-    return chart_finish(chart, title.text, curve.runs, timed, error);
+    return chart_finish(chart, title.text, curve.runs, curve.timed, error);
 }
 
 Status chart_add_ceiling(Chart *chart, Runs runs, Error *error) {

@@ -21,6 +21,7 @@ static Axis value_axis(const SeriesKind *kind, Arena *arena) {
     for (char *end = NULL; !metric_find(metric.text) && (end = strrchr(metric.text, '_'));) *end = '\0';
     if (!metric_find(metric.text) && strchr(kind->name, '_')) metric = label_of("%s", strrchr(kind->name, '_') + 1);
     Axis axis = metric_axis(arena, metric_find(metric.text) ? metric.text : kind->name);
+    if (strncmp(kind->y_label, "share of", 8) == 0) axis.unit = UNIT_FRACTION;
     axis.label = arena_copy_text(arena, kind->y_label);
     return axis;
 }
@@ -28,7 +29,10 @@ static Axis value_axis(const SeriesKind *kind, Arena *arena) {
 static Status add_series(Chart *chart, const Result *run, const Series *series, const char *name, bool dashed,
                          Error *error) {
     Trace *trace = NULL;
-    const TraceStyle style = dashed ? TRACE_DASHED : series->count <= 16 ? TRACE_POINTS : TRACE_LINE;
+    const TraceStyle style = dashed                             ? TRACE_DASHED
+                             : strstr(series->name, "_by_head") ? TRACE_SPIKES
+                             : series->count <= 16              ? TRACE_POINTS
+                                                                : TRACE_LINE;
     TRY(chart_add_trace(chart, name, style, series->count, &trace, error));
     for (int i = 0; i < series->count; i++) {
         trace->points[trace->count++] = (Point){series->x[i], series->y[i], 0, run->id};

@@ -32,7 +32,7 @@ static void draw_layers(Area area, const Chart *chart, int row, int chosen) {
             x = 0;
             y++;
         }
-        area_put(area, x, y, trace_style(layer), layer_glyph(area, i));
+        area_put(area, x, y, trace_style(layer), layer_glyph(area, i) == L'█' ? L'■' : layer_glyph(area, i));
         x = area_text(area, x + 2, y, i == chosen ? CHOSEN : PLAIN, layer->name) + 2;
         const double length = chart_bar_length(chart, row, i + 1) - chart_bar_length(chart, row, i);
         if (!listed || length <= 0 || area.width < widest + 18) continue;

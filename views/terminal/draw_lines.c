@@ -23,9 +23,10 @@ static uint32_t trace_glyph(const Plot *plot, const Trace *trace) {
     return trace->style == TRACE_DASHED ? L'╌' : trace->style == TRACE_LINE ? L'━' : L'●';
 }
 
+// The ends of the y axis lie in the middle of the first and the last line, as their labels do.
 static Dot locate(const Plot *plot, double x, double y) {
     return (Dot){(int)lround(axis_share(&plot->chart->x, x) * (2 * plot->area.width - 1)),
-                 (int)lround((1 - axis_share(&plot->chart->y, y)) * (4 * plot->area.height - 1))};
+                 (int)lround(1.5 + (1 - axis_share(&plot->chart->y, y)) * 4 * (plot->area.height - 1))};
 }
 
 static void put_dot(const Plot *plot, const Trace *trace, Dot dot) {
@@ -62,12 +63,12 @@ static void draw_trace(const Plot *plot, const Trace *trace) {
             put_line(plot, trace, locate(plot, point->x, point->y - point->error),
                      locate(plot, point->x, point->y + point->error));
     }
-    const bool few = trace->count * 2 <= plot->area.width;
-    if (!plot->braille || !few || (trace->style != TRACE_POINTS && trace->style != TRACE_DOTS && trace->count > 1))
-        return;
-    for (int i = 0; i < trace->count; i++) {
+    // A few points stand out as blocks of two by two dots.
+    const bool marked = trace->style == TRACE_POINTS || trace->style == TRACE_DOTS || trace->count == 1;
+    for (int i = 0; marked && plot->braille && trace->count * 2 <= plot->area.width && i < trace->count; i++) {
         const Dot dot = locate(plot, trace->points[i].x, trace->points[i].y);
-        area_put(plot->area, dot.x / 2, dot.y / 4, trace_style(trace), L'•');
+        for (int corner = 0; corner < 4; corner++)
+            put_dot(plot, trace, (Dot){(dot.x & ~1) + corner % 2, dot.y - corner / 2});
     }
 }
 
@@ -92,10 +93,26 @@ static void draw_upright(const Plot *plot, double x, Style style, uint32_t glyph
     area_fill(area_part(plot->area, (Rect){locate(plot, x, 0).x / 2, 0, 1, plot->area.height}), style, glyph);
 }
 
+// Ticks that fall between lines look unevenly spaced, so it gives up some ticks or a few lines to avoid that.
+static Ticks choose_rows(const Axis *axis, int *height) {
+    for (int lines = *height; lines >= MAX(*height - 1 - *height / 8, 3); lines--)
+        for (int sparseness = 1; sparseness <= 2; sparseness++) {
+            const Ticks ticks = axis_ticks(axis, (lines - 1.0) / sparseness, true);
+            bool even = ticks.count > 2;
+            for (int i = 0; i < ticks.count; i++)
+                even &= fabs(remainder(axis_share(axis, ticks.places[i]) * (lines - 1), 1)) < 0.01;
+            if (!even) continue;
+            *height = lines;
+            return ticks;
+        }
+    return axis_ticks(axis, *height - 1, true);
+}
+
 // Draws both axes around the plot, and returns what is left for it.
 static Area draw_axes(Area area, const Chart *chart) {
-    const int titled = area.height >= 9, height = area.height - 2 - titled * 2;
-    const Ticks rows = axis_ticks(&chart->y, height, true);
+    const int titled = area.height >= 9;
+    int height = area.height - 2 - titled * 2;
+    const Ticks rows = choose_rows(&chart->y, &height);
     int gutter = 0;
     for (int i = 0; i < rows.count; i++) gutter = MAX(gutter, text_width(rows.labels[i].text));
     const Plot plot = {area_part(area, (Rect){gutter + 1, titled, area.width - gutter - 1, height}), chart, false};

@@ -1,0 +1,126 @@
+#include <string.h>
+
+#include "app/cli/print.h"
+#include "app/cli/selection.h"
+#include "views/export/export.h"
+#include "views/text.h"
+
+#define PALETTES "viridis|field"
+
+static const Flag FLAGS[] = {
+    {"output", "FILE", ".pdf, .svg or .png, or .csv, .md or .tex for the data; without it the chart is printed", 'o'},
+    {"x", "NAME", "the parameter or metric along the x axis"},
+    {"y", "NAME", "the metric, parameter or series along the y axis"},
+    {"by", "NAME", "the parameter whose values each get a line"},
+    {"value", "NAME", "the metric that colours a map"},
+    {"minus", "FILTER", "show a map's difference from that of these runs, as in method=topk"},
+    {"log", "x|y|xy|none", "the axes with a log scale"},
+    {"size", FIGURE_SIZES, "the width of a paper's column (the default), of its page, or of a slide"},
+    {"palette", PALETTES, "a map's colours; viridis, the default, suits colour-blind readers"},
+    {"title", "TEXT", "a title in place of the figure's own"},
+    FLAG_DB,
+    {0},
+};
+
+// Leaves `index` as it is if the flag is absent.
+static Status read_word(const Arguments *arguments, const char *flag, const char *words, int *index, Error *error) {
+    const char *word = settings_get(&arguments->flags, flag);
+    if (word && (*index = param_word_index(words, word)) < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--%s takes %s, not '%s'", flag, words, word);
+    return STATUS_OK;
+}
+
+static Status find_figure(const Arguments *arguments, const Figure **figure, Error *error) {
+    static const char *const AXES[] = {"x", "y", "by", "value"};
+    *figure = figure_find(arguments->operands[0]);
+    if (!*figure) {
+        char names[256] = "";
+        for (const Figure *each = FIGURES; each->name; each++) text_append(names, sizeof names, "%s, ", each->name);
+        return FAIL(error, STATUS_BAD_INPUT, "there is no figure '%s'; choose %sor table", arguments->operands[0],
+                    names);
+    }
+    for (size_t i = 0; i < sizeof AXES / sizeof *AXES; i++) {
+        const bool needed = param_word_index((*figure)->needs, AXES[i]) >= 0;
+        if (needed && !arguments_have(arguments, AXES[i]))
+            return FAIL(error, STATUS_BAD_INPUT, "the figure '%s' needs --%s", (*figure)->name, AXES[i]);
+        if (!needed && arguments_have(arguments, AXES[i]) && param_word_index((*figure)->allows, AXES[i]) < 0)
+            return FAIL(error, STATUS_BAD_INPUT, "the figure '%s' takes no --%s", (*figure)->name, AXES[i]);
+    }
+    return STATUS_OK;
+}
+
+static Status build(const Arguments *chooser, Store *store, const Figure *figure, Chart *chart, Error *error) {
+    const Settings *flags = &chooser->flags;
+    const FigureAxes axes = {settings_get(flags, "x"), settings_get(flags, "y"), settings_get(flags, "by"),
+                             settings_get(flags, "value")};
+    SCOPED_RUN_LIST(runs);
+    TRY(select_for_figure(chooser, 1, store, figure, &axes, &runs, error));
+    return figure->build(RUNS_OF(runs), &axes, chart, error);
+}
+
+static Status subtract(const Arguments *arguments, Store *store, const Figure *figure, Chart *chart, Error *error) {
+    if (chart->kind != CHART_HEATMAP) return FAIL(error, STATUS_BAD_INPUT, "--minus applies only to a map");
+    const char *filter = settings_get(&arguments->flags, "minus");
+    Arguments chooser = *arguments;
+    chooser.count = 2;
+    chooser.operands = (char *[]){arguments->operands[0], (char *)filter, NULL};
+    SCOPED_CHART(other);
+    TRY(build(&chooser, store, figure, &other, error));
+    return chart_subtract(chart, &other, strncmp(filter, "method=", 7) == 0 ? filter + 7 : filter, error);
+}
+
+static Status adjust(const Arguments *arguments, Chart *chart, Error *error) {
+    int palette = 0, logs = -1;
+    TRY(read_word(arguments, "palette", PALETTES, &palette, error));
+    TRY(read_word(arguments, "log", "none|x|y|xy", &logs, error));
+    if (chart->scale != SCALE_DIFFERENCE) chart->scale = (HeatScale)palette;
+    if (arguments_have(arguments, "title")) chart->title = settings_get(&arguments->flags, "title");
+    if (logs < 0) return STATUS_OK;
+    if (chart->kind != CHART_LINES) return FAIL(error, STATUS_BAD_INPUT, "--log applies only to a chart of lines");
+    chart->x.log = logs & 1;
+    chart->y.log = logs & 2;
+    chart_fit(chart);
+    return STATUS_OK;
+}
+
+static Status export_runs(const Arguments *arguments, Store *store, const char *path, Error *error) {
+    SCOPED_RUN_LIST(runs);
+    SCOPED_TABLE(table);
+    TRY(select_runs(arguments, 1, store, &runs, error));
+    const char *dot = path ? strrchr(path, '.') : NULL;
+    TRY(table_of_runs(RUNS_OF(runs), !dot || strcmp(dot, ".csv") != 0, &table, error));
+    if (path) return export_table(&table, path, error);
+    table_write(&table, TABLE_TEXT, stdout);
+    return STATUS_OK;
+}
+
+static Status export(const Arguments *arguments, Error *error) {
+    SCOPED_WORKBENCH(workbench);
+    SCOPED_CHART(chart);
+    const char *path = settings_get(&arguments->flags, "output");
+    const bool is_table = strcmp(arguments->operands[0], "table") == 0;
+    const Figure *figure = NULL;
+    int size = SIZE_COLUMN;
+    TRY(read_word(arguments, "size", FIGURE_SIZES, &size, error));
+    if (!is_table) TRY(find_figure(arguments, &figure, error));
+    TRY(arguments_open_store(arguments, &workbench, error));
+    if (is_table) return export_runs(arguments, workbench.store, path, error);
+    TRY(build(arguments, workbench.store, figure, &chart, error));
+    if (arguments_have(arguments, "minus")) TRY(subtract(arguments, workbench.store, figure, &chart, error));
+    TRY(adjust(arguments, &chart, error));
+    if (!path) return print_chart(&chart, error);
+    TRY(export_chart(&chart, path, (FigureSize)size, error));
+    fputs("Wrote ", stderr);
+    text_write(stderr, path);
+    fprintf(stderr, " from %d run%s%s.\n", chart.run_count, chart.run_count == 1 ? "" : "s",
+            export_is_figure(path) ? ", with its data (.csv) and script (.gp)" : "");
+    return STATUS_OK;
+}
+
+const Command EXPORT_COMMAND = {"export",
+                                "FIGURE [ID|FILTER]...",
+                                "Draws stored runs as niah, residual, survival, latency, curve, map, series or table",
+                                1,
+                                ANY_NUMBER,
+                                FLAGS,
+                                .run = export};

@@ -1,0 +1,113 @@
+// Finding and running actions, and those that work on every screen.
+#include <string.h>
+
+#include "app/tui/ui.h"
+
+int action_tables(const Ui *ui, const Action *tables[MOST_TABLES]) {
+    const Deck *deck = ui_deck(ui);
+    const Action *focused = deck && deck->focus != SIDE ? CURSOR_ACTIONS : ui->screen->side_actions;
+    int count = 0;
+    if (focused) tables[count++] = focused;
+    tables[count++] = ui->screen->actions;
+    if (deck) tables[count++] = DECK_ACTIONS;
+    tables[count++] = GLOBAL_ACTIONS;
+    return count;
+}
+
+static const Action *find(const Ui *ui, const char *text, bool by_key) {
+    const Action *tables[MOST_TABLES];
+    const int count = action_tables(ui, tables);
+    for (int i = 0; i < count; i++)
+        for (const Action *action = tables[i]; action->name; action++)
+            if (param_word_index(by_key ? action->keys : action->name, text) >= 0) return action;
+    return NULL;
+}
+
+const Action *action_for_key(const Ui *ui, const char *key) {
+    return find(ui, key, true);
+}
+
+const Action *action_named(const Ui *ui, const char *name) {
+    return find(ui, name, false);
+}
+
+Status action_run(Ui *ui, const Action *action, const char *argument) {
+    ui->argument = argument;
+    ui->amount = action->amount;
+    if (!action->ask && argument) return FAIL(&ui->error, STATUS_BAD_INPUT, "'%s' takes no argument", action->name);
+    if (!action->ask || argument) return action->run(ui);
+    prompt_close(&ui->prompt);
+    ui->prompt.help = action->help;
+    TRY(action->ask(ui, &ui->prompt));
+    ui->prompt.action = action;
+    prompt_refresh(&ui->prompt, ui);
+    return STATUS_OK;
+}
+
+Status ui_command(Ui *ui, const char *line) {
+    line += strspn(line, " ");
+    const size_t length = strcspn(line, " ");
+    const Label name = label_of("%.*s", (int)length, line);
+    const char *argument = line + length + strspn(line + length, " ");
+    const Action *action = action_named(ui, name.text);
+    if (action) return action_run(ui, action, *argument ? argument : NULL);
+    return length ? FAIL(&ui->error, STATUS_BAD_INPUT, "there is no action '%s' here", name.text) : STATUS_OK;
+}
+
+static Status run_line(Ui *ui) {
+    return ui_command(ui, ui->argument);
+}
+
+static void offer_actions(const Ui *ui, Prompt *prompt) {
+    const Action *tables[MOST_TABLES];
+    const int count = action_tables(ui, tables);
+    for (int i = 0; i < count; i++)
+        for (const Action *action = tables[i]; action->name; action++)
+            if (action_named(ui, action->name) == action) prompt_offer(prompt, action->name, action->help);
+}
+
+static Status ask_line(Ui *ui, Prompt *prompt) {
+    (void)ui;
+    prompt->label = label_of("action");
+    prompt->complete = offer_actions;
+    return STATUS_OK;
+}
+
+static Status show_screen(Ui *ui) {
+    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN};
+    return ui_show(ui, screens[ui->amount]);
+}
+
+// One step at a time: out of a zoom, out of a chart, out of a screen, and last of all out of the work in hand.
+Status back_out(Ui *ui) {
+    Deck *deck = ui_deck(ui);
+    if (deck && deck->zoomed) {
+        deck->zoomed = false;
+    } else if (ui->screen == &DIVE_SCREEN) {
+        return ui_show(ui, ui->dive.opener);
+    } else if (deck && deck->focus != SIDE) {
+        deck_focus(deck, SIDE);
+    } else if (ui->screen != &EXPLORE_SCREEN) {
+        return ui_show(ui, ui->screen == &COMPARE_SCREEN ? &BROWSER_SCREEN : &EXPLORE_SCREEN);
+    } else if (worker_state(ui->worker).busy) {
+        ui->paused = true;
+        return ui_submit(ui);
+    }
+    return STATUS_OK;
+}
+
+static Status quit(Ui *ui) {
+    ui->quitting = true;
+    return STATUS_OK;
+}
+
+const Action GLOBAL_ACTIONS[] = {
+    {"explore", "1", "show Explore", show_screen, 0},
+    {"runs", "2", "show the stored runs", show_screen, 1},
+    {"compare", "3", "compare the marked runs", show_screen, 2},
+    {"back", "Esc", "back out, or cancel the work", back_out},
+    {"action", ":", "run any action by its name", run_line, .ask = ask_line},
+    {"help", "?", "list the keys", sheet_show_help},
+    {"quit", "q", "quit; finished runs are stored", quit},
+    {0},
+};

@@ -1,0 +1,12 @@
+// Lists such as "residual|drift_mass", of what a chart could show.
+#pragma once
+
+#include <stddef.h>
+
+#include "engine/result.h"
+
+// Appends the run's series that have a third coordinate, or those that have none.
+void list_series(const Result *run, bool grouped, char *words, size_t size);
+
+// Moves `name` on to the word after it, round and round. A name that is not there counts as the first.
+void cycle_word(const char *words, char name[NAME_SIZE]);

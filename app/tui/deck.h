@@ -1,0 +1,40 @@
+// The charts of a screen, beside one pane of the screen's own: their focus, zoom, cursors and scales.
+#pragma once
+
+#include "app/tui/layout.h"
+#include "views/chart.h"
+
+typedef struct {
+    const char *tab;     // a word for it, where only one chart fits
+    Chart chart;         // without a title while there is none
+    Error absence;       // why there is none
+    bool stale;          // it shows earlier settings
+    bool flip_x, flip_y; // between linear and log
+    ChartCursor cursor;
+} Pane;
+
+typedef struct {
+    Pane panes[MOST_PANES];
+    int count;
+    int focus; // a pane, or SIDE
+    int front; // the pane that had the focus last
+    bool zoomed;
+} Deck;
+
+// Takes over a chart that was built with `status`, or else keeps the reason.
+void pane_take(Pane *pane, Chart *chart, Status status, const Error *error);
+void pane_clear(Pane *pane, const char *reason);
+
+// Adds a pane for a chart that was built with `status`, unless that failed. Leaves the chart empty either way.
+void deck_offer(Deck *deck, const char *tab, Chart *chart, Status status);
+
+// Keeps the focus on a pane that exists, after their number has changed.
+void deck_settle(Deck *deck);
+
+// NULL if the side pane has the focus.
+Pane *deck_focused(Deck *deck);
+void deck_focus(Deck *deck, int focus);
+
+// Draws the charts, and returns the room for the side pane. `palette` colours maps of shares.
+Area deck_draw(Deck *deck, Area body, int side_width, HeatScale palette);
+void deck_free(Deck *deck);

@@ -1,0 +1,180 @@
+// From the outcomes that have arrived to Explore's numbers and charts.
+#include <inttypes.h>
+#include <string.h>
+
+#include "app/tui/ui.h"
+#include "views/charts/charts.h"
+#include "views/text.h"
+
+// The state of the wishes of one role.
+typedef struct {
+    Runs runs;
+    const Result *items[MOST_WISHES];
+    Gap gaps[MOST_WISHES];
+    int gap_count, pending;
+    const Error *failure; // the last one; NULL if there is none
+} Harvest;
+
+static void harvest(Ui *ui, Role role, Harvest *found) {
+    const Agenda *plan = &ui->explore.plan;
+    *found = (Harvest){.runs.items = found->items};
+    for (const Wish *wish = plan->wishes; wish < plan->wishes + plan->count; wish++) {
+        if (wish->role != role) continue;
+        const TaskOutcome *outcome = memo_find(&ui->memo, wish->key);
+        if (outcome && outcome->status == STATUS_OK) {
+            found->items[found->runs.count++] = &outcome->result;
+            continue;
+        }
+        found->pending += !outcome;
+        if (outcome) found->failure = &outcome->error;
+        if (role == ROLE_POINT) continue;
+        found->gaps[found->gap_count++] =
+            (Gap){settings_get(&wish->task.settings, plan->tile_x), settings_get(&wish->task.settings, plan->tile_y),
+                  outcome ? TILE_FAILED : TILE_PENDING};
+    }
+}
+
+static void wait_in(Pane *pane) {
+    if (pane->chart.title)
+        pane->stale = true;
+    else
+        pane_clear(pane, "Working…");
+}
+
+static Status build_tiles(const Explore *explore, const Harvest *found, Chart *chart, Error *error) {
+    const Agenda *plan = &explore->plan;
+    MapSpec spec = {plan->tile_x, plan->tile_y, plan->plotted};
+    if (strcmp(plan->map, NEEDLE_MAP) == 0) spec = needle_map_spec(found->runs);
+    // The tiles are untimed, so a timing gives way to the mass.
+    if (isnan(values_get(&explore->shown.metrics, spec.value)) && strcmp(plan->map, NEEDLE_MAP) != 0)
+        spec.value = "mass";
+    spec.gaps = found->gaps;
+    spec.gap_count = found->gap_count;
+    return chart_map(found->runs, &spec, chart, error);
+}
+
+static void show_tiles(Ui *ui, Pane *pane) {
+    const Explore *explore = &ui->explore;
+    SCOPED_CHART(chart);
+    SCOPED_CHART(rival);
+    Harvest found;
+    Error error;
+    harvest(ui, ROLE_TILE, &found);
+    if (!found.runs.count && found.pending && pane->chart.title) {
+        wait_in(pane);
+        return;
+    }
+    Status status = build_tiles(explore, &found, &chart, &error);
+    harvest(ui, ROLE_RIVAL_TILE, &found);
+    if (status == STATUS_OK && found.runs.count + found.gap_count) {
+        status = build_tiles(explore, &found, &rival, &error);
+        if (status == STATUS_OK) status = chart_subtract(&chart, &rival, explore->rival, &error);
+    }
+    pane_take(pane, &chart, status, &error);
+}
+
+// The baseline, if there is one, comes second.
+static Runs shown_runs(const Explore *explore, const Result *items[2]) {
+    items[0] = &explore->shown;
+    items[1] = &explore->baseline;
+    return (Runs){explore->baseline.id && explore->baseline.id != explore->shown.id ? 2 : 1, items};
+}
+
+static void show_series(const Explore *explore, Pane *pane, const char *wanted, bool grouped) {
+    char words[1024] = "", name[PARAM_TEXT_SIZE];
+    list_series(&explore->shown, grouped, words, sizeof words);
+    const int place = param_word_index(words, wanted);
+    if (!*words || !param_word_at(words, place > 0 ? place : 0, name)) {
+        pane_clear(pane, grouped ? "This run reports no map." : "This run reports no series.");
+        return;
+    }
+    SCOPED_CHART(chart);
+    Error error;
+    const Result *items[2];
+    const Status status = grouped ? chart_grouped_series(&explore->shown, name, &chart, &error)
+                                  : chart_series(shown_runs(explore, items), name, &chart, &error);
+    pane_take(pane, &chart, status, &error);
+}
+
+static void show_latency(const Explore *explore, Pane *pane) {
+    SCOPED_CHART(chart);
+    Error error;
+    const Result *items[2];
+    if (!explore->timed)
+        wait_in(pane);
+    else if (isnan(values_get(&explore->shown.timings, "step_us")))
+        pane_clear(pane, "This run was not timed.");
+    else
+        pane_take(pane, &chart, chart_latency(shown_runs(explore, items), &chart, &error), &error);
+}
+
+static Status build_curve(const Explore *explore, Runs runs, Chart *chart, Error *error) {
+    const Agenda *plan = &explore->plan;
+    TRY(chart_curve(runs, &(CurveSpec){plan->swept, plan->plotted}, chart, error));
+    const char *present = settings_get(&explore->settings, plan->swept);
+    for (int i = 0; present && i < chart->x.count; i++)
+        if (strcmp(chart->x.names[i], format_setting(present).text) == 0) {
+            chart->mark = chart->x.places ? chart->x.places[i] : i;
+            chart->mark_name = "chosen";
+        }
+    return chart_add_ceiling(chart, runs, error);
+}
+
+static void show_curve(Ui *ui, Pane *pane) {
+    SCOPED_CHART(chart);
+    Harvest found;
+    Error error;
+    harvest(ui, ROLE_POINT, &found);
+    if (found.runs.count)
+        pane_take(pane, &chart, build_curve(&ui->explore, found.runs, &chart, &error), &error);
+    else if (found.pending)
+        wait_in(pane);
+    else
+        pane_clear(pane, found.failure ? found.failure->message : "This parameter has no values to sweep.");
+}
+
+Status explore_take_news(Ui *ui) {
+    Explore *explore = &ui->explore;
+    const Agenda *plan = &explore->plan;
+    Pane *panes = explore->deck.panes;
+    const TaskOutcome *glance = memo_find(&ui->memo, plan->wishes[ROLE_GLANCE].key);
+    const TaskOutcome *main = memo_find(&ui->memo, plan->wishes[ROLE_MAIN].key), *latest = main ? main : glance;
+    const TaskOutcome *sound = latest && latest->status == STATUS_OK ? latest : glance;
+    explore->failure = latest && latest->status != STATUS_OK ? latest->error : (Error){0};
+    explore->stale = !sound || sound->status != STATUS_OK;
+    explore->timed = main != NULL;
+    if (!explore->stale) TRY(result_copy(&explore->shown, &sound->result, &ui->error));
+
+    if (plan->tile_x) show_tiles(ui, &panes[PANE_MAP]);
+    show_curve(ui, &panes[PANE_CURVE]);
+    if (explore->stale) {
+        for (int i = 0; i < MOST_PANES; i++) {
+            if (i == PANE_CURVE || (i == PANE_MAP && plan->tile_x)) continue;
+            if (latest)
+                pane_clear(&panes[i], "The run failed.");
+            else
+                wait_in(&panes[i]);
+        }
+        return STATUS_OK;
+    }
+    if (!plan->tile_x) show_series(explore, &panes[PANE_MAP], plan->map, true);
+    show_series(explore, &panes[PANE_SERIES], explore->series, false);
+    show_latency(explore, &panes[PANE_LATENCY]);
+    return STATUS_OK;
+}
+
+const Wish *explore_tile_wish(const Explore *explore) {
+    const Agenda *plan = &explore->plan;
+    const Pane *pane = &explore->deck.panes[PANE_MAP];
+    if (!plan->tile_x || pane->chart.kind != CHART_HEATMAP) return NULL;
+    const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
+    for (const Wish *wish = plan->wishes; wish < plan->wishes + plan->count; wish++) {
+        if (wish->role != ROLE_TILE) continue;
+        const Label x = format_setting(settings_get(&wish->task.settings, plan->tile_x));
+        const Label y = format_setting(settings_get(&wish->task.settings, plan->tile_y));
+        if (strcmp(x.text, pane->chart.x.names[cursor.column]) == 0 &&
+            strcmp(y.text, pane->chart.y.names[cursor.row]) == 0)
+            return wish;
+    }
+    return NULL;
+}

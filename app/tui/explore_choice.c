@@ -1,0 +1,157 @@
+// Changes to Explore's settings. Each is checked as a whole before it takes effect, and can be undone.
+#include <string.h>
+
+#include "app/tui/explore.h"
+#include "experiments/grid.h"
+#include "views/text.h"
+
+// What opening a source tells, without reading its tensors.
+typedef struct {
+    Kind kind;
+    int top_k;
+    char layers[LAYERS_SIZE];
+} Outline;
+
+static Status examine(const Settings *given, Outline *outline, Error *error) {
+    Workload *workload = NULL;
+    TRY(workload_open(given, &workload, error));
+    const WorkloadInfo *info = workload_info(workload);
+    *outline = (Outline){info->kind, info->top_k, "all"};
+    for (int i = 0; i < info->layer_count && strlen(outline->layers) + 12 < LAYERS_SIZE; i++)
+        text_append(outline->layers, LAYERS_SIZE, "|%d", info->layer_numbers[i]);
+    workload_close(workload);
+    return STATUS_OK;
+}
+
+static Status install(Explore *explore, Choice *choice, Error *error) {
+    Outline outline;
+    TRY(workbench_anchor_paths(&choice->given, error));
+    TRY(examine(&choice->given, &outline, error));
+    Settings asked = choice->given;
+    if (outline.top_k && !settings_get(&asked, "top-k"))
+        TRY(settings_set_integer(&asked, "top-k", outline.top_k, error));
+    TRY(catalog_resolve(&asked, outline.kind, &explore->settings, error));
+    memcpy(explore->layers, outline.layers, LAYERS_SIZE);
+    choice->kind = outline.kind;
+    explore->choice = *choice;
+    explore->others[choice->kind] = choice->given;
+    return STATUS_OK;
+}
+
+Status explore_adopt(Explore *explore, const Settings *given, Error *error) {
+    const Choice before = explore->choice;
+    TRY(install(explore, &(Choice){*given}, error));
+    if (settings_equal(&before.given, &explore->choice.given)) return STATUS_OK;
+    if (explore->undo_count == MOST_UNDOS)
+        memmove(explore->undos, explore->undos + 1, (size_t)--explore->undo_count * sizeof(Choice));
+    explore->undos[explore->undo_count++] = before;
+    return STATUS_OK;
+}
+
+// Only what is not a default counts as chosen, and an untimed cell is timed once it is the run on show.
+Status explore_repeat(Explore *explore, const Settings *stored, Error *error) {
+    const char *method = settings_get(stored, "method");
+    Kind kind = KIND_ATTENTION;
+    if (method) catalog_method_kind(method, &kind);
+    const ParamList rows = catalog_for(stored, kind);
+    Settings given = *stored;
+    for (int i = 1; i < rows.count; i++)
+        if (rows.rows[i]->initial && settings_is(stored, rows.rows[i]->name, rows.rows[i]->initial))
+            settings_remove(&given, rows.rows[i]->name);
+    if (settings_is(stored, "timing", "off")) settings_remove(&given, "timing");
+    return explore_adopt(explore, &given, error);
+}
+
+Status explore_undo(Explore *explore, Error *error) {
+    if (!explore->undo_count) return FAIL(error, STATUS_BAD_INPUT, "there is nothing to undo");
+    return install(explore, &explore->undos[--explore->undo_count], error);
+}
+
+// Gives the settings the first built-in source of a kind.
+static Status choose_builtin(Settings *given, Kind kind, Error *error) {
+    for (int i = 0; workload_builtin(i); i++) {
+        Settings trial = {0};
+        Outline outline;
+        TRY(settings_set(&trial, "source", workload_builtin(i), error));
+        TRY(examine(&trial, &outline, error));
+        if (outline.kind == kind) return settings_merge(given, &trial, error);
+    }
+    return FAIL(error, STATUS_FAILED, "this build has no workload of that kind");
+}
+
+// The last choice of a kind, or a first one. How to measure carries over from the present choice.
+static Status recall_kind(const Explore *explore, Kind kind, Settings *given, Error *error) {
+    const ParamList all = catalog_all();
+    *given = explore->others[kind];
+    for (Setting each = {0}; settings_next(&explore->choice.given, &each);)
+        if (catalog_find(&all, each.name)->stage == STAGE_MEASURE)
+            TRY(settings_set(given, each.name, each.value, error));
+    return settings_get(given, "source") ? STATUS_OK : choose_builtin(given, kind, error);
+}
+
+Status explore_switch_kind(Explore *explore, Error *error) {
+    Settings given;
+    TRY(recall_kind(explore, explore->choice.kind == KIND_ATTENTION ? KIND_INDEXER : KIND_ATTENTION, &given, error));
+    return explore_adopt(explore, &given, error);
+}
+
+// The old source's parameters go with it, and the method's stay if the new one is of the same kind.
+static Status change_source(Explore *explore, const char *source, Error *error) {
+    const ParamList all = catalog_all();
+    Settings given = {0}, last;
+    Outline outline;
+    TRY(settings_set(&given, "source", source, error));
+    TRY(examine(&given, &outline, error));
+    TRY(recall_kind(explore, outline.kind, &last, error));
+    for (Setting each = {0}; settings_next(&last, &each);)
+        if (catalog_find(&all, each.name)->stage != STAGE_WORKLOAD)
+            TRY(settings_set(&given, each.name, each.value, error));
+    return explore_adopt(explore, &given, error);
+}
+
+Status explore_set(Explore *explore, const char *name, const char *value, Error *error) {
+    if (strcmp(name, "source") == 0) return change_source(explore, *value ? value : workload_builtin(0), error);
+    Settings given = explore->choice.given;
+    Kind kind = explore->choice.kind;
+    Param row;
+    if (!explore_row(explore, name, &row))
+        return FAIL(error, STATUS_BAD_INPUT, "this workload and method have no parameter '%s'", name);
+    if (strcmp(name, "method") == 0 && catalog_method_kind(value, &kind) && kind != explore->choice.kind)
+        TRY(recall_kind(explore, kind, &given, error));
+    if (strcmp(name, "layer") == 0 && *value && param_word_index(explore->layers, value) < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--layer takes %s here, not '%s'", explore->layers, value);
+    if (*value)
+        TRY(settings_set(&given, name, value, error));
+    else
+        settings_remove(&given, name);
+    return explore_adopt(explore, &given, error);
+}
+
+bool explore_row(const Explore *explore, const char *name, Param *row) {
+    const ParamList rows = catalog_for(&explore->settings, explore->choice.kind);
+    const Param *found = catalog_find(&rows, name);
+    if (!found) return false;
+    *row = *found;
+    if (strcmp(name, "layer") == 0) row->steps = explore->layers;
+    return true;
+}
+
+Status explore_open(Explore *explore, const Settings *given, Error *error) {
+    static const char *const TABS[] = {"map", "curve", "series", "latency"};
+    Choice choice = {*given};
+    const char *method = settings_get(given, "method");
+    if (method) catalog_method_kind(method, &choice.kind);
+    if (!settings_get(given, "source")) TRY(choose_builtin(&choice.given, choice.kind, error));
+    TRY(install(explore, &choice, error));
+    grid_draw_id(explore->salt);
+    snprintf(explore->selected, NAME_SIZE, "budget");
+    explore->deck = (Deck){.count = MOST_PANES, .focus = SIDE};
+    for (int i = 0; i < MOST_PANES; i++) explore->deck.panes[i].tab = TABS[i];
+    return STATUS_OK;
+}
+
+void explore_close(Explore *explore) {
+    result_free(&explore->shown);
+    result_free(&explore->baseline);
+    deck_free(&explore->deck);
+}

@@ -1,0 +1,179 @@
+// From Explore's settings to the tasks that its numbers and charts need.
+#include <inttypes.h>
+#include <string.h>
+
+#include "app/tui/ui.h"
+#include "engine/numbers.h"
+#include "views/text.h"
+
+enum { MOST_POINTS = 24, MOST_LENGTHS = 8, MOST_SIDE = 12, SHORTEST = 1 << 10, LONGEST_AT_LEAST = 1 << 14 };
+
+static const char DEPTHS[] = "0%|10%|20%|30%|40%|50%|60%|70%|80%|90%|100%";
+
+// One axis of a curve or a map.
+typedef struct {
+    const char *name;
+    char values[1024]; // as in "16|32|64"
+} Range;
+
+static bool applies(const Explore *explore, const char *name) {
+    return settings_get(&explore->settings, name) != NULL;
+}
+
+// A parameter's steps and its present value. Words such as "auto" have no place on an axis of numbers.
+static Range range_of(const Explore *explore, const char *name, int most) {
+    Range range = {name};
+    Param row;
+    if (!explore_row(explore, name, &row)) return range;
+    const char *steps = row.steps ? row.steps : row.words, *present = settings_get(&explore->settings, name);
+    const bool numeric = row.type < PARAM_CHOICE;
+    char word[PARAM_TEXT_SIZE];
+    double number = 0;
+    for (int i = 0; i < most && param_word_at(steps, i, word); i++)
+        if (!numeric || param_number(word, &number))
+            text_append(range.values, sizeof range.values, "%s%s", *range.values ? "|" : "", word);
+    if (numeric && present && param_number(present, &number) && param_word_index(range.values, present) < 0)
+        text_append(range.values, sizeof range.values, "%s%s", *range.values ? "|" : "", present);
+    return range;
+}
+
+static Range needle_lengths(const Explore *explore) {
+    Range range = {"keys"};
+    const int longest = MAX(settings_int(&explore->settings, "keys", 0), LONGEST_AT_LEAST);
+    for (int halvings = MOST_LENGTHS - 1; halvings >= 0; halvings--)
+        if (longest >> halvings >= SHORTEST)
+            text_append(range.values, sizeof range.values, "%s%d", *range.values ? "|" : "", longest >> halvings);
+    return range;
+}
+
+static Status wish_for(Agenda *plan, Role role, const Task *task, Error *error) {
+    if (plan->count == MOST_WISHES) return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_WISHES);
+    plan->wishes[plan->count++] = (Wish){role, task_key(task), *task};
+    return STATUS_OK;
+}
+
+// `base` with one parameter changed, which may bring others in or out.
+static Status vary(const Explore *explore, const Settings *base, const char *name, const char *value, Settings *varied,
+                   Error *error) {
+    Settings given = *base;
+    TRY(settings_set(&given, name, value, error));
+    return catalog_resolve(&given, explore->choice.kind, varied, error);
+}
+
+// The baseline's settings, measured as the present ones are. False if it has none that go with this workload's kind.
+static bool baseline_settings(const Explore *explore, Settings *settings) {
+    const ParamList rows = catalog_for(&explore->settings, explore->choice.kind);
+    Error error;
+    *settings = explore->baseline.params;
+    for (int i = 0; i < rows.count; i++) {
+        const char *name = rows.rows[i]->name, *value = settings_get(&explore->settings, name);
+        if (rows.rows[i]->stage == STAGE_MEASURE && value && settings_set(settings, name, value, &error)) return false;
+    }
+    return explore->baseline.id && catalog_resolve(settings, explore->choice.kind, settings, &error) == STATUS_OK;
+}
+
+static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
+    Agenda *plan = &explore->plan;
+    const Range range = range_of(explore, plan->swept, MOST_POINTS);
+    const Unit unit = metric_or_plain(plan->plotted).unit;
+    const bool timed = unit == UNIT_MICROSECONDS || unit == UNIT_RATIO || strcmp(plan->plotted, "spread") == 0 ||
+                       !isnan(values_get(&explore->shown.timings, plan->plotted));
+    Task task = {.kind = timed ? TASK_RUN : TASK_SCORE, .origin = ORIGIN_DETAIL};
+    char value[PARAM_TEXT_SIZE];
+    for (int i = 0; param_word_at(range.values, i, value); i++) {
+        if (vary(explore, base, range.name, value, &task.settings, error) != STATUS_OK) continue;
+        const uint64_t key = task_key(&task);
+        bool is_new = true;
+        for (int j = 0; j < plan->count; j++) is_new &= plan->wishes[j].key != key;
+        if (is_new && settings_get(&task.settings, range.name)) TRY(wish_for(plan, ROLE_POINT, &task, error));
+    }
+    return STATUS_OK;
+}
+
+static Status plan_tiles(Explore *explore, const Settings *base, Role role, const Range *x, const Range *y,
+                         Error *error) {
+    Task task = {.kind = TASK_SCORE, .origin = ORIGIN_DETAIL, .settings = *base};
+    if (strcmp(explore->plan.map, NEEDLE_MAP) == 0) {
+        // The same cells make the same grid, whichever of them the form is on.
+        settings_remove(&task.settings, y->name);
+        TRY(settings_set(&task.settings, x->name, x->values, error));
+        memcpy(task.grid, explore->salt, sizeof task.grid);
+        const uint64_t key = task_key(&task);
+        snprintf(task.grid, sizeof task.grid, "g%012" PRIx64, key >> 16);
+    }
+    char column[PARAM_TEXT_SIZE], row[PARAM_TEXT_SIZE];
+    for (int i = 0; param_word_at(x->values, i, column); i++)
+        for (int j = 0; param_word_at(y->values, j, row); j++) {
+            TRY(settings_set(&task.settings, x->name, column, error));
+            TRY(settings_set(&task.settings, y->name, row, error));
+            TRY(wish_for(&explore->plan, role, &task, error));
+        }
+    return STATUS_OK;
+}
+
+static Status plan_map(Explore *explore, Error *error) {
+    Agenda *plan = &explore->plan;
+    Range x, y = {"depth"};
+    if (strcmp(plan->map, NEEDLE_MAP) == 0) {
+        x = needle_lengths(explore);
+        snprintf(y.values, sizeof y.values, "%s", DEPTHS);
+    } else if (strcmp(plan->map, SETTINGS_MAP) == 0) {
+        x = range_of(explore, "bits", MOST_SIDE); // outermost, since each has an index of its own
+        y = range_of(explore, "budget", MOST_SIDE);
+    } else {
+        return STATUS_OK;
+    }
+    plan->tile_x = x.name;
+    plan->tile_y = y.name;
+    TRY(plan_tiles(explore, &explore->settings, ROLE_TILE, &x, &y, error));
+    if (!*explore->rival || strcmp(plan->map, NEEDLE_MAP) != 0) return STATUS_OK;
+    Settings rival;
+    if (strcmp(explore->rival, "baseline") != 0)
+        TRY(vary(explore, &explore->choice.given, "method", explore->rival, &rival, error));
+    else if (!baseline_settings(explore, &rival) || !settings_get(&rival, y.name))
+        return STATUS_OK;
+    return plan_tiles(explore, &rival, ROLE_RIVAL_TILE, &x, &y, error);
+}
+
+Label explore_maps(const Explore *explore) {
+    Label maps = label_of("%s", applies(explore, "depth") ? NEEDLE_MAP : "");
+    list_series(&explore->shown, true, maps.text, sizeof maps.text);
+    if (applies(explore, "budget") && applies(explore, "bits"))
+        text_append(maps.text, sizeof maps.text, "%s%s", *maps.text ? "|" : "", SETTINGS_MAP);
+    return maps;
+}
+
+static void choose_charts(Explore *explore) {
+    static const char *const USUAL[] = {"budget", "retained", "top-k", "method"};
+    Agenda *plan = &explore->plan;
+    const bool has_map = *explore->map && param_word_index(explore_maps(explore).text, explore->map) >= 0;
+    snprintf(plan->map, NAME_SIZE, "%s", has_map ? explore->map : applies(explore, "depth") ? NEEDLE_MAP : "");
+    const char *swept = explore->swept;
+    for (int i = 0; i < COUNT_OF(USUAL) && !applies(explore, swept); i++) swept = USUAL[i];
+    snprintf(plan->swept, NAME_SIZE, "%s", swept);
+    const char *usual = explore->choice.kind == KIND_ATTENTION             ? "mass"
+                        : settings_is(&explore->settings, "timing", "off") ? "survival"
+                                                                           : "step_us";
+    snprintf(plan->plotted, NAME_SIZE, "%s", *explore->plotted ? explore->plotted : usual);
+}
+
+static Status make_plan(Explore *explore, Error *error) {
+    Agenda *plan = &explore->plan;
+    plan->count = 0;
+    plan->tile_x = plan->tile_y = NULL;
+    choose_charts(explore);
+    TRY(wish_for(plan, ROLE_GLANCE, &(Task){TASK_GLANCE, explore->settings}, error));
+    TRY(wish_for(plan, ROLE_MAIN, &(Task){TASK_RUN, explore->settings, ORIGIN_MAIN}, error));
+    Settings asked = explore->choice.given, baseline; // with the parameters of other methods, for a sweep over those
+    TRY(settings_merge(&asked, &explore->settings, error));
+    TRY(plan_curve(explore, &asked, error));
+    if (baseline_settings(explore, &baseline)) TRY(plan_curve(explore, &baseline, error));
+    return plan_map(explore, error);
+}
+
+Status explore_refresh(Ui *ui) {
+    ui->paused = false;
+    TRY(make_plan(&ui->explore, &ui->error));
+    TRY(ui_submit(ui));
+    return explore_take_news(ui);
+}

@@ -1,0 +1,60 @@
+// What a prompt offers to complete its text with.
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "app/tui/prompt.h"
+#include "engine/param.h"
+
+static const char *typed(const Prompt *prompt) {
+    return prompt->suggested ? "" : prompt->text;
+}
+
+void prompt_offer(Prompt *prompt, const char *text, const char *note) {
+    if (prompt->offer_count == MOST_OFFERS || !*text || strncmp(text, typed(prompt), strlen(typed(prompt))) != 0)
+        return;
+    prompt->offers[prompt->offer_count].text = arena_copy_text(&prompt->arena, text);
+    prompt->offers[prompt->offer_count].note = note ? arena_copy_text(&prompt->arena, note) : NULL;
+    if (!prompt->arena.refused_by) prompt->offer_count++;
+}
+
+void prompt_offer_words(Prompt *prompt, const char *words) {
+    char word[PARAM_TEXT_SIZE];
+    for (int i = 0; param_word_at(words, i, word); i++) prompt_offer(prompt, word, NULL);
+}
+
+void path_expand(const char *path, char expanded[PATH_MAX]) {
+    const char *home = strncmp(path, "~/", 2) == 0 ? getenv("HOME") : NULL;
+    snprintf(expanded, PATH_MAX, "%s%s", home ? home : "", path + (home != NULL));
+}
+
+static bool is_folder(DIR *folder, const struct dirent *entry) {
+    struct stat status;
+    if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN) return entry->d_type == DT_DIR;
+    return fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
+}
+
+static int compare_offers(const void *a, const void *b) {
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void prompt_offer_paths(Prompt *prompt, const char *endings) {
+    const char *text = typed(prompt), *slash = strrchr(text, '/'), *stem = slash ? slash + 1 : text;
+    const int folder_length = (int)(stem - text), first = prompt->offer_count;
+    char path[PATH_MAX], expanded[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s.", folder_length, text);
+    path_expand(path, expanded);
+    DIR *folder = opendir(expanded);
+    if (!folder) return;
+    for (const struct dirent *entry = NULL; prompt->offer_count < MOST_OFFERS && (entry = readdir(folder));) {
+        const char *name = entry->d_name, *dot = strrchr(name, '.');
+        if (strncmp(name, stem, strlen(stem)) != 0 || (*name == '.' && *stem != '.') || strcmp(name, ".") == 0)
+            continue;
+        const bool opens = is_folder(folder, entry);
+        snprintf(path, sizeof path, "%.*s%s%s", folder_length, text, name, opens ? "/" : "");
+        if (opens || !endings || (dot && param_word_index(endings, dot) >= 0)) prompt_offer(prompt, path, NULL);
+    }
+    closedir(folder);
+    qsort(prompt->offers + first, (size_t)(prompt->offer_count - first), sizeof *prompt->offers, compare_offers);
+}

@@ -1,0 +1,92 @@
+// The methods paragraph. Each sentence comes from what the runs recorded, and is left out if they recorded nothing.
+#include <string.h>
+
+#include "engine/numbers.h"
+#include "views/export/report.h"
+
+enum { MOST_LISTED = 12 };
+
+// The names of `values` point into the runs. `condition` names a timing that a run must have, or is NULL.
+static Names distinct_values(Runs runs, const char *name, const char *condition) {
+    Names values = {0};
+    for (int i = 0; i < runs.count; i++) {
+        const Result *run = runs.items[i];
+        const char *fact = settings_get(&run->facts, name), *value = fact ? fact : settings_get(&run->params, name);
+        if (value && !(condition && isnan(run_number(run, condition)))) names_add(&values, value);
+    }
+    return values;
+}
+
+// Writes "before A, B and C after", or nothing if there are no values.
+static void write_values(FILE *file, const char *before, const Names *values, const char *after) {
+    if (!values->count) return;
+    fputs(before, file);
+    for (int i = 0; i < MIN(values->count, MOST_LISTED); i++) {
+        fputs(i == 0 ? "" : i + 1 == values->count ? " and " : ", ", file);
+        markdown_write(file, values->items[i]);
+    }
+    fprintf(file, "%s%s", values->count > MOST_LISTED ? " and others" : "", after);
+}
+
+static void write_sentence(FILE *file, Runs runs, const char *before, const char *name, const char *after) {
+    const Names values = distinct_values(runs, name, NULL);
+    write_values(file, before, &values, after);
+}
+
+static void write_sources(FILE *file, Runs runs) {
+    Names generated = {0}, recorded = {0};
+    for (int i = 0; i < runs.count; i++) {
+        const char *source = run_text(runs.items[i], "source");
+        if (source) names_add(settings_is(&runs.items[i]->facts, "data", "generated") ? &generated : &recorded, source);
+    }
+    write_values(file, "Data from ", &generated, " is generated, not a model's.\n");
+    write_values(file, "Recorded activations come from ", &recorded, ".\n");
+    write_sentence(file, runs, "They were captured from ", "model", ".\n");
+}
+
+static void write_revisions(FILE *file, Runs runs) {
+    SCOPED_ARENA(arena);
+    Names methods = {0};
+    for (int i = 0; i < runs.count; i++) {
+        const char *method = run_text(runs.items[i], "method"), *revision = run_text(runs.items[i], "revision");
+        const Label label = label_of("%s (revision %s)", method ? method : "unknown", revision ? revision : "unknown");
+        const char *kept = names_have(&methods, label.text) ? NULL : arena_copy_text(&arena, label.text);
+        if (kept) names_add(&methods, kept);
+    }
+    write_values(file, "The methods are ", &methods, ".\n");
+    write_sentence(file, runs, "Departures from the papers: ", "departure", ".\n");
+}
+
+static void write_timing(FILE *file, Runs runs) {
+    Extent spread = EXTENT_EMPTY, samples = EXTENT_EMPTY;
+    for (int i = 0; i < runs.count; i++) {
+        extent_add(&spread, run_number(runs.items[i], "spread"));
+        extent_add(&samples, run_number(runs.items[i], "samples"));
+    }
+    const Names caches = distinct_values(runs, "cache", "step_us"),
+                efforts = distinct_values(runs, "timing", "step_us");
+    write_values(file, "A time is that of one layer's step after a warm-up, with ", &caches, " caches");
+    write_values(file, " and --timing ", &efforts,
+                 ": the median for a decode step, and the mean for a prefill chunk.\n");
+    if (samples.high > 0) fprintf(file, "Each rests on %.0f to %.0f samples.\n", samples.low, samples.high);
+    if (spread.high >= 0)
+        fprintf(file, "The interquartile range was at most %.1f%% of the median.\n", 100 * spread.high);
+    if (distinct_values(runs, "kernel", "step_us").count)
+        fputs("Runs marked untuned use kernels that were not tuned, so their times say little about the method.\n",
+              file);
+}
+
+void write_methods(FILE *file, Runs runs) {
+    write_sentence(file, runs, "The runs were made with keysieve ", "build", "");
+    write_sentence(file, runs, " (back end: ", "backend", ")");
+    write_sentence(file, runs, " on ", "device", ".\n");
+    write_revisions(file, runs);
+    write_sources(file, runs);
+    write_sentence(file, runs, "Generator seeds: ", "seed", ".\n");
+    write_sentence(file, runs, "Index seeds: ", "fit-seed", ".\n");
+    write_sentence(file, runs, "Metrics are means over heads, layers and ", "evaluated_queries", " queries.\n");
+    write_timing(file, runs);
+    const Names reported = runs_reported(runs);
+    if (names_have(&reported, "needle_recall"))
+        fputs("Needle retention is the share of needle tokens that were chosen, not a model's accuracy.\n", file);
+}
