@@ -88,6 +88,7 @@ static void strike(Queue *queue, uint64_t key) {
 static void perform_next(Worker *worker) {
     worker->running = worker->queue.tasks[worker->queue.next];
     const uint64_t key = worker->running_key = worker->queue.keys[worker->queue.next];
+    worker->state = (WorkerState){.busy = true};
     pthread_mutex_unlock(&worker->lock);
     TaskOutcome *outcome = calloc(1, sizeof *outcome);
     if (outcome) {
@@ -201,7 +202,7 @@ TaskOutcome *worker_take(Worker *worker) {
 WorkerState worker_state(Worker *worker) {
     pthread_mutex_lock(&worker->lock);
     WorkerState state = worker->state;
-    state.busy = worker->queue.next < worker->queue.count || worker->outcomes;
+    state.busy |= worker->queue.next < worker->queue.count || worker->outcomes;
     pthread_mutex_unlock(&worker->lock);
     return state;
 }

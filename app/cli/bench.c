@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "app/cli/bench_tui/bench_tui.h"
 #include "app/cli/json.h"
 #include "app/cli/print.h"
 #include "views/format.h"
@@ -84,6 +85,7 @@ static Status take_point(void *context, const BenchPoint *point, Error *error) {
 }
 
 static Status bench(const Arguments *arguments, Error *error) {
+    if (arguments->count && strcmp(arguments->operands[0], "tui") == 0) return bench_tui(arguments, error);
     SCOPED_WORKBENCH(workbench);
     SCOPED(printer_free) Printer printer = {.points = arguments_have(arguments, "json") ? json_array() : NULL};
     Settings lists;
@@ -97,7 +99,7 @@ static Status bench(const Arguments *arguments, Error *error) {
 static const Flag FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
 
 const Command BENCH_COMMAND = {"bench",
-                               "[WORKLOAD]",
+                               "[WORKLOAD|tui]",
                                "Times steps beside dense and the memory floor; any parameter may be a list",
                                0,
                                1,

@@ -6,6 +6,7 @@
 
 typedef struct {
     const char *tab;     // a word for it, where only one chart fits
+    const char *enter;   // what Enter does at the cursor; may be NULL
     Chart chart;         // without a title while there is none
     Error absence;       // why there is none
     bool stale;          // it shows earlier settings

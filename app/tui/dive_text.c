@@ -72,8 +72,7 @@ static void describe_key(Page *page) {
     put_row(page, "layer, head", label_of("%s, %s", count(page, "layer").text, count(page, "head").text).text);
     put_row(page, "key, query at", label_of("%.0f, %.0f", value(page, "key"), value(page, "query")).text);
     area_paragraph(page->area, page->y + 1, MUTED,
-                   chosen ? "Shown: the heaviest such key over all queries."
-                          : "Shown: the worst case over all queries, not a typical one.");
+                   chosen ? "The heaviest case over all queries." : "The worst case over all queries.");
 }
 
 static void describe_screening(Page *page, const Result *result) {

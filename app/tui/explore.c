@@ -181,7 +181,7 @@ static Status enter(Ui *ui) {
 }
 
 static const Action ACTIONS[] = {
-    {"enter", "Enter", "explain a cell, or take a point's value", enter, .hint = "Enter dive"},
+    {"enter", "Enter", "explain a cell, or take a point's value", enter},
     {"open", "o", "open a file, a folder or a sample", open_source, .hint = "o open", .ask = ask_source},
     {"baseline", "b", "pin this run to compare others with", pin, .hint = "b baseline"},
     {"undo", "u", "undo the last change", undo, .hint = "u undo"},

@@ -145,6 +145,8 @@ Status explore_take_news(Ui *ui) {
     explore->timed = main != NULL;
     if (!explore->stale) TRY(result_copy(&explore->shown, &sound->result, &ui->error));
 
+    panes[PANE_MAP].enter = strcmp(plan->map, SETTINGS_MAP) == 0 ? "takes these settings" : "explains it";
+    panes[PANE_CURVE].enter = "takes this value";
     if (plan->tile_x) show_tiles(ui, &panes[PANE_MAP]);
     show_curve(ui, &panes[PANE_CURVE]);
     if (explore->stale) {

@@ -106,6 +106,20 @@ static void draw_message(const Ui *ui, Area screen, Rect line) {
     area_paragraph(text, 0, ui->tone, ui->message.message);
 }
 
+// A prompt's help, or the values under a chart's cursor, take the place of the screen's own line.
+static void override_help(Ui *ui, Area help) {
+    const Pane *pane = ui_deck(ui) ? deck_focused(ui_deck(ui)) : NULL;
+    if (!ui->prompt.action && !pane) return;
+    area_fill(help, PLAIN, ' ');
+    if (ui->prompt.action) {
+        area_text(help, 0, 0, MUTED, ui->prompt.help);
+    } else if (pane->chart.title) {
+        const int end =
+            area_text(help, 0, 0, pane->stale ? MUTED : STRONG, chart_read(&pane->chart, pane->cursor).text);
+        if (pane->enter) area_print(help, area_text(help, end + 3, 0, ACCENT, "Enter"), 0, PLAIN, " %s", pane->enter);
+    }
+}
+
 void ui_draw(Ui *ui, Canvas *canvas) {
     const Area screen = canvas_area(canvas);
     const Frame frame = layout_frame(canvas->width, canvas->height);
@@ -116,13 +130,7 @@ void ui_draw(Ui *ui, Canvas *canvas) {
         sheet_draw(ui, body);
     else
         ui->screen->draw(ui, body, help);
-    Deck *deck = ui_deck(ui);
-    const Pane *pane = deck && ui->sheet.kind == SHEET_NONE ? deck_focused(deck) : NULL;
-    if (ui->prompt.action || (pane && pane->chart.title)) {
-        area_fill(help, PLAIN, ' ');
-        area_text(help, 0, 0, ui->prompt.action ? MUTED : STRONG,
-                  ui->prompt.action ? ui->prompt.help : chart_read(&pane->chart, pane->cursor).text);
-    }
+    if (ui->sheet.kind == SHEET_NONE) override_help(ui, help);
     if (ui->prompt.action)
         prompt_draw(&ui->prompt, status, body);
     else
