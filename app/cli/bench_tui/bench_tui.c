@@ -1,6 +1,7 @@
 #include "app/cli/bench_tui/bench_tui.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
