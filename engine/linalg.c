@@ -3,16 +3,21 @@
 #include <math.h>
 #include <stddef.h>
 
+// Eight running sums, so that the additions need not wait for each other.
 double dot_floats(const float *a, const float *b, int count) {
-    double sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(8)
-    for (int i = 0; i < count; i++) sum += (double)a[i] * b[i];
-    return sum;
+    double sums[8] = {0}, sum = 0;
+    int i = 0;
+    for (; i + 8 <= count; i += 8) {
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 8; lane++) sums[lane] += (double)a[i + lane] * b[i + lane];
+    }
+    for (; i < count; i++) sum += (double)a[i] * b[i];
+    return sum + ((sums[0] + sums[2]) + (sums[4] + sums[6])) + ((sums[1] + sums[3]) + (sums[5] + sums[7]));
 }
 
 double dot_doubles(const double *a, const double *b, int count) {
     double sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(8)
+#pragma omp simd reduction(+ : sum)
     for (int i = 0; i < count; i++) sum += a[i] * b[i];
     return sum;
 }

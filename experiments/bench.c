@@ -22,7 +22,7 @@ static const Suite SUITES[] = {
      {{"keys", "8K,32K,128K"}, {"heads", "32"}, {"kv-heads", "8"}, {"queries", "16"}}},
     {"gen:indexer", "prefill",
      {{"keys", "128K,512K,1M"}, {"heads", "32,64"}, {"queries", "4096"}},
-     {{"keys", "128K"}, {"heads", "32"}, {"queries", "32"}}},
+     {{"keys", "128K"}, {"heads", "32"}, {"queries", "128"}}},
     {"gen:indexer", "decode", {{"keys", "1M"}, {"queries", "2"}}, {{"keys", "128K"}, {"queries", "2"}}},
     {"gen:indexer", "decode",
      {{"keys", "128K"}, {"batch", "8"}, {"queries", "2"}},

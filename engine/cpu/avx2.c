@@ -7,6 +7,8 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
+enum { LONG_RUN = 256, BYTES_AHEAD = 4096 };
+
 AVX2_BLOCK __m256 widen_eight(DType type, const char *from) {
     if (type == DTYPE_E4M3) {
         // With its fields moved into those of an fp16, an FP8 number is 256 times too small.
@@ -18,10 +20,15 @@ AVX2_BLOCK __m256 widen_eight(DType type, const char *from) {
                              : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
+// A long run is a tile of consecutive rows, and the next tile arrives from memory while this one is multiplied.
 AVX2_BLOCK size_t widen_most(DType type, size_t size, const char *from, size_t count, float *to) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count / 8; i++) _mm256_storeu_ps(to + 8 * i, widen_eight(type, from + 8 * i * size));
-    return count / 8 * 8;
+    size_t done = 0;
+    for (; done + 32 <= count; done += 32) {
+        if (count > LONG_RUN) __builtin_prefetch(from + done * size + BYTES_AHEAD);
+        UNROLLED (i, 4) _mm256_storeu_ps(to + done + 8 * i, widen_eight(type, from + (done + 8 * i) * size));
+    }
+    for (; done + 8 <= count; done += 8) _mm256_storeu_ps(to + done, widen_eight(type, from + done * size));
+    return done;
 }
 
 AVX2 static void widen(DType type, const void *from, size_t first, size_t count, float *to) {
@@ -120,9 +127,11 @@ AVX2 static void scan_tables(const ScanQueries *queries, const uint8_t *blocks, 
     for (int block = 0; block < count; block++, scores += CODE_BLOCK) {
         for (int byte = 0; byte < queries->bytes; byte++, blocks += CODE_BLOCK) {
             const __m256i bytes = _mm256_loadu_si256((const void *)blocks);
+            __builtin_prefetch(blocks + BYTES_AHEAD / 2);
             nibbles[2 * byte] = _mm256_and_si256(bytes, low_half);
             nibbles[2 * byte + 1] = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), low_half);
         }
+        UNROLLED (line, 2) __builtin_prefetch(scores + 8 * CODE_BLOCK + 16 * line, 1);
         __m256i best[] = {_mm256_set1_epi16(INT16_MIN), _mm256_set1_epi16(INT16_MIN)};
         for (int i = 0; i < queries->count; i++) {
             __m256i own[2];

@@ -11,7 +11,7 @@ extern const Primitives PORTABLE_PRIMITIVES;
 // NULL if this processor lacks AVX2, FMA or F16C.
 const Primitives *avx2_primitives(void);
 
-enum { TILE_ROWS = 32, TILE_FLOATS = 8 * MOST_DIM };
+enum { TILE_ROWS = 16, TILE_FLOATS = 8 * MOST_DIM };
 
 // Rows of `dim` that a tile of TILE_FLOATS takes at a time.
 static inline int tile_rows(int dim) {

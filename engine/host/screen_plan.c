@@ -3,6 +3,7 @@
 #include <float.h>
 #include <omp.h>
 
+#include "engine/linalg.h"
 #include "engine/numbers.h"
 #include "engine/workload.h"
 
@@ -82,6 +83,13 @@ static float round_up(double value) {
     return (float)(value * (1 + 2 * FLT_EPSILON) + FLT_MIN);
 }
 
+static double distance_from(const float *center, double scale, const float *key, int dim) {
+    double squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int d = 0; d < dim; d++) squares += (scale * key[d] - center[d]) * (scale * key[d] - center[d]);
+    return sqrt(squares);
+}
+
 void screen_measure_keys(Screen *screen, int stride) {
     if (!screen->bounded) return;
     const IndexerChunk *chunk = screen->chunk;
@@ -93,15 +101,8 @@ void screen_measure_keys(Screen *screen, int stride) {
         float key[MOST_DIM];
         screen->math->widen(chunk->type, chunk->k, (size_t)j * chunk->dim, (size_t)chunk->dim, key);
         const double scale = chunk->k_scale[j];
-        double squares = 0, off_center = 0;
-#pragma omp simd reduction(+ : squares, off_center) simdlen(4)
-        for (int d = 0; d < chunk->dim; d++) {
-            const double away = scale * key[d] - screen->center[d];
-            squares += (double)key[d] * key[d];
-            off_center += away * away;
-        }
-        screen->norms[j] = round_up(sqrt(squares));
-        screen->distances[j] = centered ? round_up(sqrt(off_center)) : 0;
+        screen->norms[j] = round_up(sqrt(dot_floats(key, key, chunk->dim)));
+        if (centered) screen->distances[j] = round_up(distance_from(screen->center, scale, key, chunk->dim));
         largest = fmax(largest, screen->norms[j] * fmax(scale, 1));
     }
     screen->largest_key = largest;

@@ -4,7 +4,7 @@
 #include "engine/host/certificate.h"
 #include "engine/host/host.h"
 
-enum { KEY_TILE = 192, ROW_BLOCK = 32 };
+enum { KEY_TILE = 384, ROW_BLOCK = 32 };
 
 typedef struct {
     int row, first, end; // it sees the keys [first, end)

@@ -43,8 +43,16 @@ int select_best(const Primitives *math, const ScoreRange *range, int keep, Rank 
     const float threshold = guess_threshold(range, keep, room);
     int count = collect_unskipped(math, range, threshold, room);
     if (count < keep && threshold != -INFINITY) count = collect_unskipped(math, range, -INFINITY, room);
-    if (count > keep) ranks_keep_best(room, count, keep);
-    count = MIN(count, keep);
-    for (int i = 0; i < count; i++) keys[i] = rank_key(room[i]);
-    return count;
+    keep = MIN(keep, count);
+    if (keep == 0) return 0;
+
+    // Where there is room, a copy gives the cutoff and the keys stay in order, in which their rows are faster to read.
+    Rank *shuffled = count <= (range->end - range->first) / 2 ? memcpy(room + count, room, count * sizeof *room) : room;
+    ranks_keep_best(shuffled, count, keep);
+    const Rank cutoff = shuffled[keep - 1];
+    for (int i = 0, taken = 0; taken < keep; i++) {
+        keys[taken] = rank_key(room[i]);
+        taken += room[i] >= cutoff;
+    }
+    return keep;
 }

@@ -67,7 +67,9 @@ static Status select_exactly(const Prepared *prepared, int budget, Arena *arena,
     SCOPED_ARENA(scratch);
     const Scene *scene = prepared->scene;
     Backend *backend = scene->prompt.backend;
-    const KvCache *cache = &scene->prompt.cache;
+    KvCache keys_only = scene->prompt.cache;
+    const KvCache *cache = &keys_only;
+    keys_only.v = keys_only.k; // only the log-sums are wanted, so the values need not be read
     const GroupRule rule = prepared->plan->decode.rule;
     const size_t heads = (size_t)cache->streams * cache->group, lists = (size_t)decode_lists(cache, rule);
     const float *kept = NULL;
