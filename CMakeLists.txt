@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(keysieve VERSION 0.1.0 DESCRIPTION "A terminal workbench for sparse attention" LANGUAGES C)
 
-option(KEYSIEVE_CUDA "Build the CUDA back end if nvcc is found" ON)
+set(KEYSIEVE_CUDA ON CACHE STRING "Build the CUDA back end: ON if nvcc is found, OFF or REQUIRED")
 option(KEYSIEVE_WERROR "Treat compiler warnings as errors" OFF)
 set(KEYSIEVE_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
 

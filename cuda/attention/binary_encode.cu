@@ -1,0 +1,256 @@
+// Encoding without a residual. With t_i the rest's product with basis row i and G the Gram matrix, changing sign i by
+// d changes the squared error by d (d G_ii - 2 t_i), and every other t_l by -d G_il.
+#include "cuda/attention/codes.cuh"
+#include "cuda/attention/kernels.cuh"
+#include "cuda/elements.cuh"
+#include "cuda/timing.cuh"
+
+namespace {
+
+// One visit of a key's bits in order. The first two start with no bit assigned.
+enum Visit { CHOOSE, REPLAY, SWEEP };
+
+// Returns the change of a bit's sign, and updates the bit and the error.
+DEVICE float visit_bit(Visit visit, float product, float norm, bool &negative, float &error) {
+    const float stored = negative ? -1.0F : 1.0F;
+    if (visit == CHOOSE) negative = product < 0;
+    if (visit == SWEEP) negative ^= fmaf(stored, product, norm) < 0;
+    const float change = (negative ? -1.0F : 1.0F) - (visit == SWEEP ? stored : 0);
+    error = fmaf(change, fmaf(change, norm, -2 * product), error);
+    return change;
+}
+
+// ---- Many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key ----
+
+constexpr int SPAN = 64, WARPS = 4;
+
+struct SpanJob {
+    KeyRange keys;
+    BinaryIndex index;
+    int first_bit;
+    Visit visit;
+};
+
+// Products of 32 keys with SPAN rows, in fp32 precision from pairs of tf32 numbers.
+struct SpanProducts {
+    float sums[2][SPAN / 8][4] = {};
+
+    static DEVICE uint32_t head_of(float x) {
+        return __float_as_uint(x) & 0xFFFFE000U;
+    }
+    static DEVICE uint32_t tail_of(float x) {
+        return __float_as_uint(x - __uint_as_float(head_of(x)));
+    }
+
+    // Adds 16 columns, four from each lane of a quad: left[i] is of key 8 i + lane / 4, right(row) of that row.
+    template <bool LeftIsShort, class Right> DEVICE void add(const float4 (&left)[4], Right right) {
+#pragma unroll
+        for (int tile = 0; tile < SPAN / 8; tile++) {
+            const float4 row = right(8 * tile + lane_id() / 4);
+#pragma unroll
+            for (int part = 0; part < 4; part++) {
+                const int half = part % 2;
+                const float4 top = left[2 * half], bottom = left[2 * half + 1];
+                const float4 a =
+                    part / 2 ? float4{top.z, bottom.z, top.w, bottom.w} : float4{top.x, bottom.x, top.y, bottom.y};
+                const float2 b = part / 2 ? float2{row.z, row.w} : float2{row.x, row.y};
+                const uint4 a_head = {head_of(a.x), head_of(a.y), head_of(a.z), head_of(a.w)};
+                const uint2 b_head = {head_of(b.x), head_of(b.y)};
+                mma_tf32(sums[half][tile], a_head, {tail_of(b.x), tail_of(b.y)});
+                if (!LeftIsShort)
+                    mma_tf32(sums[half][tile], {tail_of(a.x), tail_of(a.y), tail_of(a.z), tail_of(a.w)}, b_head);
+                mma_tf32(sums[half][tile], a_head, b_head);
+            }
+        }
+    }
+
+    // Hands each lane the products of one key, through `buffer`.
+    DEVICE void transpose(float (&products)[SPAN], float (*buffer)[33]) const {
+#pragma unroll
+        for (int first = 0; first < SPAN; first += 32) {
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < 32; i++)
+                buffer[i / 16 * 16 + i / 2 % 2 * 8 + lane_id() / 4][i / 4 % 4 * 8 + lane_id() % 4 * 2 + i % 2] =
+                    sums[i / 16][first / 8 + i / 4 % 4][i % 4];
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < 32; i++) products[first + i] = buffer[lane_id()][i];
+        }
+    }
+};
+
+// Adds the keys' products with the span's basis rows, and returns the squared norm of the lane's key.
+template <DType Type> DEVICE float add_keys(SpanProducts &products, const SpanJob &job, int stream, int first) {
+    const KeyRange &keys = job.keys;
+    const float *basis = job.index.basis + size_t(stream) * job.index.bits * keys.dim;
+    const auto row_of = [&](int i) {
+        return size_t(stream) * keys.pitch + min(first + 8 * i + lane_id() / 4, keys.count - 1);
+    };
+    const auto basis_row = [&](int row) { return min(job.first_bit + row, job.index.bits - 1); };
+    float squares[4] = {};
+    const auto add_columns = [&](int column, auto load_key, auto load_basis) {
+        float4 left[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            left[i] = load_key(row_of(i), column);
+            squares[i] = add_dot(squares[i], left[i], left[i]);
+        }
+        products.add<Type != DTYPE_F32>(left, [&](int row) { return load_basis(basis_row(row), column); });
+    };
+    const int own = lane_id() % 4 * 4;
+    if (keys.dim % 16 == 0) {
+#pragma unroll 2
+        for (int start = 0; start < keys.dim; start += 16)
+            add_columns(
+                start + own,
+                [&](size_t row, int column) { return load_aligned_four<Type>(keys.rows, row * keys.dim + column); },
+                [&](int row, int column) { return load_aligned_four<DTYPE_F32>(basis, row * keys.dim + column); });
+    } else {
+        for (int start = 0; start < keys.dim; start += 16)
+            add_columns(
+                start + own, [&](size_t row, int column) { return load_four<Type>(keys.rows, row, keys.dim, column); },
+                [&](int row, int column) { return load_four<DTYPE_F32>(basis, row, keys.dim, column); });
+    }
+    float norm = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const float of_key = __shfl_sync(ALL_LANES, lanes_sum(squares[i], 1, 4), lane_id() % 8 * 4);
+        if (lane_id() / 8 == i) norm = of_key;
+    }
+    return norm;
+}
+
+// Takes off what the bits that are already assigned explain.
+DEVICE void subtract_codes(SpanProducts &products, const SpanJob &job, int stream, int first) {
+    const int bits = job.index.bits, assigned = job.visit == SWEEP ? bits : job.first_bit;
+    const float *gram = job.index.gram + size_t(stream) * bits * bits;
+    for (int start = 0; start < assigned; start += 16) {
+        const int bit = start + lane_id() % 4 * 4;
+        float4 left[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int key = job.keys.first + min(first + 8 * i + lane_id() / 4, job.keys.count - 1);
+            const uint32_t code = Codes(job.index).at(stream, key, bit / 32) >> bit % 32;
+            left[i] = {code & 1 ? 1.0F : -1.0F, code & 2 ? 1.0F : -1.0F, code & 4 ? 1.0F : -1.0F,
+                       code & 8 ? 1.0F : -1.0F};
+        }
+        products.add<true>(
+            left, [&](int row) { return load_four<DTYPE_F32>(gram, min(job.first_bit + row, bits - 1), bits, bit); });
+    }
+}
+
+DEVICE void visit_span(const SpanJob &job, int stream, int key, float (&products)[SPAN], const float (*gram)[SPAN],
+                       float norm) {
+    const Codes codes(job.index);
+    const int word = job.first_bit / 32, count = min(job.index.bits - job.first_bit, SPAN);
+    float &stored_error = job.index.errors[size_t(stream) * job.index.capacity + key];
+    float error = job.visit != SWEEP && job.first_bit == 0 ? norm : stored_error;
+    uint32_t code[2] = {};
+    if (job.visit != CHOOSE)
+        code[0] = codes.at(stream, key, word), code[1] = count > 32 ? codes.at(stream, key, word + 1) : 0;
+#pragma unroll
+    for (int i = 0; i < SPAN; i++) {
+        if (i >= count) break;
+        bool negative = code[i / 32] >> i % 32 & 1;
+        const float change = visit_bit(job.visit, products[i], gram[i][i], negative, error);
+        code[i / 32] = (code[i / 32] & ~(1U << i % 32)) | uint32_t(negative) << i % 32;
+#pragma unroll
+        for (int later = i + 1; later < SPAN; later++) products[later] = fmaf(-change, gram[i][later], products[later]);
+    }
+    codes.at(stream, key, word) = code[0];
+    if (count > 32) codes.at(stream, key, word + 1) = code[1];
+    stored_error = fmaxf(error, 0);
+}
+
+template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_span(SpanJob job) {
+    __shared__ __align__(16) float gram[SPAN][SPAN];
+    __shared__ float buffers[WARPS][32][33];
+    const int stream = int(blockIdx.y), bits = job.index.bits;
+    for (int i = int(threadIdx.x); i < SPAN * SPAN; i += 32 * WARPS) {
+        const int row = job.first_bit + i / SPAN, column = job.first_bit + i % SPAN;
+        gram[i / SPAN][i % SPAN] =
+            max(row, column) < bits ? job.index.gram[(size_t(stream) * bits + row) * bits + column] : 0;
+    }
+    __syncthreads();
+    for (int first = 32 * (int(blockIdx.x) * WARPS + warp_id()); first < job.keys.count;
+         first += 32 * WARPS * int(gridDim.x)) {
+        SpanProducts tiles;
+        const float norm = add_keys<Type>(tiles, job, stream, first);
+        subtract_codes(tiles, job, stream, first);
+        float products[SPAN];
+        tiles.transpose(products, buffers[warp_id()]);
+        if (first + lane_id() < job.keys.count)
+            visit_span(job, stream, job.keys.first + first + lane_id(), products, gram, norm);
+    }
+}
+
+Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, Visit first_visit, int sweeps,
+                   Error *error) {
+    const int blocks = std::min(CEIL_DIV(keys.count, 32 * WARPS), CEIL_DIV(12 * cuda.multiprocessors, keys.streams));
+    for (int pass = 0; pass <= sweeps; pass++)
+        for (int bit = 0; bit < index.bits; bit += SPAN)
+            TRY(with_cache_type(keys.type, [&](auto type) {
+                return launch(cuda, error, {dim3(blocks, keys.streams), 32 * WARPS}, encode_span<type()>,
+                              {keys, index, bit, pass == 0 ? first_visit : SWEEP});
+            }));
+    return STATUS_OK;
+}
+
+// ---- A decode step's one key: a block takes the products, and one warp visits the bits, two to a lane ----
+
+constexpr int ONE_THREADS = 1024, ONE_LANES = ONE_THREADS / SPAN;
+
+__global__ __launch_bounds__(ONE_THREADS) void encode_one(KeyRange keys, BinaryIndex index, int sweeps) {
+    __shared__ float gram[SPAN][SPAN], first_products[SPAN], norm;
+    const int stream = int(blockIdx.x), bits = index.bits, row = int(threadIdx.x) / ONE_LANES;
+    for (int i = int(threadIdx.x); i < SPAN * SPAN; i += ONE_THREADS)
+        copy_async_4(shared_address(&gram[0][0] + i), index.gram + (size_t(stream) * bits + i / SPAN) * bits + i % SPAN,
+                     max(i / SPAN, i % SPAN) < bits);
+    commit_copies();
+    const float *basis = index.basis + (size_t(stream) * bits + min(row, bits - 1)) * keys.dim;
+    float product = 0, square = 0;
+#pragma unroll 8
+    for (int column = int(threadIdx.x) % ONE_LANES; column < keys.dim; column += ONE_LANES) {
+        const float element = load_element(keys.type, keys.rows, size_t(stream) * keys.pitch * keys.dim + column);
+        product = fmaf(element, basis[column], product);
+        square = fmaf(element, element, square);
+    }
+    product = lanes_sum(product, 1, ONE_LANES);
+    square = lanes_sum(square, 1, ONE_LANES);
+    if (threadIdx.x % ONE_LANES == 0) first_products[row] = product;
+    if (threadIdx.x == 0) norm = square;
+    await_copies<0>();
+    __syncthreads();
+    if (warp_id() > 0) return;
+
+    float products[] = {first_products[lane_id()], first_products[32 + lane_id()]}, error = norm;
+    uint32_t code[2] = {};
+    for (int pass = 0; pass <= sweeps; pass++)
+#pragma unroll
+        for (int word = 0; word < 2; word++)
+#pragma unroll 8
+            for (int i = 0; i < min(32, bits - 32 * word); i++) {
+                const int bit = 32 * word + i;
+                bool negative = code[word] >> i & 1;
+                const float change = visit_bit(pass == 0 ? CHOOSE : SWEEP, __shfl_sync(ALL_LANES, products[word], i),
+                                               gram[bit][bit], negative, error);
+                code[word] = (code[word] & ~(1U << i)) | uint32_t(negative) << i;
+                products[0] = fmaf(-change, gram[bit][lane_id()], products[0]);
+                products[1] = fmaf(-change, gram[bit][32 + lane_id()], products[1]);
+            }
+    if (32 * lane_id() < bits) Codes(index).at(stream, keys.first, lane_id()) = lane_id() ? code[1] : code[0];
+    if (lane_id() == 0) index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(error, 0);
+}
+
+} // namespace
+
+Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
+                          Error *error) {
+    Cuda &cuda = cuda_of(backend);
+    if (keys->count == 1 && index->bits <= SPAN && !keep_codes)
+        TRY(launch(cuda, error, {dim3(keys->streams), ONE_THREADS}, encode_one, *keys, *index, sweeps));
+    else
+        TRY(encode_many(cuda, *keys, *index, keep_codes ? REPLAY : CHOOSE, sweeps, error));
+    return mark_stage(cuda, "encode", error);
+}

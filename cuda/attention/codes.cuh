@@ -1,0 +1,26 @@
+// How codes lie in device memory: [stream][tile][word][CODE_TILE keys], in 32-bit words. A warp reads one word of a
+// whole tile with one 16-byte load for each lane, whatever the length of the code.
+#pragma once
+
+#include "cuda/device.cuh"
+#include "cuda/warp.cuh"
+
+constexpr int CODE_TILE = 128, MOST_WORDS = MOST_BITS / 32;
+
+struct Codes {
+    uint32_t *memory;
+    int tiles, words;
+
+    __host__ __device__ explicit Codes(const BinaryIndex &index)
+        : memory(static_cast<uint32_t *>(index.codes)), tiles(CEIL_DIV(index.capacity, CODE_TILE)),
+          words(CEIL_DIV(index.bits, 32)) {}
+
+    __host__ __device__ uint32_t &at(int stream, int key, int word) const {
+        return memory[((size_t(stream) * tiles + key / CODE_TILE) * words + word) * CODE_TILE + key % CODE_TILE];
+    }
+
+    // +1 or -1.
+    DEVICE float sign(int stream, int key, int bit) const {
+        return at(stream, key, bit / 32) >> bit % 32 & 1 ? -1.0F : 1.0F;
+    }
+};

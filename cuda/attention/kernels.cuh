@@ -1,0 +1,49 @@
+// The entries of CUDA_ATTENTION; engine/attention_kernels.h describes them.
+#pragma once
+
+#include "cuda/device.cuh"
+
+Status cuda_attend_dense(Backend *backend, const KvCache *cache, const Decode *decode, Error *error);
+Status cuda_attend_listed(Backend *backend, const KvCache *cache, const Decode *decode, const float *bias,
+                          Error *error);
+Status cuda_score_keys(Backend *backend, const KvCache *cache, const Decode *decode, float *scores, Error *error);
+Status cuda_select_top(Backend *backend, const KvCache *cache, const Decode *decode, const float *scores, Error *error);
+Status cuda_rerank(Backend *backend, const KvCache *cache, const Decode *decode, const int32_t *candidates, int count,
+                   Error *error);
+Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
+                           Error *error);
+Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
+                        Error *error);
+size_t cuda_code_bytes(int streams, int capacity, int bits);
+Status cuda_write_codes(Backend *backend, const BinaryIndex *index, const uint8_t *host, Error *error);
+Status cuda_read_codes(Backend *backend, const BinaryIndex *index, uint8_t *host, Error *error);
+Status cuda_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const float *directions,
+                       int refinements, Error *error);
+Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
+                          Error *error);
+Status cuda_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
+                        ScanKernel scan, Error *error);
+Status cuda_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
+                        Error *error);
+Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
+                      Error *error);
+
+// The query heads that share one list of keys.
+__host__ __device__ inline int heads_of_list(const KvCache &cache, const Decode &decode) {
+    return decode.rule == GROUP_HEAD ? 1 : cache.group;
+}
+
+__host__ __device__ inline int stream_of_list(const KvCache &cache, const Decode &decode, int list) {
+    return decode.rule == GROUP_HEAD ? list / cache.group : list;
+}
+
+// attend_dense or attend_listed for the shapes that tensor cores cannot take.
+Status attend_plainly(Cuda &cuda, const KvCache &cache, const Decode &decode, bool listed, const float *bias,
+                      Error *error);
+
+// binary_step as separate kernels, for the shapes that the fused one cannot take.
+Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
+                             Error *error);
+
+// Writes each stream's basis times its transpose.
+Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error);

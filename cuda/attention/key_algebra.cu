@@ -1,0 +1,134 @@
+// Matrix products over keys, codes and bases: what the refined fit and the residual curves are made of.
+#include "cuda/attention/codes.cuh"
+#include "cuda/attention/kernels.cuh"
+#include "cuda/elements.cuh"
+#include "cuda/tile_product.cuh"
+
+namespace {
+
+// Keys whose terms are added in fp32 before the sum moves to fp64.
+constexpr int SLICE_KEYS = 512;
+
+// Columns past the end repeat the last, and their results are dropped.
+DEVICE float key_element(const KeyRange &keys, int stream, int row, int column) {
+    const size_t place =
+        (size_t(stream) * keys.pitch + min(row, keys.count - 1)) * keys.dim + min(column, keys.dim - 1);
+    return load_element(keys.type, keys.rows, place);
+}
+
+__global__ __launch_bounds__(PRODUCT_THREADS) void transform(KeyRange keys, const float *center, const float *matrix,
+                                                             float *to) {
+    const int stream = int(blockIdx.z), dim = keys.dim;
+    const int first_key = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE;
+    TileProduct product;
+    product.add<ALONG_TERMS, ACROSS_TERMS>(
+        0, dim,
+        [&](int row, int term) {
+            return key_element(keys, stream, first_key + row, term) - center[stream * dim + term];
+        },
+        [&](int column, int term) {
+            return matrix[(size_t(stream) * dim + term) * dim + min(first_column + column, dim - 1)];
+        });
+    product.for_each([&](int row, int column, float sum) {
+        if (first_key + row < keys.count && first_column + column < dim)
+            to[(size_t(stream) * keys.count + first_key + row) * dim + first_column + column] = sum;
+    });
+}
+
+__global__ __launch_bounds__(PRODUCT_THREADS) void basis_gram(BinaryIndex index) {
+    const int first_row = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE,
+              bits = index.bits;
+    const size_t start = size_t(blockIdx.z) * bits;
+    const auto from = [&](int first) {
+        return [=](int row, int term) { return index.basis[(start + min(first + row, bits - 1)) * index.dim + term]; };
+    };
+    TileProduct product;
+    product.add<ALONG_TERMS, ALONG_TERMS>(0, index.dim, from(first_row), from(first_column));
+    product.for_each([&](int row, int column, float sum) {
+        if (first_row + row < bits && first_column + column < bits)
+            index.gram[(start + first_row + row) * bits + first_column + column] = sum;
+    });
+}
+
+__global__ void sum_keys(KeyRange keys, KeyMoments moments) {
+    const int stream = int(blockIdx.y), first = int(blockIdx.x) * SLICE_KEYS, end = min(first + SLICE_KEYS, keys.count);
+    double squares = 0;
+    for (int column = int(threadIdx.x); column < keys.dim; column += int(blockDim.x)) {
+        double sum = 0;
+#pragma unroll 8
+        for (int row = first; row < end; row++) {
+            const double element = key_element(keys, stream, row, column);
+            sum += element;
+            squares += element * element;
+        }
+        atomicAdd(&moments.key_sums[size_t(stream) * keys.dim + column], sum);
+    }
+    squares = lanes_sum(squares);
+    if (lane_id() == 0) atomicAdd(&moments.squares[stream], squares);
+}
+
+// H^T K, or H^T H if `OfCodes`.
+template <bool OfCodes>
+__global__ __launch_bounds__(PRODUCT_THREADS) void sum_products(KeyRange keys, BinaryIndex index, double *sums) {
+    const int stream = int(blockIdx.z), bits = index.bits, width = OfCodes ? bits : keys.dim,
+              across = CEIL_DIV(width, PRODUCT_TILE);
+    const int first_bit = int(blockIdx.y) / across * PRODUCT_TILE,
+              first_column = int(blockIdx.y) % across * PRODUCT_TILE;
+    const auto sign = [&](int bit, int row) { return Codes(index).sign(stream, keys.first + row, min(bit, bits - 1)); };
+    const int first = int(blockIdx.x) * SLICE_KEYS;
+    TileProduct product;
+    product.add<ACROSS_TERMS, ACROSS_TERMS>(
+        first, min(first + SLICE_KEYS, keys.count), [&](int bit, int row) { return sign(first_bit + bit, row); },
+        [&](int column, int row) {
+            return OfCodes ? sign(first_column + column, row) : key_element(keys, stream, row, first_column + column);
+        });
+    product.for_each([&](int bit, int column, float sum) {
+        if (first_bit + bit < bits && first_column + column < width)
+            atomicAdd(&sums[(size_t(stream) * bits + first_bit + bit) * width + first_column + column], double(sum));
+    });
+}
+
+} // namespace
+
+Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error) {
+    const int tiles = CEIL_DIV(index.bits, PRODUCT_TILE);
+    return launch(cuda, error, {dim3(tiles, tiles, index.streams), PRODUCT_THREADS}, basis_gram, index);
+}
+
+Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
+                           Error *error) {
+    const dim3 blocks(CEIL_DIV(keys->count, PRODUCT_TILE), CEIL_DIV(keys->dim, PRODUCT_TILE), keys->streams);
+    return launch(cuda_of(backend), error, {blocks, PRODUCT_THREADS}, transform, *keys, center, matrix, to);
+}
+
+Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
+                        Error *error) {
+    Cuda &cuda = cuda_of(backend);
+    const size_t streams = keys->streams, bits = index ? index->bits : 0;
+    KeyMoments sums = {};
+    const struct {
+        double *&device, *host;
+        size_t count;
+    } arrays[] = {{sums.key_sums, moments->key_sums, streams * keys->dim},
+                  {sums.squares, moments->squares, streams},
+                  {sums.code_gram, moments->code_gram, streams * bits * bits},
+                  {sums.code_cross, moments->code_cross, streams * bits * keys->dim}};
+    TRY(carve_scratch(cuda, error, [&](Carver &carve) {
+        for (const auto &array : arrays) carve(array.device, array.count);
+    }));
+    for (const auto &array : arrays)
+        CUDA_TRY(cudaMemsetAsync(array.device, 0, array.count * sizeof(double), cuda.stream));
+
+    const int slices = CEIL_DIV(keys->count, SLICE_KEYS);
+    TRY(launch(cuda, error, {dim3(slices, keys->streams), 128}, sum_keys, *keys, sums));
+    if (index) {
+        const int down = CEIL_DIV(index->bits, PRODUCT_TILE), across = CEIL_DIV(keys->dim, PRODUCT_TILE);
+        TRY(launch(cuda, error, {dim3(slices, down * down, keys->streams), PRODUCT_THREADS}, sum_products<true>, *keys,
+                   *index, sums.code_gram));
+        TRY(launch(cuda, error, {dim3(slices, down * across, keys->streams), PRODUCT_THREADS}, sum_products<false>,
+                   *keys, *index, sums.code_cross));
+    }
+    for (const auto &array : arrays)
+        if (array.count > 0) TRY(cuda_download(backend, array.host, array.device, array.count * sizeof(double), error));
+    return STATUS_OK;
+}

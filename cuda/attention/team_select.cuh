@@ -1,0 +1,204 @@
+// Exact selection of a team's `need` best keys.
+//
+// A key's rank is its score above its inverted index, so ranks are distinct and the larger is the better. In each round
+// the peers add up histograms of a window of ranks, which finds the bin that holds the last winner. Once that bin has
+// few keys, they are the "ties": the peers publish them, and each ranks its own among all. Peers exchange counts from
+// the top down, so the same round also tells each peer where its winners go in the list.
+#pragma once
+
+#include "cuda/attention/team.cuh"
+
+constexpr int INDEX_BITS = 26;
+constexpr uint32_t INDEX_MASK = (1U << INDEX_BITS) - 1;
+constexpr int HELD_WINNERS = 1024, TIE_BATCH = 16;
+constexpr int MOST_PEER_KEYS = 8000000; // a count must fit in a word beside its tag
+
+DEVICE uint64_t rank_of(uint32_t score, int key) {
+    return uint64_t(score) << INDEX_BITS | (INDEX_MASK - key);
+}
+
+DEVICE int key_of(uint64_t rank) {
+    return int(~uint32_t(rank) & INDEX_MASK);
+}
+
+// Bin b starts at low + (b << shift). The last bin is open above.
+struct Window {
+    uint64_t low;
+    int shift;
+
+    // Covers [low, ceiling) without the last bin.
+    static DEVICE Window spanning(uint64_t low, uint64_t ceiling) {
+        return {low, max(64 - __clzll(int64_t(ceiling - low)) - 7, 0)};
+    }
+    DEVICE uint64_t start_of(int bin) const {
+        return low + (uint64_t(bin) << shift);
+    }
+};
+
+struct SelectShared {
+    int histogram[BINS];
+    int totals[BINS + 1], before[BINS + 1]; // keys in a bin or above: of all peers, and of the peers before this one
+    int winner_count, tie_count;
+    uint32_t ties[MOST_TIES]; // ranks above Cut::ties_from
+    int winners[HELD_WINNERS];
+
+    // A barrier must follow before the selection starts.
+    DEVICE void clear() {
+        if (threadIdx.x < BINS) histogram[threadIdx.x] = 0;
+        if (threadIdx.x == 0) winner_count = tie_count = totals[BINS] = before[BINS] = 0;
+    }
+};
+
+struct Cut {
+    uint64_t sure_from, ties_from;
+    int sure_total, sure_before;
+    int tie_total, ties_before;
+};
+
+// A Source offers:
+//   for_each(visit)  calls visit(rank) for this thread's candidates; all lanes of a warp call it together
+//   widen()          makes every visible key a candidate, after the first window turned out to start too high
+//   ceiling()        a rank above all others
+//   meanwhile()      work for the warps that would idle during the first exchange
+class TeamSelect {
+    Team &team;
+    SelectShared &shared;
+    int32_t *indices;
+    int need;
+    Cut cut = {};
+
+    static constexpr int FIRST_POLLER = TEAM_THREADS - BINS;
+
+    DEVICE int exchange_bin(int bin) {
+        int higher = 0;
+#pragma unroll
+        for (int step = 32; step < BINS; step += 32) higher += bin + step < BINS ? shared.histogram[bin + step] : 0;
+        const int own = suffix_sum(shared.histogram[bin]) + __reduce_add_sync(ALL_LANES, higher);
+        const uint32_t round = team.epoch.rounds;
+        send(team.counts(round, Team::peer()) + bin, uint32_t(own) << TAG_BITS | (round & TAG_MASK));
+
+        int total = 0, before = 0;
+        for (int first = 0; first < Team::peers(); first += Team::POLL_BATCH) {
+            uint32_t words[Team::POLL_BATCH];
+            receive(words, team.counts(round, first) + bin, BINS, Team::peers() - first, round, TAG_MASK);
+#pragma unroll
+            for (int i = 0; i < Team::POLL_BATCH; i++) {
+                total += int(words[i] >> TAG_BITS);
+                if (first + i < Team::peer()) before += int(words[i] >> TAG_BITS);
+            }
+        }
+        shared.totals[bin] = total;
+        shared.before[bin] = before;
+        return total;
+    }
+
+    // The highest bin that has `need` keys in or above it, or -1.
+    template <class Source> DEVICE int find_bin(Source &source, Window window, bool is_first) {
+        source.for_each([&](uint64_t rank) {
+            if (rank < window.low) return;
+            const uint64_t bin = (rank - window.low) >> window.shift;
+            atomicAdd(&shared.histogram[bin < BINS ? bin : BINS - 1], 1);
+        });
+        __syncthreads();
+        team.epoch.rounds++;
+        int total = 0;
+        if (threadIdx.x >= FIRST_POLLER)
+            total = exchange_bin(int(threadIdx.x) - FIRST_POLLER);
+        else if (is_first)
+            source.meanwhile();
+        return __syncthreads_count(total >= need) - 1;
+    }
+
+    DEVICE bool try_cut(Window window, int bin) {
+        const int above = shared.totals[bin + 1], reaching = shared.totals[bin];
+        const uint64_t start = window.start_of(bin);
+        if (reaching == need) {
+            cut = {start, start, need, shared.before[bin], 0, 0};
+            return true;
+        }
+        if (bin == BINS - 1 || reaching - above > MOST_TIES || window.shift > 32) return false;
+        const int before = shared.before[bin + 1];
+        cut = {window.start_of(bin + 1), start, above, before, reaching - above, shared.before[bin] - before};
+        return true;
+    }
+
+  public:
+    // `list` has room for `need` keys, and the team has at least that many.
+    DEVICE TeamSelect(Team &own_team, SelectShared &memory, int32_t *list, int count)
+        : team(own_team), shared(memory), indices(list), need(count) {}
+
+    // Returns the number of rounds that it took.
+    template <class Source> DEVICE int find_cut(Source &source, Window window) {
+        for (int rounds = 1;; rounds++) {
+            const int bin = find_bin(source, window, rounds == 1);
+            if (bin >= 0 && try_cut(window, bin)) return rounds;
+            if (bin < 0) source.widen();
+            if (bin < 0)
+                window = Window::spanning(0, window.low);
+            else if (bin == BINS - 1)
+                window = Window::spanning(window.start_of(bin), source.ceiling());
+            else
+                window = {window.start_of(bin), max(window.shift - 7, 0)};
+            if (threadIdx.x < BINS) shared.histogram[threadIdx.x] = 0;
+            __syncthreads();
+        }
+    }
+
+    // Writes this peer's sure winners and publishes its ties.
+    template <class Source> DEVICE void list(Source &source) {
+        source.for_each([&](uint64_t rank) {
+            if (rank >= cut.sure_from) {
+                const int place = atomicAdd(&shared.winner_count, 1);
+                indices[cut.sure_before + place] = key_of(rank);
+                if (place < HELD_WINNERS) shared.winners[place] = key_of(rank);
+            } else if (rank >= cut.ties_from) {
+                const int place = atomicAdd(&shared.tie_count, 1);
+                shared.ties[place] = uint32_t(rank - cut.ties_from);
+                send(team.ties() + cut.ties_before + place, (rank - cut.ties_from) << 32 | team.epoch.rounds);
+            }
+        });
+        __syncthreads();
+    }
+
+    DEVICE int winner(int place) const {
+        if (place >= shared.winner_count) return -1;
+        return place < HELD_WINNERS ? shared.winners[place] : __ldcg(indices + cut.sure_before + place);
+    }
+
+    DEVICE int tie(int place) const {
+        return place < shared.tie_count ? key_of(cut.ties_from + shared.ties[place]) : -1;
+    }
+
+    // One warp ranks this peer's ties from `first` on, one for each of its first TIE_BATCH lanes, and writes those that
+    // win. Returns whether the lane's does.
+    DEVICE bool settle_ties(int first) const {
+        constexpr int BATCH = 4;
+        const int count = min(TIE_BATCH, shared.tie_count - first);
+        int place = cut.sure_total;
+        for (int from = 0; from < cut.tie_total; from += 32 * BATCH) {
+            uint64_t rivals[BATCH];
+            const int mine = from + lane_id();
+            receive(rivals, team.ties() + mine, 32, CEIL_DIV(cut.tie_total - mine, 32), team.epoch.rounds, ALL_LANES);
+            for (int i = 0; i < count; i++) {
+                int better = 0;
+                for (const uint64_t rival : rivals) better += uint32_t(rival >> 32) > shared.ties[first + i];
+                better = __reduce_add_sync(ALL_LANES, better);
+                if (lane_id() == i) place += better;
+            }
+        }
+        const bool wins = lane_id() < count && place < need;
+        if (wins) indices[place] = tie(first + lane_id());
+        return wins;
+    }
+
+    DEVICE void settle_all_ties() const {
+        for (int first = warp_id() * TIE_BATCH; first < shared.tie_count; first += TEAM_WARPS * TIE_BATCH)
+            settle_ties(first);
+    }
+
+    DEVICE void pad(int width) const {
+        for (int i = need + Team::peer() * TEAM_THREADS + int(threadIdx.x); i < width;
+             i += Team::peers() * TEAM_THREADS)
+            indices[i] = -1;
+    }
+};

@@ -1,0 +1,150 @@
+// The decode phase. Each request has one row, so reading its keys is nearly all the work and no bound can save it. All
+// keys are scored, and a team selects from the scores, which are still in L2. A cutoff from the last step's winners, or
+// else from a sample, tells the team where to start looking.
+#include "cuda/attention/float_scores.cuh"
+#include "cuda/indexer/stages.cuh"
+#include "cuda/timing.cuh"
+
+namespace {
+
+struct RowOutcome {
+    float threshold;
+    int seeds, candidates;
+    int rounds_wasted; // 1 if fewer keys than needed reached the threshold
+    int visible;
+};
+
+struct DecodeJob {
+    RowSet rows;
+    const float *scores; // [keys]
+    int top_k;
+    const int32_t *known;
+    int known_count;
+    int32_t *ids;
+    RowOutcome *outcomes; // may be NULL
+    Mail mail;
+};
+
+struct RequestScores : FloatSource {
+    const float *scores;
+    int2 visible;
+
+    template <class Visit> DEVICE void for_each(Visit visit) const {
+        constexpr int BATCH = 4;
+        const int stride = 4 * Team::peers() * TEAM_THREADS;
+        for (int first = visible.x / 4 * 4 + 4 * (Team::peer() * TEAM_THREADS + int(threadIdx.x)); first < visible.y;
+             first += BATCH * stride) {
+            float4 fours[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                fours[i] = first + i * stride < visible.y
+                               ? __ldg(reinterpret_cast<const float4 *>(scores + first + i * stride))
+                               : float4{};
+#pragma unroll
+            for (int i = 0; i < 4 * BATCH; i++) {
+                const float4 &four = fours[i / 4];
+                const uint32_t score = ordered_bits(i % 4 == 0   ? four.x
+                                                    : i % 4 == 1 ? four.y
+                                                    : i % 4 == 2 ? four.z
+                                                                 : four.w);
+                const int key = first + i / 4 * stride + i % 4;
+                if (score >= lowest && key >= visible.x && key < visible.y) visit(rank_of(score, key));
+            }
+        }
+    }
+};
+
+// The least of the known seeds' scores is a safe cutoff if there are `need` distinct ones.
+DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need) {
+    ScoreRange own = {UINT32_MAX, 0, 0};
+#pragma unroll 4
+    for (int i = int(threadIdx.x); i < job.known_count; i += TEAM_THREADS) {
+        const int key = job.known[size_t(Team::number()) * job.known_count + i];
+        const bool seen = key >= visible.x && key < visible.y;
+        const uint32_t score = ordered_bits(job.scores[seen ? key : visible.x]);
+        if (seen) own = {min(own.lowest, score), max(own.highest, score), own.count + 1};
+    }
+    const ScoreRange range = merge_ranges(own);
+    return range.count >= need ? range : ScoreRange{0, UINT32_MAX, range.count};
+}
+
+DEVICE void record_outcome(RowOutcome &outcome, const RequestScores &source, ScoreRange range) {
+    int candidates = 0;
+    RequestScores{{range.lowest}, source.scores, source.visible}.for_each([&](uint64_t) { candidates++; });
+    atomicAdd(&outcome.candidates, candidates);
+    if (threadIdx.x > 0 || Team::peer() > 0) return;
+    outcome.threshold = range.lowest > 0 ? from_ordered_bits(range.lowest) : -INFINITY;
+    outcome.seeds = range.count;
+    outcome.rounds_wasted = source.widened;
+    outcome.visible = source.visible.y - source.visible.x;
+}
+
+__global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_constant__ DecodeJob job) {
+    __shared__ SelectShared shared;
+    Team team(job.mail);
+    team.prefetch();
+    shared.clear();
+    const int2 visible = {job.rows.ks[Team::number()], job.rows.ke[Team::number()]};
+    const int need = min(job.top_k, visible.y - visible.x);
+    TeamSelect selection(team, shared, job.ids + size_t(Team::number()) * job.top_k, need);
+    selection.pad(job.top_k);
+    if (need == 0) return;
+
+    const ScoreRange range = job.known ? range_of_known(job, visible, need)
+                                       : range_of_sample(job.scores + visible.x, visible.y - visible.x, need);
+    RequestScores source = {{range.lowest}, job.scores, visible};
+    selection.find_cut(source, range.window());
+    selection.list(source);
+    selection.settle_all_ties();
+    if (job.outcomes) record_outcome(job.outcomes[Team::number()], source, range);
+    team.leave();
+}
+
+Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error *error) {
+    std::vector<RowOutcome> outcomes(job.rows.count);
+    TRY(cuda_download(&cuda, outcomes.data(), job.outcomes, outcomes.size() * sizeof(RowOutcome), error));
+    for (size_t row = 0; row < outcomes.size(); row++) {
+        const RowOutcome &outcome = outcomes[row];
+        report.pairs += std::max(outcome.visible - outcome.seeds, 0);
+        report.peak_candidates = std::max(report.peak_candidates, outcome.candidates);
+        report.recoveries += outcome.rounds_wasted;
+        if (report.thresholds) report.thresholds[row] = outcome.visible > 0 ? outcome.threshold : -INFINITY;
+        if (report.row_survival) report.row_survival[row] = 1;
+    }
+    report.survivors = report.pairs;
+    return STATUS_OK;
+}
+
+} // namespace
+
+bool decode_fits(const IndexerChunk &chunk) {
+    return chunk.decode && chunk.keys <= int(INDEX_MASK);
+}
+
+Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *screening, int32_t *ids,
+                       ScreenReport *report, Error *error) {
+    const Scorer scorer = choose_scorer(cuda, chunk);
+    const KeySet keys = keys_of(chunk);
+    RowBuffer buffer;
+    float *scores = nullptr;
+    RowOutcome *outcomes = nullptr;
+    TRY(carve_scratch(cuda, error, [&](Carver &carve) {
+        buffer.carve_for(carve, scorer, chunk.rows, scorer.score_width(chunk.heads), chunk.dim);
+        carve(scores, keys.pitch());
+        carve(outcomes, chunk.rows);
+        if (report) report->workspace = carve.used;
+    }));
+    DecodeJob job = {{}, scores, chunk.top_k, nullptr, 0, ids, report ? outcomes : nullptr};
+    if (screening && screening->threshold == THRESHOLD_SEEDS)
+        job.known = screening->known, job.known_count = screening->known_count;
+    if (report) CUDA_TRY(cudaMemsetAsync(outcomes, 0, chunk.rows * sizeof(RowOutcome), cuda.stream));
+
+    TRY(stage_rows(cuda, scorer, chunk, {chunk.rows, 0, 1}, buffer, job.rows, error));
+    TRY(scorer.score_requests(cuda, job.rows, keys, scores, error));
+    TRY(mark_stage(cuda, "score", error));
+    Grid grid = {};
+    TRY(form_teams(cuda, chunk.rows, chunk.keys / chunk.rows, 0, job.mail, grid, error));
+    TRY(launch(cuda, error, grid, select_requests, job));
+    TRY(mark_stage(cuda, "select", error));
+    return report ? fill_report(cuda, job, *report, error) : STATUS_OK;
+}
