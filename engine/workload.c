@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "engine/formats/folder.h"
@@ -63,7 +64,11 @@ static Status open_generated(Workload *workload, Error *error) {
     static const int ONLY_LAYER = 0;
     workload->info = (WorkloadInfo){
         .kind = workload->generator->kind, .generated = true, .layer_count = 1, .layer_numbers = &ONLY_LAYER};
-    return workload->generator->check(&workload->settings, error);
+    TRY(workload->generator->check(&workload->settings, &workload->info.layer_bytes, error));
+    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (workload->info.layer_bytes <= memory) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the workload needs %.1f GiB of memory and this machine has %.1f GiB",
+                workload->info.layer_bytes / (1 << 30), memory / (1 << 30));
 }
 
 static Status open_recorded(Workload *workload, Error *error) {
@@ -84,6 +89,7 @@ static Status open_recorded(Workload *workload, Error *error) {
                                     .layer_numbers = numbers,
                                     .top_k = (int)top_k,
                                     .queries = (int)queries,
+                                    .layer_bytes = recording_layer_bytes(recording),
                                     .recording = recording};
     const char *model = settings_get(metadata, "model");
     snprintf(workload->info.model, sizeof workload->info.model, "%s", model ? model : "");

@@ -64,7 +64,8 @@ typedef struct {
     int layer_count;
     const int *layer_numbers; // ascending
     int top_k;                // that the source suggests for its indexer; 0 if it has no view
-    int queries; // that it suggests to evaluate, such as the steps that emit an answer; 0 if it has no view
+    int queries;        // that it suggests to evaluate, such as the steps that emit an answer; 0 if it has no view
+    double layer_bytes; // of the largest layer, roughly
     const struct Recording *recording; // how a file was read; NULL for a generator
 } WorkloadInfo;
 

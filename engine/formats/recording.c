@@ -91,6 +91,19 @@ Status recording_load(const Recording *recording, int place, Layer *layer, Error
     return STATUS_OK;
 }
 
+double recording_layer_bytes(const Recording *recording) {
+    double largest = 0;
+    for (int place = 0; place < recording->layer_count; place++) {
+        double bytes = 0;
+        for (Role role = 0; role < ROLE_COUNT; role++) {
+            const Tensor *tensor = recording->layers[place].tensors[role];
+            if (tensor) bytes += (double)tensor_count(tensor) * (double)element_size(tensor->element);
+        }
+        if (bytes > largest) largest = bytes;
+    }
+    return largest;
+}
+
 void recording_close(Recording *recording) {
     tensor_set_close(&recording->set);
 }

@@ -17,4 +17,5 @@ extern const Param RECORDING_PARAMS[];
 // Reads names and shapes, and checks those of every layer. Close it even if this fails.
 Status recording_open(Recording *recording, const Settings *settings, Error *error);
 Status recording_load(const Recording *recording, int place, Layer *layer, Error *error);
+double recording_layer_bytes(const Recording *recording); // of the largest, as the file holds it
 void recording_close(Recording *recording);

@@ -1,18 +1,10 @@
 #include "engine/generators/generator.h"
 
 #include <omp.h>
-#include <unistd.h>
 
 #include "engine/numbers.h"
 
 enum { VALUES_PER_ROUND = 4 << 20 }; // for each thread: about 20 ms
-
-Status generator_check_size(double bytes, Error *error) {
-    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    if (bytes <= memory) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "the workload needs %.1f GiB of memory and this machine has %.1f GiB",
-                bytes / (1 << 30), memory / (1 << 30));
-}
 
 Status generator_spread(int64_t count, int64_t values, void (*make)(const void *recipe, int64_t item),
                         const void *recipe, const Progress *progress, Error *error) {

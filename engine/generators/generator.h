@@ -8,14 +8,11 @@ typedef struct {
     Kind kind;
     int revision;        // raised whenever the same parameters give other numbers
     const Param *params; // each with a default; the settings may also hold "queries"
-    Status (*check)(const Settings *, Error *);
+    Status (*check)(const Settings *, double *bytes, Error *); // refuses what cannot be made, and else gives its size
     Status (*generate)(const Settings *, const Progress *, Layer *, Error *);
 } Generator;
 
 extern const Generator NEEDLE_GENERATOR, INDEXER_GENERATOR;
-
-// Refuses a workload that is larger than this machine's memory.
-Status generator_check_size(double bytes, Error *error);
 
 // Calls `make` for each of `count` items on all threads, and reports progress between rounds. `values` is the number
 // of values in one item.

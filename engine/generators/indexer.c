@@ -63,12 +63,13 @@ static IndexerLayer read_shape(const Settings *settings) {
                           .dim = settings_int(settings, "dim", 0)};
 }
 
-static Status check(const Settings *settings, Error *error) {
+static Status check(const Settings *settings, double *bytes, Error *error) {
     const IndexerLayer shape = read_shape(settings);
     if (shape.queries > shape.keys)
         return FAIL(error, STATUS_BAD_INPUT, "%d queries outnumber the %d keys", shape.queries, shape.keys);
     const double rows = (double)shape.batch * (shape.keys + (double)shape.queries * shape.heads);
-    return generator_check_size(rows * (shape.dim + 4), error);
+    *bytes = rows * (shape.dim + 4);
+    return STATUS_OK;
 }
 
 static void draw_heads(Recipe *recipe, const Settings *settings) {

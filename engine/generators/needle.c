@@ -34,17 +34,17 @@ static const Param PARAMS[] = {
      .help = "keys in a needle; auto follows the task"},
     {"strength", PARAM_REAL, STAGE_WORKLOAD, "0", -20, 20, .steps = "-4|-3|-2|-1|0|1|2|4",
      .help = "logarithm of the needles' attention over the haystack's, roughly"},
-    {"needle-norm", PARAM_REAL, STAGE_WORKLOAD, "0.6", 0.05, 10, .steps = "0.3|0.45|0.6|0.8|1|1.5",
+    {"needle-norm", PARAM_REAL, STAGE_WORKLOAD, "1", 0.05, 10, .steps = "0.3|0.45|0.6|0.8|1|1.5",
      .help = "length of a needle's own direction, over a key's distance from the mean"},
-    {"rarity", PARAM_REAL, STAGE_WORKLOAD, "0.5", 0, 1, .steps = "0|0.25|0.5|0.75|1",
+    {"rarity", PARAM_REAL, STAGE_WORKLOAD, "0.25", 0, 1, .steps = "0|0.25|0.5|0.75|1",
      .help = "how far a needle lies outside the haystack's main directions"},
     {"cue", PARAM_REAL, STAGE_WORKLOAD, "0.5", 0, 1, .steps = "0|0.25|0.5|0.75|1",
      .help = "how strongly the prompt's own last queries ask for the needles"},
-    {"focus", PARAM_REAL, STAGE_WORKLOAD, "1.5", 0, 8, .steps = "0.5|1|1.5|2|2.5|3",
+    {"focus", PARAM_REAL, STAGE_WORKLOAD, "2.5", 0, 8, .steps = "0.5|1|1.5|2|2.5|3",
      .help = "standard deviation of the logits that topics cause"},
     {"offset", PARAM_REAL, STAGE_WORKLOAD, "1.2", 0.25, 10, .steps = "0.5|0.8|1.2|2|3",
      .help = "length of the keys' common part, over a key's distance from it"},
-    {"decay", PARAM_REAL, STAGE_WORKLOAD, "0.5", 0, 4, .steps = "0|0.25|0.5|0.75|1",
+    {"decay", PARAM_REAL, STAGE_WORKLOAD, "0.75", 0, 4, .steps = "0|0.25|0.5|0.75|1",
      .help = "the keys' deviation in their i-th direction falls as i to minus this"},
     {0},
 };
@@ -77,15 +77,17 @@ static Status plan(const Settings *settings, AttentionLayer *shape, NeedleTask *
     if (shape->heads % shape->kv_heads)
         return FAIL(error, STATUS_BAD_INPUT, "--heads %d is not a multiple of --kv-heads %d", shape->heads,
                     shape->kv_heads);
-    const double rows = 2.0 * shape->kv_heads * keys + (double)shape->heads * shape->queries;
-    TRY(generator_check_size(rows * shape->batch * dim * sizeof(uint16_t), error));
+
     return needle_task_plan(settings, keys - evaluated, task, error);
 }
 
-static Status check(const Settings *settings, Error *error) {
+static Status check(const Settings *settings, double *bytes, Error *error) {
     AttentionLayer shape;
     NeedleTask task;
-    return plan(settings, &shape, &task, error);
+    TRY(plan(settings, &shape, &task, error));
+    const double rows = 2.0 * shape.kv_heads * shape.keys + (double)shape.heads * shape.queries;
+    *bytes = rows * shape.batch * shape.dim * sizeof(uint16_t);
+    return STATUS_OK;
 }
 
 // A direction in the still channels. Rarity 0 draws it like a key, and rarity 1 favours the weakest channels.
@@ -137,6 +139,7 @@ static void make_query(const void *context, int64_t index) {
     haystack_offset(haystack, stream, offset);
     noise_fill(noise_at(seed, DRAW_QUERY, item), dim, query);
     haystack_mix_topic(haystack, stream, (int)(noise_at(seed, DRAW_TOPIC, position) % HAYSTACK_TOPICS), query);
+    vector_multiply(query, haystack->spectrum, dim); // trained queries look where the keys vary
     vector_scale(query, recipe->focus / vector_deviation(query, haystack->spectrum, dim), dim);
     vector_set_product(query, offset, LOCAL_LOGIT, turning);
     haystack_turn(haystack, position, query);

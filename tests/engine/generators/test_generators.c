@@ -66,10 +66,10 @@ static void needles_lie_where_the_depth_says(void **state) {
     }
 }
 
-// Of head 0 and the last query.
-static double mass_on_needles(const AttentionLayer *layer) {
+// Of head 0.
+static double query_mass_on_needles(const AttentionLayer *layer, int place) {
     float query[MOST_DIM], key[MOST_DIM];
-    dtype_to_float(layer->type, layer->q, (size_t)(layer->queries - 1) * layer->dim, layer->dim, query);
+    dtype_to_float(layer->type, layer->q, (size_t)place * layer->dim, layer->dim, query);
     double all = 0, needles = 0;
     for (int j = 0; j < layer->keys; j++) {
         dtype_to_float(layer->type, layer->k, (size_t)j * layer->dim, layer->dim, key);
@@ -82,6 +82,12 @@ static double mass_on_needles(const AttentionLayer *layer) {
         needles += holders * weight;
     }
     return needles / all;
+}
+
+static double mass_on_needles(const AttentionLayer *layer) {
+    double sum = 0;
+    for (int back = 1; back <= 4; back++) sum += query_mass_on_needles(layer, layer->queries - back);
+    return sum / 4;
 }
 
 static void every_task_draws_attention_to_its_needles(void **state) {
