@@ -51,6 +51,13 @@ function(add_room name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+# The C file builds those files of the source tree into the program, with engine/embed.h.
+function(embed_files source)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS EMBED_ROOT="${PROJECT_SOURCE_DIR}"
+                              OBJECT_DEPENDS "${ARGN}")
+endfunction()
+
 add_subdirectory(engine)
 add_subdirectory(db)
 add_subdirectory(experiments)

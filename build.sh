@@ -11,6 +11,8 @@ usage: ./build.sh [COMMAND]
   (none)           build build/keysieve
   run [ARGS]       build, then run keysieve: without ARGS, the TUI
   test [ARGS]      build, then run the tests; ARGS go to ctest
+  test-python      build, then run the tests that need PyTorch, which it installs unless $KEYSIEVE_PYTHON has it
+  test-slurm       build, then run a sweep through a one-node Slurm of its own; needs root
   install PREFIX   build, then install under PREFIX
   package          build, then leave a .deb and a .tar.gz in build/
   need PACKAGE...  install those Debian packages that are missing
@@ -67,6 +69,21 @@ run)
 test)
     compile all ON
     OMP_WAIT_POLICY=passive ctest --test-dir "$build" --output-on-failure --parallel "$(nproc)" "$@"
+    ;;
+test-python)
+    compile all ON
+    if [[ -z ${KEYSIEVE_PYTHON:-} ]]; then
+        need python3-venv
+        python3 -m venv "$build/venv"
+        KEYSIEVE_PYTHON=$build/venv/bin/python
+        "$KEYSIEVE_PYTHON" -m pip install --quiet --no-compile --requirement "$root/tests/python/requirements.txt"
+    fi
+    BUILD_DIR=$build OMP_WAIT_POLICY=passive "$KEYSIEVE_PYTHON" -m pytest --quiet "$root/tests/python" "$@"
+    ;;
+test-slurm)
+    compile all ON
+    need slurm-wlm munge iproute2 sqlite3
+    "$root/tests/slurm/sweep.sh" "$build/keysieve"
     ;;
 install)
     (($# == 1)) || { usage >&2 && exit 2; }

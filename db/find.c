@@ -107,3 +107,15 @@ Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *fou
     for (int i = 0; i < query->filter_count; i++) TRY(apply(&search, query->filters[i], error));
     return collect(&search, limit, found, error);
 }
+
+Status store_find_newest(Store *store, const char *name, const char *text, int64_t *id, Error *error) {
+    SCOPED_STATEMENT(select);
+    TRY(sql_prepare(store,
+                    "SELECT max(id) FROM fields CROSS JOIN runs ON id = run"
+                    "  WHERE name = ? AND number IS NULL AND text = ? AND deleted IS NULL",
+                    &select, error));
+    sql_bind(select, "tt", name, text);
+    if (sqlite3_step(select) != SQLITE_ROW) return sql_fail(store, error);
+    *id = sqlite3_column_int64(select, 0);
+    return STATUS_OK;
+}

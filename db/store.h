@@ -31,3 +31,9 @@ typedef struct {
 
 // The matching runs, newest first, in memory of `arena`.
 Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *found, Error *error);
+
+// The newest run in which a parameter or fact is exactly this text, which is not a number; 0 if there is none.
+Status store_find_newest(Store *store, const char *name, const char *text, int64_t *id, Error *error);
+
+// Copies the runs of another database that this one lacks, with their tags and notes: all of them or none.
+Status store_merge(Store *store, const char *path, int64_t *added, Error *error);

@@ -44,6 +44,8 @@ static const Param COMMON[] = {
 };
 
 static const Param ATTENTION[] = {
+    {"skip-queries", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, MOST_KEYS, NULL, "0|16|32|64", "queries",
+     "last queries to leave out, so that a choice can be confirmed on them"},
     {"dense-layers", PARAM_COUNT, STAGE_STEP, "0", 0, 1 << 16, NULL, "0|1|2|3|4|8", "layers",
      "the model's first layers attend densely"},
     {0},

@@ -96,9 +96,14 @@ static Status resolve(Engine *engine, const Settings *given, Settings *resolved,
     const WorkloadInfo *info = workload_info(*(Workload **)(*source)->value);
     if (info->top_k > 0 && !settings_get(&settings, "top-k"))
         TRY(settings_set_integer(&settings, "top-k", info->top_k, error));
-    if (info->queries > 0 && !settings_get(&settings, "queries"))
-        TRY(settings_set_integer(&settings, "queries", info->queries, error));
     return catalog_resolve(&settings, info->kind, resolved, error);
+}
+
+Status engine_source(Engine *engine, const Settings *given, const WorkloadInfo **info, Error *error) {
+    CacheEntry *source = NULL;
+    TRY(open_source(engine, given, &source, error));
+    *info = workload_info(*(Workload **)source->value);
+    return STATUS_OK;
 }
 
 Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error) {

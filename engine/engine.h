@@ -14,6 +14,9 @@ void engine_destroy(Engine *engine);
 // The back end for a value of --backend, opened on first use and owned by the engine.
 Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error);
 
+// What the settings' source holds. It lasts until the engine's next call.
+Status engine_source(Engine *engine, const Settings *given, const WorkloadInfo **info, Error *error);
+
 // Opens the source to learn its kind, then resolves as catalog_resolve does.
 Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error);
 

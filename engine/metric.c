@@ -14,6 +14,7 @@ const Metric METRICS[] = {
     {"model_error", "dense vs model", UNIT_NUMBER, -1,
      "relative L2 distance of dense attention from the recorded output"},
     {"needle_recall", "needle retention", UNIT_FRACTION, 1, "share of needle tokens chosen; not a model's accuracy"},
+    {"accuracy", "accuracy", UNIT_FRACTION, 1, "share of the asked-for answers that the model gave"},
     {"residual", "residual", UNIT_FRACTION, -1, "norm of what the codes miss over the norm of the prompt's keys"},
     {"residual_appended", "later residual", UNIT_FRACTION, -1, "the same for keys encoded after the fit"},
     {"keys_read", "keys read", UNIT_COUNT, -1, "distinct KV rows per KV head and step"},

@@ -1,6 +1,7 @@
 #include "experiments/workbench.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/catalog.h"
@@ -19,11 +20,28 @@ void workbench_close(Workbench *workbench) {
     *workbench = (Workbench){0};
 }
 
+Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *id, Error *error) {
+    Backend *backend = NULL;
+    TRY(engine_backend(workbench->engine, settings_get(resolved, "backend"), &backend, error));
+    char salt[sizeof backend->device + 16];
+    snprintf(salt, sizeof salt, "%s %s", backend->name, backend->device);
+    *id = point_id(resolved, salt);
+    return STATUS_OK;
+}
+
+static Status label_and_save(Workbench *workbench, const Settings *labels, bool is_scored, Result *result,
+                             Error *error) {
+    PointId id;
+    TRY(workbench_point(workbench, &result->params, &id, error));
+    if (is_scored) TRY(settings_set(&result->facts, "point", id.text, error));
+    if (labels) TRY(settings_merge(&result->facts, labels, error));
+    return store_save(workbench->store, result, error);
+}
+
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error) {
     TRY(engine_run(workbench->engine, given, options, result, error));
-    Status status = labels ? settings_merge(&result->facts, labels, error) : STATUS_OK;
-    if (status == STATUS_OK) status = store_save(workbench->store, result, error);
+    const Status status = label_and_save(workbench, labels, !options || !options->timing_only, result, error);
     if (status != STATUS_OK) result_free(result);
     return status;
 }

@@ -3,6 +3,7 @@
 
 #include "db/store.h"
 #include "engine/engine.h"
+#include "experiments/point.h"
 
 typedef struct {
     Engine *engine;
@@ -17,6 +18,9 @@ void workbench_close(Workbench *workbench);
 // NULL.
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error);
+
+// The point that resolved settings would be on this machine.
+Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *id, Error *error);
 
 // Makes the paths of existing files absolute, so that the stored run can be repeated from any folder.
 Status workbench_anchor_paths(Settings *settings, Error *error);

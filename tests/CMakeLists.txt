@@ -28,3 +28,5 @@ foreach(source IN LISTS programs)
     add_test(NAME ${name} COMMAND test_${name})
   endif()
 endforeach()
+
+target_link_libraries(test_app_library PRIVATE keysieve_library)

@@ -6,13 +6,18 @@
 
 extern const Command EXPLORE_COMMAND;
 extern const Command RUN_COMMAND;
+extern const Command SWEEP_COMMAND;
 extern const Command NIAH_COMMAND;
+extern const Command RECOMMEND_COMMAND;
+extern const Command EXPERIMENT_COMMAND;
 extern const Command INSPECT_COMMAND;
 extern const Command GENERATE_COMMAND;
 extern const Command CAPTURE_COMMAND;
+extern const Command EVALUATE_COMMAND;
 extern const Command RUNS_COMMAND;
 extern const Command SHOW_COMMAND;
 extern const Command RERUN_COMMAND;
+extern const Command MERGE_COMMAND;
 extern const Command CALIBRATE_COMMAND;
 extern const Command BENCH_COMMAND;
 extern const Command COMPARE_COMMAND;
@@ -30,13 +35,18 @@ extern const Command HELP_COMMAND;
 const Command *const COMMANDS[] = {
     &EXPLORE_COMMAND,
     &RUN_COMMAND,
+    &SWEEP_COMMAND,
     &NIAH_COMMAND,
+    &RECOMMEND_COMMAND,
+    &EXPERIMENT_COMMAND,
     &INSPECT_COMMAND,
     &GENERATE_COMMAND,
     &CAPTURE_COMMAND,
+    &EVALUATE_COMMAND,
     &RUNS_COMMAND,
     &SHOW_COMMAND,
     &RERUN_COMMAND,
+    &MERGE_COMMAND,
     &CALIBRATE_COMMAND,
     &BENCH_COMMAND,
     &COMPARE_COMMAND,

@@ -2,23 +2,18 @@
 
 #include <string.h>
 
+#include "engine/embed.h"
 #include "engine/formats/safetensors.h"
 #include "engine/numbers.h"
 
-// The build defines SAMPLES_DIR.
-#define EMBED(name)                                                                                                    \
-    __asm__(".pushsection .rodata\n.balign 64\nsample_" #name ":\n.incbin \"" SAMPLES_DIR "/" #name                    \
-            ".safetensors\"\nsample_" #name "_end:\n.popsection");                                                     \
-    __attribute__((visibility("hidden"))) extern const uint8_t sample_##name[], sample_##name##_end[]
-
-EMBED(smollm2);
-EMBED(indexer);
+EMBED(smollm2, "experiments/samples/smollm2.safetensors");
+EMBED(indexer, "experiments/samples/indexer.safetensors");
 
 static const struct {
     const char *name;
     const uint8_t *start, *end;
-} SAMPLES[] = {{"sample:smollm2", sample_smollm2, sample_smollm2_end},
-               {"sample:indexer", sample_indexer, sample_indexer_end}};
+} SAMPLES[] = {{"sample:smollm2", embedded_smollm2, embedded_smollm2_end},
+               {"sample:indexer", embedded_indexer, embedded_indexer_end}};
 
 const char *sample_name(int index) {
     return index < COUNT_OF(SAMPLES) ? SAMPLES[index].name : NULL;

@@ -5,11 +5,11 @@
 
 enum { DEFAULT_STEPS = 64, MOST_EARLIER = 1024, QUERY_ALIGNMENT = 256 };
 
-static int count_steps(const LayerRun *run) {
+static int count_steps(const LayerRun *run, int available) {
     const AttentionLayer *layer = &run->layer->attention;
     const int usual = run->info->queries > 0 ? run->info->queries : MAX(1, MIN(DEFAULT_STEPS, layer->keys / 2));
     const int steps = settings_int(run->settings, "queries", usual);
-    return MIN(steps, layer->queries);
+    return MIN(steps, available);
 }
 
 static Status place_cache(Backend *backend, const AttentionLayer *layer, Arena *arena, KvCache *cache, Error *error) {
@@ -64,12 +64,15 @@ static Status widen_earlier_queries(Arena *arena, Scene *scene, Error *error) {
 
 Status scene_open(const LayerRun *run, CacheEntry **entry, Error *error) {
     const AttentionLayer *layer = &run->layer->attention;
-    const int steps = count_steps(run), last_layer = run->info->layer_numbers[run->info->layer_count - 1];
-    const uint64_t key = key_with_number(key_with_text(0, run->backend->name), steps);
+    const int available = layer->queries - settings_int(run->settings, "skip-queries", 0);
+    if (available < 1)
+        return FAIL(error, STATUS_BAD_INPUT, "--skip-queries leaves none of the %d queries", layer->queries);
+    const int steps = count_steps(run, available), last_layer = run->info->layer_numbers[run->info->layer_count - 1];
+    const uint64_t key = key_with_number(key_with_number(key_with_text(0, run->backend->name), steps), available);
     TRY(cache_enter(run->cache, run->layer_entry, key, sizeof(Scene), entry, error));
     if ((*entry)->ready) return STATUS_OK;
     Scene *scene = (*entry)->value;
-    *scene = (Scene){.layer = layer, .first_query = layer->queries - steps, .steps = steps};
+    *scene = (Scene){.layer = layer, .first_query = available - steps, .steps = steps};
     scene->prompt = (Prompt){
         .backend = run->backend,
         .kv_heads = layer->kv_heads,

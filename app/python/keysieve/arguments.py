@@ -51,22 +51,22 @@ def numbers(text: str) -> list[int]:
     return sorted(found)
 
 
-def add_model_flags(parser: argparse.ArgumentParser, depths: str) -> None:
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face name or a folder")
     add("--text", type=Path, action="append", default=[], metavar="FILE", help="UTF-8 text; may be repeated")
-    add("--keys", type=list_of(count), metavar="A,B", help="prompt lengths in tokens (4K, or what the model takes)")
-    add("--depth", type=list_of(share), default=depths, metavar="A,B", help="needle depths (%(default)s)")
-    add("--seed", type=count, default=1, help="seed of the needles and the filler (%(default)s)")
     add("--device", help="a PyTorch device (cuda if there is one)")
     add("--dtype", choices=("fp32", "fp16", "bf16"), help="to run the model in (fp32 on the CPU, else its own)")
 
 
 def add_capture_flags(parser: argparse.ArgumentParser) -> None:
-    add_model_flags(parser, depths="50%")
+    add_model_flags(parser)
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="PATH", help="a file for one prompt, or a folder for several")
     add("--task", choices=TASKS, help="hides needles; without it, --text is recorded as it is (single)")
+    add("--keys", type=list_of(count), metavar="A,B", help="prompt lengths in tokens (4K, or what the model takes)")
+    add("--depth", type=list_of(share), default="50%", metavar="A,B", help="needle depths (%(default)s)")
+    add("--seed", type=count, default=1, help="seed of the needles and the filler (%(default)s)")
     add("--layer", type=numbers, metavar="3,5-7", help="layers to record (all)")
     add("--kv-head", type=numbers, metavar="0,2", help="KV heads to record, with their query heads (all)")
     add("--queries", type=count, default=256, help="last prompt queries to record (%(default)s)")
@@ -79,4 +79,5 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="keysieve")
     commands = parser.add_subparsers(dest="command", required=True)
     add_capture_flags(commands.add_parser("capture", description="Records a model's queries, keys and values."))
+    add_model_flags(commands.add_parser("evaluate"))
     return parser.parse_args(words)

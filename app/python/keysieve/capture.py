@@ -99,7 +99,7 @@ def run(arguments: Namespace) -> None:
         if prompt.needles and not arguments.indexer:
             tensors["needles"] = torch.tensor(prompt.needles, dtype=torch.int32)
             notes.update(answers=" ".join(prompt.answers), reply=tokenizer.decode(reply))
-            if reply:
-                notes["queries"] = str(len(reply))  # a run scores the steps that emit the answer
+            if most:  # a run scores the steps that emit the answer and its end
+                notes["queries"] = str(min(len(reply) + 1, most))
         write_whole(path, tensors, recorder.metadata | notes)
         print(path)

@@ -1,0 +1,21 @@
+// The process becomes Python, which has this command's flags and does its work.
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "app/cli/command.h"
+#include "app/cli/python.h"
+
+static Status capture(const Arguments *arguments, Error *error) {
+    SCOPED_WORDS(words);
+    TRY(python_begin("capture", &words, error));
+    for (int i = 0; i < arguments->count; i++) words_add(&words, "%s", arguments->operands[i]);
+    TRY(arena_check(&words.arena, error));
+    execvp(words.items[0], (char *const *)words.items);
+    error_describe(error, "cannot start %s: %s", words.items[0], strerror(errno));
+    python_explain(error);
+    return STATUS_FAILED;
+}
+
+const Command CAPTURE_COMMAND = {"capture", "MODEL -o PATH", "Records a Hugging Face model's queries, keys and values",
+                                 .is_delegated = true, .run = capture};

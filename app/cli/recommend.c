@@ -1,0 +1,131 @@
+#include "experiments/recommend.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "app/cli/json.h"
+#include "app/cli/print.h"
+#include "app/cli/progress_bar.h"
+#include "views/text.h"
+
+static Status read_requirements(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
+    const char *text = settings_get(&arguments->flags, "require");
+    char *rest = arena_copy_text(arena, text ? text : "");
+    TRY(arena_check(arena, error));
+    for (char *part; (part = strtok_r(rest, ",", &rest));) {
+        if (brief->requirement_count == MOST_REQUIREMENTS)
+            return FAIL(error, STATUS_BAD_INPUT, "--require takes at most %d conditions", MOST_REQUIREMENTS);
+        Filter *filter = &brief->requirements[brief->requirement_count++];
+        TRY(filter_parse(part + strspn(part, " "), filter, error));
+        if (!metric_find(filter->name) || isnan(filter->number) || filter->relation == IS_CONTAINING)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "--require compares a metric with a number, as in 'mass>=0.9', not '%s'", part);
+    }
+    if (brief->requirement_count) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
+}
+
+static Status read_brief(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
+    const char *cost = settings_get(&arguments->flags, "cost");
+    if (cost && param_word_index("bytes|time", cost) < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--cost takes bytes|time, not '%s'", cost);
+    *brief = (Brief){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
+    TRY(read_requirements(arguments, arena, brief, error));
+    for (int i = 0; i < arguments->count; i++)
+        TRY(workload_expand(arguments->operands[i], arena, &brief->sources, error));
+    return STATUS_OK;
+}
+
+static json_t *json_of_runs(const RunList *runs) {
+    json_t *array = json_array();
+    for (int i = 0; i < runs->count; i++) json_array_append_new(array, json_of_result(runs->items[i], false));
+    return array;
+}
+
+// The method, the budget, and whatever else of the method is not at its default.
+static Status describe_choice(const Result *run, Settings *choice, Error *error) {
+    const ParamList rows = catalog_for(&run->params, KIND_ATTENTION);
+    for (int i = 0; i < rows.count; i++) {
+        const Param *row = rows.rows[i];
+        const char *value = settings_get(&run->params, row->name);
+        if (!value || row->stage == STAGE_WORKLOAD || row->stage == STAGE_MEASURE) continue;
+        if (param_word_index("method|bits|budget", row->name) >= 0 || !row->initial || strcmp(value, row->initial) != 0)
+            TRY(settings_set(choice, row->name, value, error));
+    }
+    return STATUS_OK;
+}
+
+static json_t *list_failing_layers(const Recommendation *found, const Brief *brief) {
+    json_t *layers = json_array();
+    const Series *all = found->confirmation.count ? result_series(found->confirmation.items[0], "mass_by_layer") : NULL;
+    for (int i = 0; all && i < all->count; i++)
+        if (recommendation_fails_layer(found, brief, (int)all->x[i]))
+            json_array_append_new(layers, json_integer((int)all->x[i]));
+    return layers;
+}
+
+static void print_choice(const Recommendation *found, const Brief *brief, const Settings *choice, json_t *layers) {
+    char text[PARAM_TEXT_SIZE] = "";
+    for (Setting each = {0}; settings_next(choice, &each);)
+        text_append(text, sizeof text, "%s--%s %s", *text ? " " : "", each.name, each.value);
+    puts("\nRecommended");
+    print_field("setting", "%s", text);
+    const Metric *cost = metric_find(brief->cost);
+    print_field(cost->label, "%s, against %s for dense attention", format_value(cost->unit, found->cost).text,
+                format_value(cost->unit, found->dense_cost).text);
+    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
+        const Result *run = found->confirmation.items[i / brief->requirement_count];
+        const char *name = brief->requirements[i % brief->requirement_count].name;
+        print_field(i ? "" : "on unseen queries", "%s %.4g in run %lld", name, result_number(run, name),
+                    (long long)run->id);
+    }
+    if (found->rejected) print_field("rejected", "%d cheaper settings that failed on those queries", found->rejected);
+    json_dumpb(layers, memset(text, 0, sizeof text), sizeof text - 1, JSON_EMBED);
+    if (*text) print_field("keep dense", "layers %s, which miss the requirement on their own", text);
+}
+
+static Status command(const Arguments *arguments, Error *error) {
+    SCOPED_ARENA(arena);
+    SCOPED_WORKBENCH(workbench);
+    SCOPED_RECOMMENDATION(found);
+    SCOPED_PROGRESS_BAR(bar, 1);
+    Brief brief;
+    Settings choice = {0};
+    TRY(read_brief(arguments, &arena, &brief, error));
+    brief.progress = &bar.progress;
+    TRY(arguments_open_workbench(arguments, &workbench, error));
+    TRY(recommend(&workbench, &brief, &found, error));
+    progress_bar_clear(&bar);
+    if (found.confirmation.count) TRY(describe_choice(found.confirmation.items[0], &choice, error));
+    json_auto_t *layers = list_failing_layers(&found, &brief);
+    if (arguments_have(arguments, "json")) {
+        json_print(json_pack("{s:o, s:o, s:o, s:O}", "choice", choice.used ? json_of_params(&choice) : json_null(),
+                             "confirmation", json_of_runs(&found.confirmation), "frontier",
+                             json_of_runs(&found.frontier), "dense_layers", layers));
+        return STATUS_OK;
+    }
+    if (found.frontier.count) puts("The smallest budget at which each candidate met the requirement in the search:\n");
+    TRY(print_runs(arguments, RUNS_OF(found.frontier), error));
+    if (choice.used)
+        print_choice(&found, &brief, &choice, layers);
+    else
+        puts("Nothing qualifies: no setting that was tried meets the requirement for less than dense attention costs.");
+    return STATUS_OK;
+}
+
+static const Flag FLAGS[] = {
+    {"require", "CONDITIONS", "what every workload must reach, such as 'mass>=0.9,cosine>0.95'"},
+    {"cost", "WORD", "what to save: bytes|time (bytes)"},
+    FLAG_DB,
+    FLAG_JSON,
+    {0}};
+
+const Command RECOMMEND_COMMAND = {"recommend",
+                                   "WORKLOAD...",
+                                   "Finds the cheapest method, hash length and budget that meet a requirement",
+                                   1,
+                                   ANY_NUMBER,
+                                   FLAGS,
+                                   .takes_params = true,
+                                   .run = command};

@@ -1,0 +1,92 @@
+#include "app/cli/sweep.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "app/cli/progress_bar.h"
+#include "engine/numbers.h"
+
+typedef struct {
+    ProgressBar *bar;
+    RunList *runs;
+} Gathering;
+
+static Status gather(void *context, const Result *result, bool was_stored, Error *error) {
+    const Gathering *gathering = context;
+    progress_bar_advance(gathering->bar, was_stored);
+    return run_list_add(gathering->runs, result, error);
+}
+
+Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error *error) {
+    for (Setting each = {0}; settings_next(&arguments->params, &each);)
+        if (!settings_get(&sweep->applied, each.name))
+            return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to any of these runs", each.name);
+    return STATUS_OK;
+}
+
+// Timing from cold caches takes a second copy of the layer, and the index is small beside it.
+static void announce(const Sweep *sweep) {
+    fprintf(stderr, "%d runs; the largest needs about %.0f MiB\n", sweep->count,
+            1 + 2 * sweep->layer_bytes / (1 << 20));
+}
+
+Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, RunList *runs, Error *error) {
+    Settings labels = {0};
+    TRY(settings_set(&labels, "origin", origin, error));
+    announce(sweep);
+    SCOPED_PROGRESS_BAR(bar, sweep->count);
+    const SweepObserver observer = {gather, &(Gathering){&bar, runs}, &bar.progress, &labels};
+    const Status status = sweep_run(workbench, sweep, &observer, error);
+    progress_bar_clear(&bar);
+    if (bar.skipped) fprintf(stderr, "%d of them were stored already\n", bar.skipped);
+    return status;
+}
+
+static Status keep_shard(const char *text, Sweep *sweep, Error *error) {
+    char *end = NULL;
+    const long index = strtol(text, &end, 10), count = *end == '/' ? strtol(end + 1, &end, 10) : 0;
+    if (*end || index < 1 || index > count || count > MOST_POINTS)
+        return FAIL(error, STATUS_BAD_INPUT, "--shard takes I/N with I from 1 to N, not '%s'", text);
+    sweep_keep_shard(sweep, (int)index, (int)count);
+    return STATUS_OK;
+}
+
+static Status sweep(const Arguments *arguments, Error *error) {
+    int tasks = 0;
+    TRY(arguments_integer(arguments, "slurm", 1, 1000, &tasks, error));
+    if (tasks ? arguments_have(arguments, "shard") : arguments_have(arguments, "sbatch"))
+        return FAIL(error, STATUS_BAD_INPUT, "--slurm makes its own shards, and --sbatch goes with it");
+    SCOPED_WORKBENCH(workbench);
+    SCOPED_SWEEP(plan);
+    TRY(arguments_open_workbench(arguments, &workbench, error));
+    for (int i = 0; i < arguments->count; i++)
+        TRY(sweep_add(&plan, workbench.engine, arguments->operands[i], &arguments->params, error));
+    TRY(sweep_check_applied(arguments, &plan, error));
+    if (arguments_have(arguments, "shard")) TRY(keep_shard(settings_get(&arguments->flags, "shard"), &plan, error));
+    if (tasks) {
+        announce(&plan);
+        return slurm_submit(arguments, workbench.store, MIN(tasks, plan.count), error);
+    }
+    SCOPED_RUN_LIST(runs);
+    const Status status = sweep_perform(&workbench, &plan, "sweep", &runs, error);
+    if (runs.count == plan.count) TRY(print_runs(arguments, RUNS_OF(runs), error));
+    return status;
+}
+
+static const Flag FLAGS[] = {
+    {"shard", "I/N", "run only the I-th of N parts, counting from 1"},
+    {"slurm", "N", "submit N parts as a Slurm job array, and their merge as a job after it"},
+    {"sbatch", "OPTIONS", "for the array's sbatch, between spaces, such as '--gpus=1 --time=30'"},
+    FLAG_DB,
+    FLAG_JSON,
+    {0}};
+
+const Command SWEEP_COMMAND = {
+    "sweep",
+    "WORKLOAD...",
+    "Runs every combination of lists such as 32,64 and ranges such as 1%..8%:x2, but for those already stored",
+    1,
+    ANY_NUMBER,
+    FLAGS,
+    .takes_params = true,
+    .run = sweep};

@@ -1,0 +1,218 @@
+#include "experiments/recommend.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/catalog.h"
+#include "experiments/value_list.h"
+
+#define USUAL_BUDGETS "0.1%,0.25%,0.5%,1%,1.5%,2%,3%,4%,5%,7%,10%,15%,20%,30%,50%"
+
+typedef struct {
+    Workbench *workbench;
+    const Brief *brief;
+    Sweep candidates; // without a source or a budget
+    ValueList budgets;
+    Settings *searched, *unseen; // for each source: its name and which queries to take
+    Arena arena;
+} Search;
+
+typedef struct {
+    int budget; // its place in the list; the list's length if none will do
+    double cost;
+} Standing;
+
+static void search_free(Search *search) {
+    sweep_free(&search->candidates);
+    arena_free(&search->arena);
+}
+
+static Status run_one(Search *search, const Settings *settings, Result *result, Error *error) {
+    Settings labels = {0};
+    bool was_stored = false;
+    TRY(settings_set(&labels, "origin", "recommend", error));
+    return sweep_reuse_or_run(search->workbench, settings, &labels, search->brief->progress, result, &was_stored,
+                              error);
+}
+
+static Status check_requirements(const Brief *brief, const Result *run, bool *meets, Error *error) {
+    for (int i = 0; i < brief->requirement_count; i++) {
+        const Filter *requirement = &brief->requirements[i];
+        const double value = result_number(run, requirement->name);
+        if (isnan(value))
+            return FAIL(error, STATUS_BAD_INPUT, "%s does not report %s on %s", settings_get(&run->params, "method"),
+                        requirement->name, settings_get(&run->params, "source"));
+        *meets = *meets && filter_accepts(requirement, value);
+    }
+    return STATUS_OK;
+}
+
+// Runs a candidate on every source. The cost is infinite if any misses the requirement. `runs` may be NULL.
+static Status try_setting(Search *search, int candidate, int budget, const Settings *splits, RunList *runs,
+                          double *cost, Error *error) {
+    const Brief *brief = search->brief;
+    bool meets = true;
+    *cost = 0;
+    for (int source = 0; meets && source < brief->sources.count; source++) {
+        SCOPED_RESULT(result);
+        Settings settings;
+        sweep_point(&search->candidates, candidate, &settings);
+        TRY(settings_merge(&settings, &splits[source], error));
+        TRY(settings_set(&settings, "budget", search->budgets.values[budget], error));
+        TRY(run_one(search, &settings, &result, error));
+        TRY(check_requirements(brief, &result, &meets, error));
+        *cost += result_number(&result, brief->cost) / brief->sources.count;
+        if (runs) TRY(run_list_add(runs, &result, error));
+    }
+    if (!meets) *cost = INFINITY;
+    return STATUS_OK;
+}
+
+// The smallest budget from `low` up that meets the requirement in the search.
+static Status bisect(Search *search, int candidate, int low, Standing *standing, Error *error) {
+    *standing = (Standing){.budget = search->budgets.count, .cost = INFINITY};
+    while (low < standing->budget) {
+        const int middle = (low + standing->budget) / 2;
+        double cost = 0;
+        TRY(try_setting(search, candidate, middle, search->searched, NULL, &cost, error));
+        if (isfinite(cost))
+            *standing = (Standing){.budget = middle, .cost = cost};
+        else
+            low = middle + 1;
+    }
+    return STATUS_OK;
+}
+
+// Runs dense attention, for its cost and to learn how many queries there are to split.
+static Status split_source(Search *search, int source, double *dense_cost, Error *error) {
+    Settings dense, *searched = &search->searched[source], *unseen = &search->unseen[source];
+    SCOPED_RESULT(result);
+    TRY(settings_set(searched, "source", search->brief->sources.names[source], error));
+    TRY(workbench_anchor_paths(searched, error));
+    sweep_point(&search->candidates, 0, &dense);
+    TRY(settings_merge(&dense, searched, error));
+    TRY(settings_set(&dense, "method", "dense", error));
+    TRY(run_one(search, &dense, &result, error));
+    *dense_cost += result_number(&result, search->brief->cost) / search->brief->sources.count;
+    *unseen = *searched;
+    if (settings_get(&result.params, "seed"))
+        return settings_set_integer(unseen, "seed", ((int64_t)settings_int(&result.params, "seed", 0) + 1) % INT32_MAX,
+                                    error);
+    const int queries = settings_int(&result.facts, "evaluated_queries", 0), later = queries / 2;
+    if (later == 0)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has one query, which leaves none to confirm on",
+                    settings_get(searched, "source"));
+    TRY(settings_set_integer(searched, "queries", queries - later, error));
+    TRY(settings_set_integer(searched, "skip-queries", later, error));
+    return settings_set_integer(unseen, "queries", later, error);
+}
+
+// Keeps what was given and applies, so that each source still fills in its own defaults.
+static Status resolve_candidate(void *context, const Settings *given, Settings *kept, Error *error) {
+    Search *search = context;
+    Settings resolved;
+    Kind kind;
+    TRY(engine_resolve(search->workbench->engine, given, &resolved, &kind, error));
+    if (!settings_get(&resolved, "budget"))
+        return FAIL(error, STATUS_BAD_INPUT, "%s has no budget to search", settings_get(&resolved, "method"));
+    *kept = *given;
+    for (Setting each = {0}; settings_next(given, &each);)
+        if (!settings_get(&resolved, each.name)) settings_remove(kept, each.name);
+    return STATUS_OK;
+}
+
+static Status read_budgets(Search *search, Error *error) {
+    const ParamList params = catalog_all();
+    const char *given = settings_get(&search->brief->lists, "budget");
+    TRY(value_list_parse(catalog_find(&params, "budget"), given ? given : USUAL_BUDGETS, &search->arena,
+                         &search->budgets, error));
+    for (int i = 1; i < search->budgets.count; i++) {
+        const char *lower = search->budgets.values[i - 1], *higher = search->budgets.values[i];
+        if (!strchr(lower, '%') != !strchr(higher, '%') || strtod(lower, NULL) > strtod(higher, NULL))
+            return FAIL(error, STATUS_BAD_INPUT, "--budget must list rising counts, or rising shares");
+    }
+    return STATUS_OK;
+}
+
+static Status list_candidates(Search *search, Error *error) {
+    const Brief *brief = search->brief;
+    const WorkloadInfo *info = NULL;
+    Settings lists = {0};
+    TRY(settings_set(&lists, "method", "binarypc", error));
+    if (!settings_get(&brief->lists, "basis")) {
+        TRY(settings_set(&lists, "bits", "32,64,128", error));
+        TRY(settings_set(&lists, "fit", "greedy,refined", error));
+    }
+    TRY(settings_set(&lists, "timing", strcmp(brief->cost, "step_us") == 0 ? "quick" : "off", error));
+    TRY(settings_merge(&lists, &brief->lists, error));
+    TRY(settings_set(&lists, "budget", search->budgets.values[0], error));
+    TRY(settings_set(&lists, "source", brief->sources.names[0], error));
+    const ParamList params = catalog_all();
+    for (Setting each = {0}; settings_next(&brief->lists, &each);) {
+        const Param *param = catalog_find(&params, each.name);
+        if (param->stage == STAGE_WORKLOAD && param->type != PARAM_TEXT &&
+            (strchr(each.value, ',') || strstr(each.value, "..")))
+            return FAIL(error, STATUS_BAD_INPUT, "--%s describes the workload, so it takes one value here", each.name);
+    }
+    TRY(engine_source(search->workbench->engine, &lists, &info, error));
+    if (info->kind == KIND_INDEXER)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "indexer methods are exact and dosa tunes itself, so there is nothing to recommend");
+    return sweep_combine(&search->candidates, &lists, &(Resolver){resolve_candidate, search}, error);
+}
+
+static Status choose(Search *search, Standing *standings, Recommendation *found, Error *error) {
+    for (;; found->rejected++) {
+        int best = 0;
+        for (int i = 1; i < search->candidates.count; i++)
+            if (standings[i].cost < standings[best].cost) best = i;
+        run_list_free(&found->confirmation);
+        if (!(standings[best].cost < found->dense_cost)) return STATUS_OK;
+        TRY(try_setting(search, best, standings[best].budget, search->unseen, &found->confirmation, &found->cost,
+                        error));
+        if (isfinite(found->cost)) return STATUS_OK;
+        TRY(bisect(search, best, standings[best].budget + 1, &standings[best], error));
+    }
+}
+
+Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error) {
+    SCOPED(search_free) Search search = {.workbench = workbench, .brief = brief};
+    TRY(read_budgets(&search, error));
+    TRY(list_candidates(&search, error));
+    for (Setting each = {0}; settings_next(&brief->lists, &each);)
+        if (!settings_get(&search.candidates.applied, each.name))
+            return FAIL(error, STATUS_BAD_INPUT, "--%s applies to none of the methods that are searched", each.name);
+    search.searched = ARENA_NEW(&search.arena, Settings, brief->sources.count);
+    search.unseen = ARENA_NEW(&search.arena, Settings, brief->sources.count);
+    Standing *standings = ARENA_NEW(&search.arena, Standing, search.candidates.count);
+    TRY(arena_check(&search.arena, error));
+    for (int source = 0; source < brief->sources.count; source++)
+        TRY(split_source(&search, source, &found->dense_cost, error));
+    for (int i = 0; i < search.candidates.count; i++) {
+        SCOPED_RUN_LIST(runs);
+        TRY(bisect(&search, i, 0, &standings[i], error));
+        if (isinf(standings[i].cost)) continue;
+        TRY(try_setting(&search, i, standings[i].budget, search.searched, &runs, &standings[i].cost, error));
+        TRY(run_list_add(&found->frontier, runs.items[0], error));
+    }
+    return choose(&search, standings, found, error);
+}
+
+bool recommendation_fails_layer(const Recommendation *found, const Brief *brief, int layer) {
+    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
+        const Filter *requirement = &brief->requirements[i % brief->requirement_count];
+        char name[2 * NAME_SIZE];
+        snprintf(name, sizeof name, "%s_by_layer", requirement->name);
+        const Series *series = result_series(found->confirmation.items[i / brief->requirement_count], name);
+        for (int point = 0; series && point < series->count; point++)
+            if (series->x[point] == layer && !filter_accepts(requirement, series->y[point])) return true;
+    }
+    return false;
+}
+
+void recommendation_free(Recommendation *found) {
+    run_list_free(&found->frontier);
+    run_list_free(&found->confirmation);
+}

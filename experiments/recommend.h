@@ -1,0 +1,37 @@
+// Searches for the cheapest setting that meets a requirement on every workload.
+//
+// Each combination of the listed parameters is a candidate, and its smallest sufficient budget is found by bisection.
+// The cheapest is then confirmed on queries that the search never saw: a file's later half, or a generator's next seed.
+// If it fails there, its budget goes up a step and the cheapest is chosen again.
+#pragma once
+
+#include "db/filter.h"
+#include "db/run_list.h"
+#include "experiments/sweep.h"
+
+enum { MOST_REQUIREMENTS = 8 };
+
+typedef struct {
+    Sources sources;
+    Settings lists; // as for sweep_combine
+    Filter requirements[MOST_REQUIREMENTS];
+    int requirement_count;
+    const char *cost; // "bytes_read" or "step_us"
+    const Progress *progress;
+} Brief;
+
+// {0} is empty.
+typedef struct {
+    RunList frontier;        // each candidate that met the requirement, at its smallest budget, on the first workload
+    RunList confirmation;    // the choice on the unseen queries of each workload; empty if nothing qualifies
+    double cost, dense_cost; // means over the workloads
+    int rejected;            // settings that passed the search and failed the confirmation
+} Recommendation;
+
+#define SCOPED_RECOMMENDATION(name) SCOPED(recommendation_free) Recommendation name = {0}
+
+Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error);
+
+// Whether the layer misses the requirement in any confirming run, although the mean over layers meets it.
+bool recommendation_fails_layer(const Recommendation *found, const Brief *brief, int layer);
+void recommendation_free(Recommendation *found);

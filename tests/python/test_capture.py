@@ -1,0 +1,87 @@
+import sys
+from fractions import Fraction
+
+import pytest
+import safetensors.torch
+import torch
+from keysieve.__main__ import main
+from keysieve.prompts import NeedlePrompts
+
+
+def capture(*words):
+    return main(["capture", *map(str, words)])
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2"])
+def test_dense_attention_reproduces_the_models_output(kind, saved_model, program, tmp_path):
+    path = tmp_path / "capture.safetensors"
+    assert capture(saved_model(kind), "--keys", 400, "--queries", 20, "--new-tokens", 4, "-o", path) == 0
+    layers = program("inspect", path)["layers"]
+    assert [(layer["keys"], layer["queries"], layer["needles"]) for layer in layers] == [(403, 23, 1)] * 2
+    assert all(layer["output_error"] < 1e-4 for layer in layers)
+    if kind == "gemma2":
+        assert [(layer.get("window"), layer["softcap"]) for layer in layers] == [(40, 2), (None, 2)]
+    run = program("run", path, "--method", "dense", "--timing", "off")
+    assert run["metrics"]["model_error"] < 1e-2
+    assert run["facts"]["evaluated_queries"] == "4"
+
+
+def test_a_folder_of_prompts_makes_a_grid(saved_model, program, tmp_path):
+    flags = ["--task", "multivalue", "--keys", "500,600", "--depth", "0,50%", "--layer", 1, "--kv-head", 1]
+    program("capture", saved_model("llama"), *flags, "--new-tokens", 2, "-o", tmp_path / "grid")
+    cells = program("niah", tmp_path / "grid", "--budget", "100%")
+    places = {(cell["facts"]["keys"], cell["facts"]["depth"], cell["metrics"]["needle_recall"]) for cell in cells}
+    assert places == {(keys, depth, 1) for keys in ("500", "600") for depth in ("0%", "50%")}
+    (layer,) = program("inspect", cells[0]["params"]["source"])["layers"]
+    assert (layer["layer"], layer["heads"], layer["kv_heads"], layer["needles"]) == (1, 2, 1, 4)
+
+
+@pytest.mark.parametrize("kind", ["deepseek_v32", "glm_moe_dsa"])
+def test_dosa_selects_what_the_models_indexer_does(kind, saved_model, make_model, tokenizer, program, tmp_path):
+    text, path = tmp_path / "text.txt", tmp_path / "indexer.safetensors"
+    text.write_text(" ".join(str(number**3) for number in range(40)))
+    flags = ["--indexer", "--text", text, "--keys", 150, "--queries", 8, "--layer", 1, "--store", "fp32"]
+    assert capture(saved_model(kind), *flags, "-o", path) == 0
+    program("run", path, "--timing", "off", "--save", tmp_path / "chosen.safetensors")
+    model, chosen = make_model(kind), []
+    model.model.layers[1].self_attn.indexer.register_forward_hook(lambda module, inputs, ids: chosen.append(ids))
+    model(torch.tensor([tokenizer(text.read_text())["input_ids"][:150]]))
+    ours = safetensors.torch.load_file(tmp_path / "chosen.safetensors")["indices"]
+    assert ours.tolist() == chosen[0][0, -8:].sort().values.tolist()
+
+
+@pytest.mark.parametrize(("task", "hidden", "asked"), [("single", 1, 1), ("multikey", 4, 1), ("multivalue", 4, 4)])
+def test_prompts_have_their_length_and_know_their_needles(task, hidden, asked, tokenizer):
+    starts = []
+    for depth in (Fraction(0), Fraction(1, 2), Fraction(1)):
+        prompt = NeedlePrompts(tokenizer, task, []).make(1000, depth, seed=1)
+        assert len(prompt.tokens) == 1000
+        spans = [tokenizer.decode(prompt.tokens[start:end]).strip() for start, end in prompt.needles]
+        assert sorted(spans) == sorted(prompt.answers)
+        assert tokenizer.decode(prompt.tokens[:-50]).count(" The secret number for") == hidden
+        assert (prompt.score(f"it is {prompt.answers[0]}."), prompt.score("none")) == (1 / asked, 0)
+        starts.append(prompt.needles[0][0])
+    assert asked > 1 or starts == sorted(set(starts))
+
+
+def test_bad_input_has_status_2_and_its_cause(saved_model, tmp_path, capsys):
+    model, path = saved_model("llama"), tmp_path / "capture.safetensors"
+    for words, cause in [
+        ([model, "--layer", 2], "no layer 2"),
+        ([model, "--kv-head", 2], "no KV head 2"),
+        ([model, "--keys", "2K"], "from 1 to 1024"),
+        ([model, "--keys", 50], "too short"),
+        ([model, "--keys", "400,500"], "need a folder"),
+        ([model, "--indexer"], "has no indexer"),
+        ([model, "--text", tmp_path / "absent"], "cannot read"),
+        ([tmp_path], "cannot load the model"),
+    ]:
+        assert capture(*words, "-o", path) == 2
+        assert cause in capsys.readouterr().err
+    assert not path.exists()
+
+
+def test_a_missing_package_gets_its_install_line(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    assert capture("model", "-o", "file") == 1
+    assert f"{sys.executable} -m pip install safetensors" in capsys.readouterr().err
