@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/catalog.h"
+#include "engine/metric.h"
 #include "experiments/value_list.h"
 
 #define USUAL_BUDGETS "0.1%,0.25%,0.5%,1%,1.5%,2%,3%,4%,5%,7%,10%,15%,20%,30%,50%"
@@ -23,6 +24,22 @@ typedef struct {
     int budget; // its place in the list; the list's length if none will do
     double cost;
 } Standing;
+
+Status brief_require(Brief *brief, const char *text, Arena *arena, Error *error) {
+    char *rest = arena_copy_text(arena, text ? text : "");
+    TRY(arena_check(arena, error));
+    for (char *part; (part = strtok_r(rest, ",", &rest));) {
+        if (brief->requirement_count == MOST_REQUIREMENTS)
+            return FAIL(error, STATUS_BAD_INPUT, "--require takes at most %d conditions", MOST_REQUIREMENTS);
+        Filter *filter = &brief->requirements[brief->requirement_count++];
+        TRY(filter_parse(part + strspn(part, " "), filter, error));
+        if (!metric_find(filter->name) || isnan(filter->number) || filter->relation == IS_CONTAINING)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "--require compares a metric with a number, as in 'mass>=0.9', not '%s'", part);
+    }
+    if (brief->requirement_count) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
+}
 
 static void search_free(Search *search) {
     sweep_free(&search->candidates);

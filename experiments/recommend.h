@@ -20,6 +20,9 @@ typedef struct {
     const Progress *progress;
 } Brief;
 
+// Adds the conditions of a text such as "mass>=0.9,cosine>0.95", which may be NULL. They point into the arena.
+Status brief_require(Brief *brief, const char *text, Arena *arena, Error *error);
+
 // {0} is empty.
 typedef struct {
     RunList frontier;        // each candidate that met the requirement, at its smallest budget, on the first workload

@@ -1,18 +1,69 @@
 #include "experiments/task.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
+
+#include "experiments/recommend.h"
+#include "experiments/study.h"
 
 uint64_t task_key(const Task *task) {
     const int numbers[] = {(int)task->kind, task->head};
     uint64_t key = XXH64(task->grid, strlen(task->grid), XXH64(numbers, sizeof numbers, 0));
+    key = XXH64(task->subject, strlen(task->subject), key);
     // A sum, so that the order of the settings does not matter. A name and its value lie side by side.
     for (Setting each = {0}; settings_next(&task->settings, &each);)
         key += XXH64(each.name, strlen(each.name) + 1 + strlen(each.value), 0);
     return key;
 }
 
-Status task_perform(const Task *task, Workbench *workbench, const Progress *progress, Result *result, Error *error) {
+static Status note_failing_layers(const Recommendation *found, const Brief *brief, Result *choice, Error *error) {
+    const Series *layers = result_series(choice, "mass_by_layer");
+    char list[PARAM_TEXT_SIZE] = "";
+    for (int i = 0, used = 0; layers && i < layers->count && used < PARAM_TEXT_SIZE; i++)
+        if (recommendation_fails_layer(found, brief, (int)layers->x[i]))
+            used += snprintf(list + used, sizeof list - used, "%s%.0f", used ? ", " : "", layers->x[i]);
+    return *list ? settings_set(&choice->facts, "failing_layers", list, error) : STATUS_OK;
+}
+
+static Status find_recommendation(const Task *task, Workbench *workbench, const Progress *progress, Result *choice,
+                                  RunList *frontier, Error *error) {
+    SCOPED_ARENA(arena);
+    SCOPED_RECOMMENDATION(found);
+    Brief brief = {.lists = task->settings, .cost = "bytes_read", .progress = progress};
+    settings_remove(&brief.lists, "source");
+    TRY(workload_expand(settings_get(&task->settings, "source"), &arena, &brief.sources, error));
+    TRY(brief_require(&brief, task->subject, &arena, error));
+    TRY(recommend(workbench, &brief, &found, error));
+    *frontier = found.frontier;
+    found.frontier = (RunList){0};
+    if (!found.confirmation.count) return STATUS_OK;
+    TRY(result_copy(choice, found.confirmation.items[0], error));
+    values_set(&choice->metrics, "dense_bytes", found.dense_cost);
+    return note_failing_layers(&found, &brief, choice, error);
+}
+
+static Status gather(void *runs, const Result *result, bool was_stored, Error *error) {
+    (void)was_stored;
+    return run_list_add(runs, result, error);
+}
+
+static Status run_study(const Task *task, Workbench *workbench, const Progress *progress, RunList *runs, Error *error) {
+    SCOPED_SWEEP(sweep);
+    Study study;
+    Settings changes = task->settings, labels = {0};
+    if (!study_find(task->subject, &study))
+        return FAIL(error, STATUS_BAD_INPUT, "there is no experiment '%s'", task->subject);
+    settings_remove(&changes, "source");
+    TRY(settings_set(&labels, "origin", "experiment", error));
+    TRY(study_add(&study, workbench->engine, settings_get(&task->settings, "source"), &changes, &sweep, error));
+    return sweep_run(workbench, &sweep, &(SweepObserver){gather, runs, progress, &labels}, error);
+}
+
+Status task_perform(const Task *task, Workbench *workbench, const Progress *progress, Result *result, RunList *runs,
+                    Error *error) {
+    if (task->kind == TASK_RECOMMEND) return find_recommendation(task, workbench, progress, result, runs, error);
+    if (task->kind == TASK_STUDY) return run_study(task, workbench, progress, runs, error);
     const RunOptions options = {.progress = progress, .explain = task->kind == TASK_DIVE, .head = task->head};
     Settings settings = task->settings, labels = {0};
     if (task->kind != TASK_RUN) TRY(settings_set(&settings, "timing", "off", error));

@@ -37,7 +37,9 @@ struct Worker {
 };
 
 void task_outcome_free(TaskOutcome *outcome) {
-    if (outcome) result_free(&outcome->result);
+    if (!outcome) return;
+    result_free(&outcome->result);
+    run_list_free(&outcome->runs);
     free(outcome);
 }
 
@@ -55,7 +57,7 @@ static bool is_wanted(const Worker *worker, Stage stage) {
     const Queue *queue = &worker->queue;
     if (queue->next == queue->count) return false;
     if (queue->keys[queue->next] == worker->running_key) return true;
-    return stage < STAGE_STEP &&
+    return stage < STAGE_STEP && worker->running.kind < TASK_RECOMMEND &&
            have_same_inputs(&worker->running.settings, &queue->tasks[queue->next].settings, stage);
 }
 
@@ -94,7 +96,7 @@ static void perform_next(Worker *worker) {
     if (outcome) {
         outcome->key = key;
         outcome->status = task_perform(&worker->running, &worker->workbench, &(Progress){on_progress, worker},
-                                       &outcome->result, &outcome->error);
+                                       &outcome->result, &outcome->runs, &outcome->error);
     }
     pthread_mutex_lock(&worker->lock);
     worker->state = (WorkerState){0};

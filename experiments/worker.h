@@ -10,6 +10,7 @@ typedef struct TaskOutcome {
     Status status;
     Error error;
     Result result;
+    RunList runs;
     struct TaskOutcome *next; // for whoever holds it
 } TaskOutcome;
 

@@ -59,7 +59,7 @@ void axis_fit(Axis *axis, Extent data) {
         extent_add(&data, axis->most);
     }
     if ((axis->from_zero && !axis->log) || data.low > data.high) extent_add(&data, 0);
-    axis->low = axis->log ? data.lowest_positive : data.low;
+    axis->low = axis->log ? fmin(fmax(data.lowest_positive, axis->log_floor), data.high) : data.low;
     axis->high = data.high;
     choose_unit(axis, fmax(fabs(data.low), fabs(data.high)));
     if (axis->high - axis->low <= 1e-9 * fmax(fabs(axis->high), 1e-90)) {

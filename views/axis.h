@@ -14,6 +14,7 @@ typedef struct {
     bool from_zero; // a linear range takes in zero
     bool fixed;     // a linear range takes in `least` and `most`
     double least, most;
+    double log_floor; // a log range goes no lower
 
     // Named places, such as a parameter's values or the rows of a heatmap. They serve as the ticks.
     int count;

@@ -45,7 +45,8 @@ void markdown_write(FILE *file, const char *text);
 Status table_of_runs(Runs runs, bool brief, Table *table, Error *error);
 
 // A column for each run and a row for each of the same. Later runs also show their change from the first.
-Status table_of_comparison(Runs runs, Table *table, Error *error);
+// Unless it is to stand `alone`, it leaves out the source and the method where the runs share them.
+Status table_of_comparison(Runs runs, bool alone, Table *table, Error *error);
 
 // A row for everything that one run holds but its series.
 Status table_of_details(const Result *run, Table *table, Error *error);

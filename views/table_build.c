@@ -51,8 +51,8 @@ static void compare_value(Table *table, int row, Runs runs, const char *name) {
     }
 }
 
-Status table_of_comparison(Runs runs, Table *table, Error *error) {
-    const Names settings = telling_settings(runs), values = runs_reported(runs);
+Status table_of_comparison(Runs runs, bool alone, Table *table, Error *error) {
+    const Names settings = alone ? telling_settings(runs) : runs_varying(runs), values = runs_reported(runs);
     TRY(table_create(table, 1 + settings.count + values.count, 2 * runs.count, error));
     table_set_text(table, 0, 0, "", "name");
     for (int i = 0; i < runs.count; i++) {

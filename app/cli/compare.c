@@ -14,7 +14,7 @@ static Status compare(const Arguments *arguments, Error *error) {
     TRY(select_runs(arguments, 0, workbench.store, &runs, error));
     if (runs.count < 2 || runs.count > MOST_COMPARED)
         return FAIL(error, STATUS_BAD_INPUT, "compare takes from 2 to %d runs, not %d", MOST_COMPARED, runs.count);
-    TRY(table_of_comparison(RUNS_OF(runs), &table, error));
+    TRY(table_of_comparison(RUNS_OF(runs), true, &table, error));
     const char *path = settings_get(&arguments->flags, "output");
     if (path) TRY(export_table(&table, path, error));
     if (arguments_have(arguments, "json")) return print_runs(arguments, RUNS_OF(runs), error);

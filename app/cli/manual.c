@@ -64,7 +64,7 @@ static void write_keys(const char *heading, const Action *actions) {
 }
 
 static void write_screens(void) {
-    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN, &DIVE_SCREEN};
+    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN, &DIVE_SCREEN, &INQUIRY_SCREEN};
     puts(".SH KEYS\nA colon and the name in brackets does the same as the key.");
     write_keys("Everywhere", GLOBAL_ACTIONS);
     write_keys("Wherever there are charts", DECK_ACTIONS);

@@ -9,29 +9,12 @@
 #include "app/cli/progress_bar.h"
 #include "views/text.h"
 
-static Status read_requirements(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
-    const char *text = settings_get(&arguments->flags, "require");
-    char *rest = arena_copy_text(arena, text ? text : "");
-    TRY(arena_check(arena, error));
-    for (char *part; (part = strtok_r(rest, ",", &rest));) {
-        if (brief->requirement_count == MOST_REQUIREMENTS)
-            return FAIL(error, STATUS_BAD_INPUT, "--require takes at most %d conditions", MOST_REQUIREMENTS);
-        Filter *filter = &brief->requirements[brief->requirement_count++];
-        TRY(filter_parse(part + strspn(part, " "), filter, error));
-        if (!metric_find(filter->name) || isnan(filter->number) || filter->relation == IS_CONTAINING)
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "--require compares a metric with a number, as in 'mass>=0.9', not '%s'", part);
-    }
-    if (brief->requirement_count) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
-}
-
 static Status read_brief(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
     const char *cost = settings_get(&arguments->flags, "cost");
     if (cost && param_word_index("bytes|time", cost) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "--cost takes bytes|time, not '%s'", cost);
     *brief = (Brief){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
-    TRY(read_requirements(arguments, arena, brief, error));
+    TRY(brief_require(brief, settings_get(&arguments->flags, "require"), arena, error));
     for (int i = 0; i < arguments->count; i++)
         TRY(workload_expand(arguments->operands[i], arena, &brief->sources, error));
     return STATUS_OK;

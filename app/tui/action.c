@@ -83,8 +83,8 @@ Status back_out(Ui *ui) {
     Deck *deck = ui_deck(ui);
     if (deck && deck->zoomed) {
         deck->zoomed = false;
-    } else if (ui->screen == &DIVE_SCREEN) {
-        return ui_show(ui, ui->dive.opener);
+    } else if (ui->screen->take_news) {
+        return ui_show(ui, ui->errand.opener);
     } else if (deck && deck->focus != SIDE) {
         deck_focus(deck, SIDE);
     } else if (ui->screen != &EXPLORE_SCREEN) {

@@ -20,7 +20,8 @@ typedef struct {
     const Action *actions;
     const Action *side_actions; // while no chart has the focus; may be NULL
     void (*draw)(Ui *ui, Area body, Area help);
-    Status (*enter)(Ui *ui); // when it comes into view; may be NULL
+    Status (*enter)(Ui *ui);   // when it comes into view; may be NULL
+    void (*take_news)(Ui *ui); // set only for the screen of an errand: brings its charts up to date
 } Screen;
 
 extern const Action GLOBAL_ACTIONS[], DECK_ACTIONS[], CURSOR_ACTIONS[];

@@ -53,7 +53,7 @@ static void build_charts(Ui *ui) {
 
 static Status enter(Ui *ui) {
     Compare *compare = &ui->compare;
-    if (ui->screen == &DIVE_SCREEN && ui->dive.opener == &COMPARE_SCREEN) return STATUS_OK;
+    if (ui->screen->take_news && ui->errand.opener == &COMPARE_SCREEN) return STATUS_OK;
     if (ui->screen != &BROWSER_SCREEN) TRY(browser_search(ui));
     Marks ids = browser_chosen(&ui->browser);
     const Explore *explore = &ui->explore;
@@ -65,7 +65,7 @@ static Status enter(Ui *ui) {
     Status status = run_list_load(&loaded.runs, ui->store, (RunIds){ids.count, ids.ids}, &ui->error);
     if (status == STATUS_OK)
         status = ids.count == 1 ? table_of_details(loaded.runs.items[0], &loaded.table, &ui->error)
-                                : table_of_comparison(compared(&loaded), &loaded.table, &ui->error);
+                                : table_of_comparison(compared(&loaded), false, &loaded.table, &ui->error);
     compare_close(status == STATUS_OK ? compare : &loaded);
     TRY(status);
     *compare = loaded;
@@ -115,6 +115,7 @@ static void draw(Ui *ui, Area body, Area help) {
     int width = 4 - GAP;
     for (int column = 0; column < compare->table.columns; column++)
         width += column_width(&compare->table, column) + GAP;
+    if (compare->runs.count == 1) width = MIN(width, body.width / 2); // its long values can be cut
     draw_table(compare, deck_draw(&compare->deck, body, width, ui->palette));
     char subject[512];
     runs_describe(compared(compare), true, subject, sizeof subject);

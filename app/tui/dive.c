@@ -5,13 +5,6 @@
 #include "engine/numbers.h"
 #include "views/charts/charts.h"
 
-enum { SIDE_WIDTH = 44 };
-
-static Status restart(Ui *ui) {
-    dive_take_news(ui);
-    return ui_submit(ui);
-}
-
 // Leaves both as they are if the run has no such map.
 static void find_head(const Result *run, const Pane *pane, int *layer, int *head) {
     const Series *map = run ? result_series(run, "mass_by_head") : NULL;
@@ -29,7 +22,7 @@ static void find_head(const Result *run, const Pane *pane, int *layer, int *head
 }
 
 Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane *pane) {
-    Dive *dive = &ui->dive;
+    Errand *dive = &ui->errand;
     const char *method = settings_get(settings, "method");
     Kind kind = KIND_ATTENTION;
     int layer = -1;
@@ -40,11 +33,7 @@ Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane
         find_head(run, pane, &layer, &dive->task.head);
     }
     if (layer >= 0) TRY(settings_set_integer(&dive->task.settings, "layer", layer, &ui->error));
-    deck_free(&dive->deck);
-    dive->deck = (Deck){.focus = SIDE};
-    dive->opener = ui->screen;
-    dive_take_news(ui);
-    return ui_show(ui, &DIVE_SCREEN);
+    return errand_open(ui, &DIVE_SCREEN);
 }
 
 static void show_screening(Deck *deck, const Result *result) {
@@ -57,16 +46,13 @@ static void show_screening(Deck *deck, const Result *result) {
         deck_offer(deck, SERIES[i][0], &chart, chart_series((Runs){1, &result}, SERIES[i][1], &chart, &error));
 }
 
-void dive_take_news(Ui *ui) {
-    Deck *deck = &ui->dive.deck;
-    const TaskOutcome *outcome = memo_find(&ui->memo, task_key(&ui->dive.task));
-    for (int i = 0; i < deck->count; i++) deck->panes[i].stale = true;
+static void take_news(Ui *ui) {
+    Deck *deck = &ui->errand.deck;
+    const TaskOutcome *outcome = errand_collect(ui);
     if (!outcome) return;
-    deck_free(deck);
-    deck->count = 0;
     Chart chart = {0};
     Error error;
-    if (ui->dive.task.kind == TASK_DIVE) {
+    if (ui->errand.task.kind == TASK_DIVE) {
         deck_offer(deck, "mass", &chart, chart_mass_strip(&outcome->result, &chart, &error));
         deck_offer(deck, "chosen", &chart, chart_chosen_strip(&outcome->result, &chart, &error));
         deck_offer(deck, "best", &chart, chart_top_mass(&outcome->result, &chart, &error));
@@ -77,47 +63,40 @@ void dive_take_news(Ui *ui) {
 }
 
 static void draw(Ui *ui, Area body, Area help) {
-    Dive *dive = &ui->dive;
-    const TaskOutcome *outcome = memo_find(&ui->memo, task_key(&dive->task));
-    const Area inside =
-        area_frame(deck_draw(&dive->deck, body, SIDE_WIDTH, ui->palette), "Why", dive->deck.focus == SIDE);
-    if (!outcome) {
-        area_text(inside, 0, 0, MUTED, "Working…");
-    } else if (outcome->status != STATUS_OK) {
-        area_paragraph(inside, 0, BAD, outcome->error.message);
-    } else {
-        char subject[512];
-        runs_describe((Runs){1, &(const Result *){&outcome->result}}, false, subject, sizeof subject);
-        const char *depth = settings_get(&outcome->result.params, "depth");
-        area_print(help, 0, 0, PLAIN, "%s%s%s", subject, depth ? ", depth " : "", depth ? depth : "");
-        dive_describe(&outcome->result, inside);
-    }
+    Area inside;
+    const TaskOutcome *outcome = errand_draw(ui, body, "Why", &inside);
+    if (!outcome) return;
+    char subject[512];
+    runs_describe((Runs){1, &(const Result *){&outcome->result}}, false, subject, sizeof subject);
+    const char *depth = settings_get(&outcome->result.params, "depth");
+    area_print(help, 0, 0, PLAIN, "%s%s%s", subject, depth ? ", depth " : "", depth ? depth : "");
+    dive_describe(&outcome->result, inside);
 }
 
 static Status switch_head(Ui *ui) {
-    const Result *result = memo_result(&ui->memo, task_key(&ui->dive.task));
+    const Result *result = memo_result(&ui->memo, task_key(&ui->errand.task));
     const double heads = result ? values_get(&result->metrics, "heads") : NAN;
     if (isnan(heads)) return STATUS_OK;
-    ui->dive.task.head = (int)fmod(values_get(&result->metrics, "head") + ui->amount + heads, heads);
-    return restart(ui);
+    ui->errand.task.head = (int)fmod(values_get(&result->metrics, "head") + ui->amount + heads, heads);
+    return errand_restart(ui);
 }
 
 static Status switch_layer(Ui *ui) {
-    Settings *settings = &ui->dive.task.settings;
+    Settings *settings = &ui->errand.task.settings;
     Workload *workload = NULL;
     TRY(workload_open(settings, &workload, &ui->error));
     const WorkloadInfo *info = workload_info(workload);
-    int place = ui->amount > 0 && ui->dive.task.kind != TASK_DIVE ? -1 : 0; // from all layers, on to the first
+    int place = ui->amount > 0 && ui->errand.task.kind != TASK_DIVE ? -1 : 0; // from all layers, on to the first
     for (int i = 0; i < info->layer_count; i++)
         if (info->layer_numbers[i] == settings_int(settings, "layer", -1)) place = i;
     const int layer = info->layer_numbers[(place + ui->amount + info->layer_count) % info->layer_count];
     workload_close(workload);
     TRY(settings_set_integer(settings, "layer", layer, &ui->error));
-    return restart(ui);
+    return errand_restart(ui);
 }
 
 static Status explore_from(Ui *ui) {
-    TRY(explore_repeat(&ui->explore, &ui->dive.task.settings, &ui->error));
+    TRY(explore_repeat(&ui->explore, &ui->errand.task.settings, &ui->error));
     TRY(explore_refresh(ui));
     return ui_show(ui, &EXPLORE_SCREEN);
 }
@@ -136,4 +115,4 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const Screen DIVE_SCREEN = {"Dive", ACTIONS, SIDE_ACTIONS, draw};
+const Screen DIVE_SCREEN = {"Dive", ACTIONS, SIDE_ACTIONS, draw, .take_news = take_news};

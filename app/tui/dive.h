@@ -1,20 +1,12 @@
 // Dive: why a needle, a head or a screening came out as it did. It runs again, so it needs the workload.
 #pragma once
 
-#include "app/tui/action.h"
-#include "experiments/task.h"
-
-typedef struct {
-    const Screen *opener;
-    Task task;
-    Deck deck;
-} Dive;
+#include "app/tui/errand.h"
 
 extern const Screen DIVE_SCREEN;
 
 // Dives into the layer and head under the cursor of `pane`, or else the weakest of `run`. Either may be NULL.
 Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane *pane);
-void dive_take_news(Ui *ui);
 
 // The finding in words, and the numbers behind it.
 void dive_describe(const Result *result, Area area);

@@ -181,9 +181,12 @@ static Status enter(Ui *ui) {
 }
 
 static const Action ACTIONS[] = {
-    {"enter", "Enter", "explain a cell, or take a point's value", enter},
+    {"enter", "Enter", "in a chart: explain a cell, take a point", enter},
     {"open", "o", "open a file, a folder or a sample", open_source, .hint = "o open", .ask = ask_source},
     {"baseline", "b", "pin this run to compare others with", pin, .hint = "b baseline"},
+    {"recommend", "R", "find the cheapest sufficient setting", start_recommendation, .hint = "R recommend",
+     .ask = ask_requirement},
+    {"experiment", "S", "run a ready-made experiment", start_study, .hint = "S experiment", .ask = ask_study},
     {"undo", "u", "undo the last change", undo, .hint = "u undo"},
     {"set", "=", "set any parameter: NAME=VALUE", set, .ask = ask_setting},
     {"kind", "w", "switch between attention and indexer", switch_kind, .hint = "w kind"},

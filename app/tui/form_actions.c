@@ -102,7 +102,7 @@ const Action FORM_ACTIONS[] = {
     {"decrease", "h|Left", "step the value down", step, -1},
     {"sweep", "s", "sweep the parameter into the curve", sweep, .hint = "s sweep"},
     {"type", "Enter", "type a value", take_value, .hint = "Enter type", .ask = ask_value},
-    {"reset", "Backspace|Delete", "go back to the default", reset},
+    {"reset", "Backspace", "go back to the default", reset},
     {"all", "a", "show all parameters, or the usual ones", show_all},
     {0},
 };

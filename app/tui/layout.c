@@ -2,7 +2,7 @@
 
 #include "engine/numbers.h"
 
-enum { WIDTH_FOR_TWO = 60, WIDTH_FOR_ALL = 100, HEIGHT_FOR_ALL = 26 };
+enum { WIDTH_FOR_TWO = 60, WIDTH_FOR_ALL = 100, HEIGHT_FOR_ALL = 26, ROOM_FOR_ONE = 30, ROOM_FOR_ALL = 60 };
 
 Frame layout_frame(int width, int height) {
     const int status = height >= 2, hints = height >= 6, header = height >= 8, help = height >= 16;
@@ -28,14 +28,14 @@ static void tile(Rect room, int count, Rect *charts) {
 
 Panes layout_panes(int width, int height, const Arrangement *arrangement) {
     Panes panes = {0};
-    const bool alone = arrangement->zoomed || width < WIDTH_FOR_TWO;
+    const bool alone = arrangement->zoomed || width < WIDTH_FOR_TWO || width - arrangement->side_width < ROOM_FOR_ONE;
     if (!arrangement->charts || (alone && arrangement->side_focused)) {
         panes.side = (Rect){0, 0, width, height};
         return panes;
     }
-    if (!alone) panes.side = (Rect){0, 0, MIN(arrangement->side_width, width / 2), height};
+    if (!alone) panes.side = (Rect){0, 0, arrangement->side_width, height};
     const Rect room = {panes.side.width, 0, width - panes.side.width, height};
-    if (!alone && width >= WIDTH_FOR_ALL && height >= HEIGHT_FOR_ALL) {
+    if (!alone && room.width >= ROOM_FOR_ALL && width >= WIDTH_FOR_ALL && height >= HEIGHT_FOR_ALL) {
         tile(room, arrangement->charts, panes.charts);
     } else {
         panes.charts[arrangement->front] = room;

@@ -13,7 +13,7 @@ Frame layout_frame(int width, int height);
 
 // A body of one side pane and some charts.
 typedef struct {
-    int side_width; // that it would like
+    int side_width; // if that leaves a chart no room, one pane shows at a time
     int charts;
     int front; // the chart to show if there is room for only one
     bool side_focused, zoomed;

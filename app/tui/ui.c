@@ -28,7 +28,7 @@ void ui_destroy(Ui *ui) {
     explore_close(&ui->explore);
     browser_close(&ui->browser);
     compare_close(&ui->compare);
-    deck_free(&ui->dive.deck);
+    deck_free(&ui->errand.deck);
     prompt_close(&ui->prompt);
     free(ui);
 }
@@ -72,15 +72,15 @@ void ui_key(Ui *ui, const char *key) {
 
 Status ui_show(Ui *ui, const Screen *screen) {
     if (screen->enter) TRY(screen->enter(ui));
-    const bool leaves_dive = ui->screen == &DIVE_SCREEN;
+    const bool leaves_errand = ui->screen->take_news != NULL;
     ui->screen = screen;
-    return leaves_dive || screen == &DIVE_SCREEN ? ui_submit(ui) : STATUS_OK;
+    return leaves_errand || screen->take_news ? ui_submit(ui) : STATUS_OK;
 }
 
 Deck *ui_deck(const Ui *ui) {
     const Deck *deck = ui->screen == &EXPLORE_SCREEN   ? &ui->explore.deck
                        : ui->screen == &COMPARE_SCREEN ? &ui->compare.deck
-                       : ui->screen == &DIVE_SCREEN    ? &ui->dive.deck
+                       : ui->screen->take_news         ? &ui->errand.deck
                                                        : NULL;
     return (Deck *)deck;
 }
@@ -89,7 +89,7 @@ Status ui_submit(Ui *ui) {
     const Task *tasks[MOST_WISHES + 1];
     const Agenda *plan = &ui->explore.plan;
     int count = 0;
-    if (ui->screen == &DIVE_SCREEN && !memo_find(&ui->memo, task_key(&ui->dive.task))) tasks[count++] = &ui->dive.task;
+    if (ui->screen->take_news && !memo_find(&ui->memo, task_key(&ui->errand.task))) tasks[count++] = &ui->errand.task;
     for (int i = 0; i < plan->count && !ui->paused; i++)
         if (!memo_find(&ui->memo, plan->wishes[i].key)) tasks[count++] = &plan->wishes[i].task;
     return worker_submit(ui->worker, tasks, count, &ui->error);
@@ -99,7 +99,7 @@ bool ui_update(Ui *ui) {
     bool changed = false;
     for (TaskOutcome *outcome = NULL; (outcome = worker_take(ui->worker)); changed = true) memo_add(&ui->memo, outcome);
     if (changed) report(ui, explore_take_news(ui));
-    if (changed && ui->screen == &DIVE_SCREEN) dive_take_news(ui);
+    if (changed && ui->screen->take_news) ui->screen->take_news(ui);
     if (ui->screen == &BROWSER_SCREEN) report(ui, browser_follow(ui, &changed));
     return changed;
 }

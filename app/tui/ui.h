@@ -7,6 +7,7 @@
 #include "app/tui/compare.h"
 #include "app/tui/dive.h"
 #include "app/tui/explore.h"
+#include "app/tui/inquiry.h"
 #include "app/tui/memo.h"
 #include "app/tui/sheet.h"
 #include "views/export/export.h"
@@ -21,7 +22,7 @@ struct Ui {
     Explore explore;
     Browser browser;
     Compare compare;
-    Dive dive;
+    Errand errand;
     Prompt prompt;
     Sheet sheet;
 

@@ -15,7 +15,7 @@ static void draw_header(const Ui *ui, Area line) {
         const bool shown = ui->screen == screens[i];
         x = area_print(line, x + 1, 0, shown ? CHOSEN : PLAIN, shown ? "[%d %s]" : " %d %s ", i + 1, screens[i]->title);
     }
-    if (ui->screen == &DIVE_SCREEN) x = area_print(line, x + 1, 0, CHOSEN, "[%s]", DIVE_SCREEN.title);
+    if (ui->screen->take_news) x = area_print(line, x + 1, 0, CHOSEN, "[%s]", ui->screen->title);
     const Explore *explore = &ui->explore;
     const char *backend = settings_get(&explore->shown.facts, "backend");
     const char *device = settings_get(&explore->shown.facts, "device");
@@ -35,6 +35,10 @@ static void draw_progress(Ui *ui, Area line) {
     static const char *const DOING[] = {"loading", "indexing", "planning", "scoring", "timing"};
     enum { BAR = 20 };
     const WorkerState state = worker_state(ui->worker);
+    if (ui->screen->take_news && !memo_find(&ui->memo, task_key(&ui->errand.task))) {
+        area_print(line, 1, 0, MUTED, "%s %.0f%%  Esc cancels", DOING[state.stage], 100 * state.done);
+        return;
+    }
     const Agenda *plan = &ui->explore.plan;
     int done = 0;
     for (int i = 0; i < plan->count; i++) done += memo_find(&ui->memo, plan->wishes[i].key) != NULL;

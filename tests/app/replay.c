@@ -72,8 +72,8 @@ static void finish_work(Ui *ui) {
     assert_ok(sql_execute(ui->store, "UPDATE runs SET created = 0 WHERE created", &test_error));
     assert_ok(explore_take_news(ui));
     if (ui->screen != &DIVE_SCREEN) return;
-    make_up(ui, &ui->dive.task);
-    dive_take_news(ui);
+    make_up(ui, &ui->errand.task);
+    ui->screen->take_news(ui);
 }
 
 Ui *replay_open(const char *settings) {

@@ -147,13 +147,29 @@ static void the_engine_fills_every_view(void **state) {
     for (int i = 0; i < COUNT_OF(VIEWS); i++) assert_contains(screen(ui), VIEWS[i]);
     replay(ui, "Tab Right Enter Right");
     assert_contains(screen(ui), "rank by code");
-    assert_near(result_number(memo_result(&ui->memo, task_key(&ui->dive.task)), "head"), 2, 0);
+    assert_near(result_number(memo_result(&ui->memo, task_key(&ui->errand.task)), "head"), 2, 0);
     replay_close(state);
     ui = *state = replay_open("source=gen:indexer keys=1024 queries=8 top-k=32 retained=14 timing=off");
     assert_contains(screen(ui), "same IDs as full scoring");
     assert_contains(screen(ui), "Survival by retained heads");
     replay(ui, "Tab Enter");
     assert_contains(screen(ui), "Heads retained");
+}
+
+static void a_recommendation_and_an_experiment_start_from_explore(void **state) {
+    Ui *ui = *state = replay_open("source=sample:smollm2 queries=2 layer=8 backend=cpu");
+    replay(ui, "R\ntype mass\nEnter");
+    assert_contains(ui->message.message, "mass");
+    replay(ui, "type >=0.5\nEnter");
+    assert_contains(screen(ui), "It meets mass>=0.5");
+    const Result *choice = memo_result(&ui->memo, task_key(&ui->errand.task));
+    const Label budget = label_of("%s", run_text(choice, "budget"));
+    replay(ui, "x");
+    assert_string_equal(setting(ui, "budget"), budget.text);
+    assert_string_equal(setting(ui, "queries"), "2");
+    replay(ui, ":experiment residual");
+    assert_contains(screen(ui), "Key residual by bit");
+    assert_int_equal(stored_runs(ui, "origin=experiment"), 1);
 }
 
 // Under the sanitizers this finds what no script thought of.
@@ -188,6 +204,7 @@ int main(void) {
         cmocka_unit_test_teardown(another_process_shows_up_and_its_run_needs_no_workload, replay_close),
         cmocka_unit_test_teardown(charts_and_tables_export_under_a_free_name, replay_close),
         cmocka_unit_test_teardown(the_engine_fills_every_view, replay_close),
+        cmocka_unit_test_teardown(a_recommendation_and_an_experiment_start_from_explore, replay_close),
         cmocka_unit_test_teardown(no_run_of_keys_breaks_it, replay_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,6 +17,7 @@ Status chart_latency(Runs runs, Chart *chart, Error *error);
 typedef struct {
     const char *x, *y;
     const char *by; // gives each of its values a line; may be NULL
+    bool joined;    // other parameters that vary follow from x, so they part no lines
 } CurveSpec;
 
 // Runs that differ only in seeds become one point with a 95% interval. If x is a parameter, each combination of the

@@ -113,9 +113,16 @@ static void choose_groups(Curve *curve) {
         const char *name = curve->repeat.items[i];
         if (name_is_seed(name) && strcmp(name, spec->x) != 0 && !names_have(&curve->line, name)) continue;
         names_add(&curve->point, name);
-        if (curve->x_is_parameter ? strcmp(name, spec->x) != 0 : strcmp(name, "method") == 0)
+        if (curve->x_is_parameter && !spec->joined ? strcmp(name, spec->x) != 0 : strcmp(name, "method") == 0)
             names_add(&curve->line, name);
     }
+}
+
+// A name such as "retained" is both. The metric then stands in if some run left the parameter at a word.
+static bool names_parameter(Runs runs, const char *name) {
+    for (int i = 0; i < runs.count && metric_find(name); i++)
+        if (isnan(settings_number(&runs.items[i]->params, name, NAN))) return false;
+    return true;
 }
 
 Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error) {
@@ -125,7 +132,7 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
                    .runs.items = items,
                    .places = ARENA_NEW(&scratch, double, runs.count),
                    .taken = ARENA_NEW(&scratch, bool, runs.count),
-                   .x_is_parameter = !metric_find(spec->x)};
+                   .x_is_parameter = names_parameter(runs, spec->x)};
     TRY(arena_check(&scratch, error));
     for (int i = 0; i < runs.count; i++) {
         const Result *run = runs.items[i];

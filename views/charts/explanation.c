@@ -30,9 +30,15 @@ Status chart_mass_strip(const Result *explanation, Chart *chart, Error *error) {
     const Series *kept = NULL, *lost = NULL;
     TRY(find_series(explanation, "strip_kept", &kept, error));
     TRY(find_series(explanation, "strip_lost", &lost, error));
-    TRY(add_points(chart, lost, "lost", TRACE_SPIKES, 3, error));
     TRY(add_points(chart, kept, "kept", TRACE_SPIKES, 0, error));
-    chart->y = (Axis){.name = "mass", .label = "attention mass", .unit = UNIT_FRACTION, .from_zero = true};
+    TRY(add_points(chart, lost, "kept + lost", TRACE_SPIKES, 3, error));
+    for (int i = 0; i < kept->count; i++) chart->traces[1].points[i].y += kept->y[i];
+    chart->y = (Axis){.name = "mass",
+                      .label = "attention mass",
+                      .unit = UNIT_FRACTION,
+                      .log = true,
+                      .from_zero = true,
+                      .log_floor = 1e-4};
     return finish_strip(explanation, "Attention mass along the context", chart, error);
 }
 

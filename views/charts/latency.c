@@ -31,6 +31,7 @@ static Status add_step(Chart *chart, const Result *run, int row, int most_rows, 
 // Runs on the same data and device share one dense bar.
 static Status add_dense_bars(Chart *chart, Runs runs, Error *error) {
     static const Names SAME_WORK = {5, {"input_hash", "device", "backend", "phase", "top-k"}};
+    const char *name = settings_is(&runs.items[0]->facts, "kind", "indexer") ? "full scoring" : "dense";
     const int first_row = chart->y.count, first_layer = chart->trace_count;
     for (int i = 0; i < runs.count; i++) {
         const Result *run = runs.items[i];
@@ -39,10 +40,10 @@ static Status add_dense_bars(Chart *chart, Runs runs, Error *error) {
         for (int j = 0; j < i && !shown; j++)
             shown = runs_agree(run, runs.items[j], &SAME_WORK) && !isnan(run_number(runs.items[j], "dense_us"));
         if (shown) continue;
-        TRY(add_layer(chart, "dense", (Point){dense, chart->y.count, 0, run->id}, 2 * runs.count, error));
-        chart->y.names[chart->y.count++] = arena_print(&chart->arena, "dense, as %s", chart->y.names[i]);
+        TRY(add_layer(chart, name, (Point){dense, chart->y.count, 0, run->id}, 2 * runs.count, error));
+        chart->y.names[chart->y.count++] = arena_print(&chart->arena, "%s, as %s", name, chart->y.names[i]);
     }
-    if (chart->y.count == first_row + 1) chart->y.names[first_row] = "dense";
+    if (chart->y.count == first_row + 1) chart->y.names[first_row] = name;
     if (chart->trace_count > first_layer) chart->traces[first_layer].colour = TRACE_GREY;
     return STATUS_OK;
 }

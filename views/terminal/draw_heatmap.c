@@ -47,6 +47,9 @@ static void draw_tile(Area area, const Chart *chart, const Tile *tile, bool chos
             area_text_centred(area, area.width / 2, middle, style, label.text);
     } else {
         area_fill(area, PLAIN, shade(axis_share(&chart->heat, tile->value)));
+        if (area.width >= 9)
+            area_text_centred(area, area.width / 2, middle, PLAIN,
+                              label_of(" %s ", chart_tile_label(chart, tile).text).text);
     }
     if (!chosen) return;
     style = area.canvas->look.colour && tile->state == TILE_DONE ? style : CHOSEN;
@@ -80,7 +83,7 @@ void draw_heatmap(Area area, const Chart *chart, const ChartCursor *cursor) {
     const int gutter = MIN(widest_name(&chart->y), area.width / 4) + 1;
     const int titled = area.height >= MIN(chart->y.count, 8) + 4;
     const Tiling across = tile_side(chart->x.count, area.width - gutter, 14);
-    const Tiling down = tile_side(chart->y.count, area.height - 2 - 2 * titled, 4);
+    const Tiling down = tile_side(chart->y.count, area.height - 2 - 2 * titled, 3);
     for (int row = 0; row < down.blocks; row++) {
         const int y = titled + row * down.size;
         area_text_right(area, gutter - 1, y + (down.size - 1) / 2, MUTED, chart->y.names[row * down.merged]);

@@ -53,7 +53,7 @@ static void draw_trace(const Plot *plot, const Trace *trace) {
         const Point *point = &trace->points[i];
         const Dot dot = locate(plot, point->x, point->y);
         if (trace->style == TRACE_SPIKES) {
-            if (point->y > 0) put_line(plot, trace, dot, locate(plot, point->x, 0));
+            if (point->y > plot->chart->y.low) put_line(plot, trace, dot, locate(plot, point->x, 0));
         } else if (i > 0 && trace->style != TRACE_DOTS) {
             put_line(plot, trace, locate(plot, point[-1].x, point[-1].y), dot);
         } else {

@@ -26,6 +26,9 @@ typedef enum {
     MEASURES
 } Measure;
 
+// ncurses sends only what has changed, and this is all that is sure to when a run is stored and gets its number.
+static const char NUMBERED[] = "#";
+
 static const char *const NAMES[MEASURES][2] = {
     {"first_frame", "first frame"},
     {"first_results", "first results"},
@@ -71,7 +74,7 @@ static Status measure_work(Bench *bench, Error *error) {
     static const int BUDGETS[REPEATS] = {2468, 1357, 2580, 3142, 2691};
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, "128K", error));
-    TRY(session_time(&session, "", "Result #", &(double){0}, error));
+    TRY(session_time(&session, "", NUMBERED, &(double){0}, error));
     for (int i = 0; i < REPEATS; i++) {
         session_pass(&session, 1000);
         TRY(session_time(&session, label_of("=budget=%d\r", BUDGETS[i]).text, format_value(UNIT_COUNT, BUDGETS[i]).text,
@@ -89,7 +92,7 @@ static Status measure_work(Bench *bench, Error *error) {
 static Status measure_idleness(Bench *bench, Error *error) {
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, "1K", error));
-    TRY(session_time(&session, "", "Result #", &(double){0}, error));
+    TRY(session_time(&session, "", NUMBERED, &(double){0}, error));
     for (double before = -1; session_cpu_milliseconds(&session) > before + 100;) {
         before = session_cpu_milliseconds(&session);
         session_pass(&session, IDLE_MILLISECONDS);
@@ -100,12 +103,13 @@ static Status measure_idleness(Bench *bench, Error *error) {
     return STATUS_OK;
 }
 
+// Ctrl-L has the whole screen drawn, so that the awaited text comes in one piece.
 static Status measure_runs(Bench *bench, Error *error) {
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, NULL, error));
-    TRY(session_time(&session, "", "Result #", &(double){0}, error));
-    TRY(session_time(&session, "2", "mark", next_sample(bench, OPEN_RUNS), error));
-    return session_time(&session, "/bits=64 mass>0.1\r", " with bits", next_sample(bench, FILTER_RUNS), error);
+    TRY(session_time(&session, "", NUMBERED, &(double){0}, error));
+    TRY(session_time(&session, "2\f", " runs ", next_sample(bench, OPEN_RUNS), error));
+    return session_time(&session, "/bits=64 mass>0.1\r\f", " with bits", next_sample(bench, FILTER_RUNS), error);
 }
 
 static Status measure_all(Bench *bench, Error *error) {

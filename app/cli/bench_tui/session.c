@@ -13,7 +13,7 @@
 
 #include "engine/clock.h"
 
-enum { PATIENCE_MILLISECONDS = 120000, KEPT_BYTES = 64 };
+enum { PATIENCE_MILLISECONDS = 60000, KEPT_BYTES = 64 };
 
 Status session_open(Session *session, const char *const *words, Error *error) {
     const pid_t child = forkpty(&session->terminal, NULL, NULL, &(struct winsize){.ws_row = 50, .ws_col = 160});
