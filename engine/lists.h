@@ -1,5 +1,7 @@
-// Which query heads a list of keys belongs to, and how their scores combine.
+// The rules of attention_kernels.h for host code: whose list is whose, how scores combine and what a logit is.
 #pragma once
+
+#include <math.h>
 
 #include "engine/attention_kernels.h"
 #include "engine/bitmap.h"
@@ -29,4 +31,8 @@ static inline bool key_is_forced(const KvCache *cache, const Decode *decode, int
 // Where a key's row starts in the cache, in elements.
 static inline size_t row_place(const KvCache *cache, int stream, int key) {
     return ((size_t)stream * cache->capacity + key) * cache->dim;
+}
+
+static inline double logit_of(float scale, float softcap, double product) {
+    return softcap > 0 ? softcap * tanh(scale * product / softcap) : scale * product;
 }

@@ -12,9 +12,13 @@ const Param BUDGET_PARAMS[] = {
     {0},
 };
 
-const Param SELECTION_PARAMS[] = {
+const Param GROUP_PARAMS[] = {
     {"group", PARAM_CHOICE, STAGE_PLAN, "max", .words = GROUP_RULES,
      .help = "a KV head's query heads choose by their largest score, by their sum, or each alone"},
+    {0},
+};
+
+const Param FORCED_PARAMS[] = {
     {"sink", PARAM_COUNT, STAGE_PLAN, "0", 0, MOST_KEYS, NULL, "0|1|4|16|64", "keys",
      "first keys that are always attended, out of the budget"},
     {"recent", PARAM_COUNT, STAGE_PLAN, "0", 0, MOST_KEYS, NULL, "0|4|16|32|64|128|256|512", "keys",
@@ -28,7 +32,7 @@ const Param SEED_PARAMS[] = {
     {0},
 };
 
-int method_budget(const Prompt *prompt) {
+static int read_budget(const Prompt *prompt) {
     const char *budget = settings_get(prompt->settings, "budget");
     if (!budget) return 0;
     const int keys = (int)param_amount_up(budget, prompt->total),
@@ -36,9 +40,10 @@ int method_budget(const Prompt *prompt) {
     return MAX(keys, least);
 }
 
-static Status read_selection(const Prompt *prompt, Decode *decode, Error *error) {
+static Status read_selection(const Prompt *prompt, Plan *plan, Error *error) {
     const char *group = settings_get(prompt->settings, "group");
-    const int budget = method_budget(prompt), capacity = prompt->cache.capacity;
+    Decode *decode = &plan->decode;
+    const int budget = plan->budget = read_budget(prompt), capacity = prompt->cache.capacity;
     const int sink = settings_int(prompt->settings, "sink", 0), recent = settings_int(prompt->settings, "recent", 0);
     if (budget < capacity && sink + recent > budget)
         return FAIL(error, STATUS_BAD_INPUT,
@@ -55,7 +60,7 @@ Status method_plan(const Method *method, const Prompt *prompt, const void *index
     const KvCache *cache = &prompt->cache;
     Decode *decode = &plan->decode;
     *plan = (Plan){0};
-    if (!method->attention.every_key) TRY(read_selection(prompt, decode, error));
+    if (!method->attention.every_key) TRY(read_selection(prompt, plan, error));
     if (method->attention.plan) TRY(method->attention.plan(prompt, index, arena, plan, error));
     const size_t heads = (size_t)cache->streams * cache->group, lists = (size_t)decode_lists(cache, decode->rule);
     if (!method->attention.every_key)

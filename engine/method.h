@@ -15,6 +15,7 @@ typedef struct {
     int count;    // at least 1
     int total;    // the keys that a share is taken of
     int window;   // 0 for none
+    int steps;    // decode steps to come; 0 if that is not known
     int layer;
     int model_layers; // above `layer`
 
@@ -27,6 +28,7 @@ typedef struct {
 typedef struct {
     // What every step shares. `budget` is the width of the lists; a method that attends to every key has no indices.
     Decode decode;
+    int budget;           // as asked for, which is what exact top-k gets in a comparison; 0 for a method without one
     double bytes_per_key; // that a step reads for each visible key, over all streams, besides the KV rows it attends to
     double bytes;         // that it reads besides those
     void *state;          // the method's own
@@ -46,7 +48,7 @@ typedef struct {
     const void *data;
 } IndexPart;
 
-enum { MOST_INDEX_PARTS = 4, METHOD_TABLES = 4 };
+enum { MOST_INDEX_PARTS = 4, METHOD_TABLES = 5 };
 
 // Only `step` is required. `append` and `step` are timed, so they do nothing but call kernels, unless the method is
 // untuned. A step must not depend on keys at or past its `end`, which may have been appended already.
@@ -107,12 +109,10 @@ const Method *method_at(int index);
 const Method *method_find(const char *name);
 
 // Rows that several methods take.
-extern const Param BUDGET_PARAMS[];    // budget and min-budget
-extern const Param SELECTION_PARAMS[]; // group, sink and recent
-extern const Param SEED_PARAMS[];      // fit-seed
-
-// The keys that the settings allow a query, even if the cache holds fewer; 0 for a method without a budget.
-int method_budget(const Prompt *prompt);
+extern const Param BUDGET_PARAMS[]; // budget and min-budget
+extern const Param GROUP_PARAMS[];  // group
+extern const Param FORCED_PARAMS[]; // sink and recent
+extern const Param SEED_PARAMS[];   // fit-seed
 
 // Runs the plan stage and allocates the step's outputs.
 Status method_plan(const Method *method, const Prompt *prompt, const void *index, Arena *arena, Plan *plan,

@@ -1,17 +1,11 @@
 #include "engine/binarypc/basis_file.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "engine/formats/safetensors.h"
+#include "engine/methods/layer_tensor.h"
 
 static const char FORMAT[] = "keysieve-basis", VERSION[] = "1";
-
-static const Tensor *find_part(const TensorSet *set, int layer, const char *part) {
-    char name[64];
-    snprintf(name, sizeof name, "layers.%d.%s", layer, part);
-    return tensor_set_find(set, name);
-}
 
 // Copies the first `size` floats of each KV head to all the streams of that head.
 static Status read_part(const Tensor *tensor, int kv_heads, int streams, size_t size, float *to, Error *error) {
@@ -29,8 +23,8 @@ static Status read_layer(const TensorSet *set, int layer, int kv_heads, const Ba
         return FAIL(error, STATUS_BAD_INPUT, "this is not a basis from 'keysieve calibrate'");
     if (!settings_is(&set->metadata, "version", VERSION))
         return FAIL(error, STATUS_BAD_INPUT, "this basis is not of version %s: it needs a newer keysieve", VERSION);
-    const Tensor *rows = find_part(set, layer, "basis"), *center = find_part(set, layer, "center");
-    const Tensor *whitening = find_part(set, layer, "whitening");
+    const Tensor *rows = find_layer_tensor(set, layer, "basis"), *center = find_layer_tensor(set, layer, "center");
+    const Tensor *whitening = find_layer_tensor(set, layer, "whitening");
     if (!rows) return FAIL(error, STATUS_BAD_INPUT, "there is no basis for layer %d", layer);
     if (rows->rank != 3 || rows->shape[0] != kv_heads || rows->shape[2] != basis->dim)
         return FAIL(error, STATUS_BAD_INPUT,

@@ -33,14 +33,19 @@ static const IndexerKernels INDEXER = {
     .fastest_form = FORM_RELU,
 };
 
-Status cpu_backend_open(Backend **backend, Error *error) {
+const Primitives *cpu_primitives(void) {
     const char *path = getenv("KEYSIEVE_CPU_PATH");
     const Primitives *avx2 = path && strcmp(path, "portable") == 0 ? NULL : avx2_primitives();
-    TRY(host_open("cpu", &ATTENTION, &INDEXER, avx2 ? avx2 : &PORTABLE_PRIMITIVES, backend, error));
+    return avx2 ? avx2 : &PORTABLE_PRIMITIVES;
+}
+
+Status cpu_backend_open(Backend **backend, Error *error) {
+    const Primitives *math = cpu_primitives();
+    TRY(host_open("cpu", &ATTENTION, &INDEXER, math, backend, error));
     char *device = (*backend)->device;
     const size_t used = strlen(device);
     const int threads = omp_get_max_threads();
     snprintf(device + used, sizeof(*backend)->device - used, " (%d thread%s, %s)", threads, threads == 1 ? "" : "s",
-             avx2 ? "AVX2" : "portable");
+             math == &PORTABLE_PRIMITIVES ? "portable" : "AVX2");
     return STATUS_OK;
 }

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "engine/backend.h"
+#include "engine/host/primitives.h"
 
 // A BackendOpener.
 Status cpu_backend_open(Backend **backend, Error *error);
+
+// The inner loops that it uses on this processor, for other work on the host.
+const Primitives *cpu_primitives(void);

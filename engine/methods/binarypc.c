@@ -201,7 +201,7 @@ const Method BINARYPC_METHOD = {
     .name = "binarypc",
     .kind = KIND_ATTENTION,
     .revision = 1,
-    .params = {BUDGET_PARAMS, PARAMS, SELECTION_PARAMS, SEED_PARAMS},
+    .params = {BUDGET_PARAMS, PARAMS, GROUP_PARAMS, FORCED_PARAMS, SEED_PARAMS},
     .attention = {.index = build_index,
                   .append = append,
                   .plan = make_plan,

@@ -7,6 +7,14 @@
     X(BINARYPC_METHOD)                                                                                                 \
     X(DENSE_METHOD)                                                                                                    \
     X(TOPK_METHOD)                                                                                                     \
+    X(QUEST_METHOD)                                                                                                    \
+    X(MAGICPIG_METHOD)                                                                                                 \
+    X(SNAPKV_METHOD)                                                                                                   \
+    X(PYRAMIDKV_METHOD)                                                                                                \
+    X(COMPRESSKV_METHOD)                                                                                               \
+    X(STREAMING_METHOD)                                                                                                \
+    X(SPOTLIGHT_METHOD)                                                                                                \
+    X(IMPORTED_METHOD)                                                                                                 \
     X(DOSA_METHOD)                                                                                                     \
     X(INDEXER_METHOD)                                                                                                  \
     X(LITETOPK_METHOD)

@@ -24,6 +24,6 @@ const Method TOPK_METHOD = {
     .name = "topk",
     .kind = KIND_ATTENTION,
     .revision = 1,
-    .params = {BUDGET_PARAMS, SELECTION_PARAMS},
+    .params = {BUDGET_PARAMS, GROUP_PARAMS, FORCED_PARAMS},
     .attention = {.plan = make_plan, .step = step},
 };

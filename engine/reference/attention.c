@@ -13,8 +13,7 @@ static double product(const KvCache *cache, const Decode *decode, int head, int 
 }
 
 static double logit(const KvCache *cache, const Decode *decode, int head, int key) {
-    const double scaled = cache->scale * product(cache, decode, head, key);
-    return cache->softcap > 0 ? cache->softcap * tanh(scaled / cache->softcap) : scaled;
+    return logit_of(cache->scale, cache->softcap, product(cache, decode, head, key));
 }
 
 // With NULL `keys`, attends to `count` keys from the first visible one. `logits` is room for `count`.

@@ -153,8 +153,7 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
 static Status start_saving(Scorer *scorer, Arena *arena, Error *error) {
     const Scene *scene = scorer->scene;
     const Outcome *outcome = &scorer->outcome;
-    const int asked = method_budget(&scorer->prepared->prompt);
-    scorer->saved_width = outcome->indices ? MAX(outcome->width, asked) : scene->layer->keys;
+    scorer->saved_width = outcome->indices ? MAX(outcome->width, scorer->prepared->plan->budget) : scene->layer->keys;
     scorer->saved_indices = ARENA_NEW(arena, int32_t, (size_t)outcome->lists * scene->steps * scorer->saved_width);
     scorer->saved_output = ARENA_NEW(arena, float, (size_t)scorer->heads * scene->steps * scene->layer->dim);
     return arena_check(arena, error);
@@ -198,12 +197,11 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     const Scene *scene = prepared->scene;
     Saved *saved = prepared->run->saved;
-    const int budget = prepared->plan->decode.indices ? method_budget(&prepared->prompt) : 0;
     Scorer scorer = {
         .prepared = prepared,
         .scene = scene,
         .heads = scene->layer->batch * scene->layer->heads,
-        .budget = MIN(budget, scene->layer->keys),
+        .budget = MIN(prepared->plan->budget, scene->layer->keys),
         .outcome = outcome_allocate(prepared, &arena),
         .needles = needle_tally_allocate(scene, &arena),
         .mass_by_step = ARENA_NEW(&arena, double, scene->steps),

@@ -141,9 +141,7 @@ Status time_attention(const Prepared *prepared, double bytes, Result *result, Er
         TRY(prepared->prompt.backend->time(prepared->prompt.backend, &work, &timing, error));
         if (stages->append) TRY(time_appending(prepared, &rotation, work, &result->timings, error));
     }
-    values_set(&result->timings, "step_us", timing.microseconds);
-    values_set(&result->timings, "spread", timing.spread);
-    result->stages = timing.stages;
+    TRY(record_step_time(&timing, result, error));
     if (stages->index) values_set(&result->timings, "index_us", prepared->built->index_us);
     if (stages->index && stages->plan) values_set(&result->timings, "plan_us", prepared->plan_us);
     return STATUS_OK;

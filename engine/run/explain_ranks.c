@@ -84,7 +84,7 @@ static Status add_least_budget(const Prepared *prepared, const KeyPlace *place, 
 static Status add_method_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error) {
     static const Setting UNAIDED[] = {{"eas", "0%"}, {"sink", "0"}, {"recent", "0"}, {"rerank", "1"}};
     Settings settings = *prepared->prompt.settings;
-    values_set(values, "budget", MIN(method_budget(&prepared->prompt), prepared->prompt.total));
+    values_set(values, "budget", MIN(prepared->plan->budget, prepared->prompt.total));
     TRY(add_least_budget(prepared, place, &settings, "least_budget", values, error));
     for (int i = 0; i < COUNT_OF(UNAIDED); i++) TRY(settings_set(&settings, UNAIDED[i].name, UNAIDED[i].value, error));
     return add_least_budget(prepared, place, &settings, "method_rank", values, error);
@@ -121,7 +121,7 @@ static Status add_error(const Prepared *prepared, const KeyPlace *place, Values 
 
 Status explain_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error) {
     TRY(add_true_rank(prepared, place, values, error));
-    if (prepared->plan->decode.indices && method_budget(&prepared->prompt) > 0)
+    if (prepared->plan->decode.indices && prepared->plan->budget > 0)
         TRY(add_method_ranks(prepared, place, values, error));
     return prepared->method->attention.errors ? add_error(prepared, place, values, error) : STATUS_OK;
 }

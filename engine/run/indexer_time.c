@@ -84,8 +84,5 @@ Status time_indexer(const Selector *selector, Result *result, Error *error) {
         values_set(&result->timings, "fused_us", timing.microseconds);
     }
     if (selector->screening) TRY(time_selector(selector, &timing, error));
-    values_set(&result->timings, "step_us", timing.microseconds);
-    values_set(&result->timings, "spread", timing.spread);
-    result->stages = timing.stages;
-    return STATUS_OK;
+    return record_step_time(&timing, result, error);
 }

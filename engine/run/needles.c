@@ -17,8 +17,7 @@ static double dense_probability(const Scene *scene, const float *q, int stream, 
     const AttentionLayer *layer = scene->layer;
     float k[MOST_DIM];
     dtype_to_float(layer->type, layer->k, row_place(&scene->prompt.cache, stream, key), (size_t)layer->dim, k);
-    const double scaled = layer->scale * dot_floats(q, k, layer->dim);
-    return exp((layer->softcap > 0 ? layer->softcap * tanh(scaled / layer->softcap) : scaled) - log_sum) + DBL_MIN;
+    return exp(logit_of(layer->scale, layer->softcap, dot_floats(q, k, layer->dim)) - log_sum) + DBL_MIN;
 }
 
 // `chosen` is a bitmap, or NULL for every key.

@@ -43,6 +43,13 @@ TimedWork timed_work(const Settings *settings, bool sustained) {
     };
 }
 
+Status record_step_time(const Timing *timing, Result *result, Error *error) {
+    values_set(&result->timings, "step_us", timing->microseconds);
+    values_set(&result->timings, "spread", timing->spread);
+    result->stages = timing->stages;
+    return settings_set_integer(&result->facts, "samples", timing->samples, error);
+}
+
 Status place_array(Backend *backend, Arena *arena, const void *host, size_t size, const void **placed, Error *error) {
     *placed = host;
     if (backend->memory == &host_allocator) return STATUS_OK;

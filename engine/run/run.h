@@ -49,6 +49,7 @@ uint64_t key_with_timing(uint64_t key, const Settings *settings);
 
 // Timed work as --timing and --cache ask, with one copy and nothing to run yet.
 TimedWork timed_work(const Settings *settings, bool sustained);
+Status record_step_time(const Timing *timing, Result *result, Error *error);
 
 // Gives `host` [size] to the back end's kernels: in place if they can read it there, or else as a copy in the arena.
 Status place_array(Backend *backend, Arena *arena, const void *host, size_t size, const void **placed, Error *error);

@@ -79,6 +79,7 @@ Status scene_open(const LayerRun *run, CacheEntry **entry, Error *error) {
         .count = layer->positions[scene->first_query],
         .total = layer->keys,
         .window = layer->window,
+        .steps = steps,
         .layer = run->layer->number,
         .model_layers = MAX(run->info->model_layers, last_layer + 1),
     };

@@ -1,0 +1,158 @@
+// Spotlight: each query head has a trained hash, y = x + silu(x W1 + b1) and code = sign(y + y W2 + b2), that its
+// queries and keys share. Keys are ranked by the bits on which they agree with the query.
+#include "engine/baselines/host_rows.h"
+#include "engine/cpu/cpu.h"
+#include "engine/methods/layer_tensor.h"
+#include "engine/methods/registry.h"
+#include "engine/numbers.h"
+
+enum { HASHED_ROWS = 8 };
+
+static const Param PARAMS[] = {
+    {"hash-weights", PARAM_PATH, STAGE_INDEX, NULL, .help = "a file from 'keysieve train-spotlight'"},
+    {0},
+};
+
+// Host.
+typedef struct {
+    const Primitives *math;
+    int heads, dim, words;          // heads of one request; words of one code
+    float *matrices[2], *biases[2]; // [heads, dim, dim] and [heads, dim]
+    uint64_t *codes;                // [streams * group, capacity, words]
+} Index;
+
+// Room for one step.
+typedef struct {
+    float *q;                      // host [streams * group, dim]
+    float *scores, *placed_scores; // [streams * group, capacity], on the host and on the back end
+} Room;
+
+static void apply_layer(const Index *index, int head, int layer, const float *rows, int count, float *to) {
+    const size_t dim = (size_t)index->dim;
+    for (int i = 0; i < count; i++) memcpy(to + i * dim, index->biases[layer] + head * dim, dim * sizeof *to);
+    index->math->accumulate(rows, index->dim, index->matrices[layer] + head * dim * dim, index->dim, index->dim, to,
+                            count);
+}
+
+// At most HASHED_ROWS at a time.
+static void hash_rows(const Index *index, int head, const float *rows, int count, uint64_t *codes) {
+    float y[HASHED_ROWS * MOST_DIM], z[HASHED_ROWS * MOST_DIM];
+    apply_layer(index, head % index->heads, 0, rows, count, y);
+    for (int i = 0; i < count * index->dim; i++) y[i] = rows[i] + y[i] / (1 + expf(-y[i]));
+    apply_layer(index, head % index->heads, 1, y, count, z);
+    memset(codes, 0, (size_t)count * index->words * sizeof *codes);
+    for (int i = 0; i < count; i++)
+        for (int d = 0; d < index->dim; d++)
+            codes[i * index->words + d / 64] |= (uint64_t)(y[i * index->dim + d] + z[i * index->dim + d] < 0) << d % 64;
+}
+
+static Status append(const Prompt *prompt, void *built, int first, int count, Error *error) {
+    SCOPED_ARENA(arena);
+    const Index *index = built;
+    const KvCache *cache = &prompt->cache;
+    float *keys = ARENA_NEW(&arena, float, (size_t)count * cache->dim);
+    TRY(arena_check(&arena, error));
+    for (int stream = 0; stream < cache->streams; stream++) {
+        TRY(download_rows(prompt, cache->k, row_place(cache, stream, first), (size_t)count, keys, error));
+        for (int head = stream * cache->group; head < (stream + 1) * cache->group; head++) {
+#pragma omp parallel for if (count > HASHED_ROWS)
+            for (int i = 0; i < count; i += HASHED_ROWS)
+                hash_rows(index, head, keys + (size_t)i * cache->dim, MIN(HASHED_ROWS, count - i),
+                          index->codes + ((size_t)head * cache->capacity + first + i) * index->words);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status read_weights(const char *path, int layer, Arena *arena, Index *index, Error *error) {
+    static const char *const NAMES[] = {"w1", "w2", "b1", "b2"};
+    SCOPED_TENSOR_SET(set);
+    TRY(tensor_set_add_file(&set, path, error));
+    for (int i = 0; i < COUNT_OF(NAMES); i++) {
+        const Tensor *tensor = find_layer_tensor(&set, layer, NAMES[i]);
+        if (!tensor) return FAIL(error, STATUS_BAD_INPUT, "%s has no tensor layers.%d.%s", path, layer, NAMES[i]);
+        if (!TENSOR_FITS(tensor, index->heads, i < 2 ? index->dim : 1, index->dim))
+            return FAIL(error, STATUS_BAD_INPUT, "%s of %s is %s, but the workload has %d heads of dimension %d",
+                        tensor->name, path, tensor_shape_text(tensor).text, index->heads, index->dim);
+        const void *floats = NULL;
+        float *kept = (i < 2 ? index->matrices : index->biases)[i % 2] =
+            ARENA_NEW(arena, float, (size_t)tensor_count(tensor));
+        TRY(arena_check(arena, error));
+        TRY(tensor_read_floats(tensor, DTYPE_F32, &set.arena, &floats, error));
+        memcpy(kept, floats, (size_t)tensor_count(tensor) * sizeof *kept);
+    }
+    return STATUS_OK;
+}
+
+static size_t code_words(const KvCache *cache) {
+    return (size_t)cache->streams * cache->group * cache->capacity * CEIL_DIV(cache->dim, 64);
+}
+
+static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
+    const KvCache *cache = &prompt->cache;
+    const char *path = settings_get(prompt->settings, "hash-weights");
+    if (!path)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--method spotlight needs --hash-weights FILE, which 'keysieve train-spotlight' writes");
+    Index *index = *built = ARENA_NEW(arena, Index, 1);
+    uint64_t *codes = ARENA_NEW(arena, uint64_t, code_words(cache));
+    TRY(arena_check(arena, error));
+    *index = (Index){cpu_primitives(), prompt->kv_heads * cache->group, cache->dim, CEIL_DIV(cache->dim, 64),
+                     .codes = codes};
+    TRY(read_weights(path, prompt->layer, arena, index, error));
+    return append(prompt, index, 0, prompt->count, error);
+}
+
+static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
+    (void)index;
+    const KvCache *cache = &prompt->cache;
+    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->capacity;
+    plan->decode.rule = GROUP_HEAD;
+    plan->bytes_per_key = (double)(code_words(cache) * sizeof(uint64_t)) / cache->capacity;
+    Room *room = plan->state = ARENA_NEW(arena, Room, 1);
+    const Room made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
+                       BACKEND_NEW(prompt->backend, arena, float, size)};
+    TRY(arena_check(arena, error));
+    *room = made;
+    return STATUS_OK;
+}
+
+static Status step(const Prompt *prompt, const void *built, const Plan *plan, const Decode *decode, int number,
+                   Error *error) {
+    (void)number;
+    Backend *backend = prompt->backend;
+    const Index *index = built;
+    const Room *room = plan->state;
+    const size_t heads = (size_t)prompt->cache.streams * prompt->cache.group, capacity = (size_t)prompt->cache.capacity;
+    TRY(download_rows(prompt, decode->q, 0, heads, room->q, error));
+#pragma omp parallel for
+    for (size_t head = 0; head < heads; head++) {
+        uint64_t query[MOST_DIM / 64];
+        hash_rows(index, (int)head, room->q + head * index->dim, 1, query);
+        for (size_t row = head * capacity + decode->first; row < head * capacity + decode->end; row++) {
+            int agreeing = index->dim;
+            for (int word = 0; word < index->words; word++)
+                agreeing -= __builtin_popcountll(query[word] ^ index->codes[row * index->words + word]);
+            room->scores[row] = (float)agreeing;
+        }
+    }
+    TRY(backend->upload(backend, room->placed_scores, room->scores, heads * capacity * sizeof(float), error));
+    TRY(backend->attention->select_top(backend, &prompt->cache, decode, room->placed_scores, error));
+    return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
+}
+
+static Status diagnose(const Prompt *prompt, const void *index, int end, Result *result, Error *error) {
+    (void)index, (void)end, (void)error;
+    values_set(&result->metrics, "index_bytes", (double)(code_words(&prompt->cache) * sizeof(uint64_t)));
+    return STATUS_OK;
+}
+
+const Method SPOTLIGHT_METHOD = {
+    .name = "spotlight",
+    .kind = KIND_ATTENTION,
+    .revision = 1,
+    .params = {BUDGET_PARAMS, PARAMS, FORCED_PARAMS},
+    .untuned = true,
+    .departure = "the hash is trained on the user's captures, not on the paper's corpus",
+    .attention = {.index = build_index, .append = append, .plan = make_plan, .step = step, .diagnose = diagnose},
+};
