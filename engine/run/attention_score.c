@@ -145,8 +145,6 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->scene));
     values_set(metrics, "keys_read", scorer->keys_read / scorer->scene->steps);
     values_set(metrics, "bytes_read", scorer->bytes_read / scorer->scene->steps);
-    if (isnan(values_get(metrics, "mass")))
-        return FAIL(error, STATUS_BAD_INPUT, "the logits of layer %d overflow fp32", scorer->scene->prompt.layer);
     return add_series(scorer, result, error);
 }
 

@@ -1,5 +1,7 @@
 #include "engine/run/truth.h"
 
+#include <math.h>
+
 // Up to this size the exact scores of all steps are kept, so that a new budget only has to select again.
 static const size_t MOST_SCORE_BYTES = (size_t)512 << 20;
 
@@ -27,6 +29,9 @@ static Status attend_densely(const Scene *scene, Arena *arena, DenseTruth *truth
         TRY(backend->download(backend, truth->output + step * size, decode.output, size * sizeof(float), error));
         TRY(backend->download(backend, truth->log_sums + step * heads, decode.log_sums, heads * sizeof(float), error));
     }
+    for (size_t i = 0; i < scene->steps * heads; i++)
+        if (!isfinite(truth->log_sums[i]))
+            return FAIL(error, STATUS_BAD_INPUT, "the logits of layer %d overflow fp32", scene->prompt.layer);
     return STATUS_OK;
 }
 

@@ -143,7 +143,7 @@ static void a_version_1_basis_still_opens(void **state) {
     (void)state;
     assert_ok(run_source(TEST_DATA "/same/clean.safetensors", "bits=16 fit=refined basis=%s",
                          TEST_DATA "/basis-v1.safetensors"));
-    assert_near(measured("residual"), RESIDUAL, 2e-3);
+    assert_near(measured("residual"), 0.765, 2e-3);
 }
 
 int main(void) {

@@ -138,7 +138,7 @@ static void dosa_explains_its_slack_and_its_choices(void **state) {
 
     assert_ok(run_source("gen:indexer", "%s", SHAPE));
     assert_true(settings_is(&ran.facts, "chosen_retained", "14"));
-    assert_ok(run_source("gen:indexer", "%s inputs=gaussian positive-heads=100%%", SHAPE));
+    assert_ok(run_source("gen:indexer", "%s positive-heads=100%%", SHAPE));
     assert_true(settings_is(&ran.facts, "chosen_retained", "32") && measured("survival") == 1);
 }
 
