@@ -11,12 +11,12 @@
 #include "engine/numbers.h"
 #include "engine/rank.h"
 
-enum { ROWS = 8, SAMPLE_KEYS = 256, BEST_KEYS = 64 };
+enum { ROWS = 8, SAMPLE_KEYS = 256 };
 
 typedef struct {
     const IndexerChunk *chunk; // host
     const Screening *screening;
-    float *q, *sample, *best, *center;
+    float *q, *sample, *center;
     Rank *ranks;
     Bound bound;
     int rows, gaps;
@@ -39,8 +39,7 @@ static double deviation(const float *scores, int count) {
     return sqrt(squares / count);
 }
 
-// The study's ranks hold the row's best keys, from which the heads' activation is measured.
-static void plan_row(Study *study, int row, int best) {
+static void plan_row(Study *study, int row) {
     const IndexerChunk *chunk = study->chunk;
     const int dim = chunk->dim, visible = chunk->ke[row] - chunk->ks[row], count = MIN(visible, SAMPLE_KEYS);
     const size_t size = (size_t)chunk->heads * dim;
@@ -52,11 +51,8 @@ static void plan_row(Study *study, int row, int best) {
         for (int d = 0; d < dim; d++)
             study->center[d] += chunk->k_scale[key] * study->sample[i * dim + d] / (float)count;
     }
-    const int active_keys = MIN(best, BEST_KEYS);
-    for (int i = 0; i < active_keys; i++)
-        read_key(chunk, rank_key(study->ranks[(int64_t)i * best / active_keys]), study->best + (size_t)i * dim);
     float activation[MOST_HEADS];
-    measure_activation(study->q, chunk->heads, dim, study->best, active_keys, activation);
+    measure_activation(study->q, chunk->heads, dim, study->sample, count, activation);
     const CertificateInput input = {chunk->heads, dim,          study->q, chunk->weights + (size_t)row * chunk->heads,
                                     activation,   study->center};
     Screening exact = *study->screening;
@@ -103,7 +99,7 @@ static void study_row(Study *study, int row, const float *scores, const float *b
     if (isfinite(threshold)) study->gap += (rank_score(study->ranks[best - 1]) - threshold) / spread, study->gaps++;
     if (!bounds) return;
     study->rows++;
-    plan_row(study, row, best);
+    plan_row(study, row);
     for (int head = 0; head < chunk->heads; head++) study->retained[head] += study->bound.roles[head] == ROLE_RETAINED;
     const int count = MIN(visible, SAMPLE_KEYS);
     for (int i = 0; i < count; i++) {
@@ -142,7 +138,6 @@ Status measure_slack(const IndexerJob *job, const Screening *screening, const fl
         .screening = screening,
         .q = ARENA_NEW(&arena, float, chunk->heads *dim),
         .sample = ARENA_NEW(&arena, float, SAMPLE_KEYS *dim),
-        .best = ARENA_NEW(&arena, float, BEST_KEYS *dim),
         .center = ARENA_NEW(&arena, float, dim),
         .ranks = ARENA_NEW(&arena, Rank, keys),
         .bound = bound_allocate(&arena, chunk->heads, chunk->dim),

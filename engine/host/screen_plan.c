@@ -7,7 +7,7 @@
 #include "engine/numbers.h"
 #include "engine/workload.h"
 
-enum { CENTER_KEYS = 1024, ACTIVATION_KEYS = 64 };
+enum { CENTER_KEYS = 1024, ACTIVATION_KEYS = 128 };
 
 static HeadSet head_set_allocate(Arena *arena, int count, int dim) {
     const size_t lanes = ROUND_UP((size_t)count, HEAD_LANES);
@@ -179,15 +179,15 @@ static int list_sample(const Screen *screen, const RowPlan *plan, int32_t *keys,
     return count;
 }
 
-// The keys that matter are those near the threshold, so the best of the scored ones say which heads are active.
+// Activation is measured on an even choice of the scored keys. The best of them alone mislead on trained layers, where
+// they are the few on which a negative head is silent.
 static void plan_bound(const Screen *screen, int scored, Desk *desk, RowPlan *plan) {
     const IndexerChunk *chunk = screen->chunk;
     const int count = MIN(scored, ACTIVATION_KEYS);
-    int32_t best[ACTIVATION_KEYS];
+    int32_t chosen[ACTIVATION_KEYS];
     float activation[MOST_HEADS];
-    ranks_keep_best(desk->ranks, scored, count);
-    for (int i = 0; i < count; i++) best[i] = rank_key(desk->ranks[i]);
-    gather_keys(screen, best, count, desk);
+    for (int i = 0; i < count; i++) chosen[i] = desk->keys[(int64_t)i * scored / count];
+    gather_keys(screen, chosen, count, desk);
     measure_activation(desk->q, chunk->heads, chunk->dim, desk->tile, count, activation);
     const CertificateInput input = {
         .heads = chunk->heads,
