@@ -23,7 +23,7 @@ static inline Status sql_fail(Store *store, Error *error) {
 
 Status sql_execute(Store *store, const char *sql, Error *error);
 
-#define SCOPED_STATEMENT(name) SCOPED(sql_finalize) sqlite3_stmt *name = NULL
+#define SCOPED_STATEMENT(name) SCOPED(sql_finalize) sqlite3_stmt *(name) = NULL
 Status sql_prepare(Store *store, const char *sql, sqlite3_stmt **statement, Error *error);
 void sql_finalize(sqlite3_stmt **statement);
 

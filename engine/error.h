@@ -25,7 +25,7 @@ typedef struct {
     } while (0)
 
 // Calls `release(&variable)` when the variable leaves its scope, so that TRY leaks nothing.
-#define SCOPED(release) __attribute__((cleanup(release)))
+#define SCOPED(release) __attribute__((cleanup(release), unused))
 
 void error_describe(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -99,7 +99,7 @@ static inline void layer_release(Layer *layer) {
     arena_free(&layer->arena);
 }
 
-#define SCOPED_WORKLOAD(name) SCOPED(workload_release) Workload *name = NULL
+#define SCOPED_WORKLOAD(name) SCOPED(workload_release) Workload *(name) = NULL
 #define SCOPED_LAYER(name) SCOPED(layer_release) Layer name = {0}
 
 // {0} is empty.

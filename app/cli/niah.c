@@ -44,7 +44,7 @@ static Status run_recorded(const Arguments *arguments, Workbench *workbench, Set
     SCOPED_ARENA(arena);
     Sources sources = {0};
     for (int i = 0; i < arguments->count; i++) TRY(workload_expand(arguments->operands[i], &arena, &sources, error));
-    TRY(settings_set(given, "source", sources.names[0], error));
+    if (sources.count) TRY(settings_set(given, "source", sources.names[0], error));
     TRY(check_flags(arguments, workbench, given, error));
     ((Gathering *)observer->context)->bar->total = sources.count;
     return grid_run_recorded(workbench, &sources, given, observer, error);

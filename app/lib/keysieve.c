@@ -22,7 +22,7 @@ static void unlock(const int *locked) {
     pthread_mutex_unlock(&lock);
 }
 
-#define HOLD_LOCK() SCOPED(unlock) __attribute__((unused)) const int locked = pthread_mutex_lock(&lock)
+#define HOLD_LOCK() SCOPED(unlock) const int locked = pthread_mutex_lock(&lock)
 
 static void release(Keysieve *sieve) {
     decoder_close(&sieve->decoder);

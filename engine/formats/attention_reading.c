@@ -74,8 +74,8 @@ static Status refuse_shape(const LayerTensors *tensors, Role role, const char *w
 
 static Status check_optional(const LayerTensors *tensors, Layout layout, const AttentionLayer *layer, Error *error) {
     const Tensor *const *all = tensors->tensors;
-    Tensor view = heads_first(all[ROLE_V] ? all[ROLE_V] : all[ROLE_K], layout);
-    if (!TENSOR_FITS(&view, layer->batch, layer->kv_heads, layer->keys, layer->dim))
+    Tensor view = all[ROLE_V] ? heads_first(all[ROLE_V], layout) : (Tensor){0};
+    if (all[ROLE_V] && !TENSOR_FITS(&view, layer->batch, layer->kv_heads, layer->keys, layer->dim))
         return refuse_shape(tensors, ROLE_V, "that of the keys", error);
     if (all[ROLE_OUTPUT] && !view_output(all[ROLE_OUTPUT], layout, layer, &view))
         return refuse_shape(tensors, ROLE_OUTPUT, "that of the queries", error);

@@ -11,7 +11,7 @@ Status reading_common_type(const LayerTensors *layer, Role last, DType *type, Er
     *type = first <= ELEMENT_E4M3 ? (DType)first : DTYPE_F32;
     for (Role role = ROLE_Q; role <= last; role++) {
         const Tensor *tensor = layer->tensors[role];
-        if (!tensor) continue;
+        if (role > ROLE_K && !tensor) continue;
         if (tensor->element > ELEMENT_F64)
             return FAIL(error, STATUS_BAD_INPUT,
                         "tensor '%s' has type %s, but %s must be fp64, fp32, fp16, bf16 or e4m3", tensor->name,

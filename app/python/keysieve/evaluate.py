@@ -42,8 +42,8 @@ def run(arguments: Namespace) -> None:
         _, prefilled = models.forward(model, prompt.tokens[:-1])
         for trial in job["trials"]:
             attention.configure(**trial["params"])
-            first = models.forward(model, prompt.tokens[-1:], copy.deepcopy(prefilled))
-            reply = tokenizer.decode(models.continue_greedily(model, *first, prompt.answer_tokens))
+            cache = copy.deepcopy(prefilled)
+            reply = tokenizer.decode(models.generate(model, prompt.tokens[-1:], cache, prompt.answer_tokens))
             facts = shared | {"answers": " ".join(prompt.answers), "reply": reply.replace("\0", "")}
             answer = {"place": trial["place"], "accuracy": prompt.score(reply), "facts": facts}
             print(json.dumps(answer), file=answers, flush=True)

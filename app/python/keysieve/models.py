@@ -93,8 +93,9 @@ def forward(model: Any, tokens: list[int], cache: Any = None) -> tuple[int, Any]
     return int(result.logits[0, -1].argmax()), result["cache" if "cache" in result else "past_key_values"]
 
 
-def continue_greedily(model: Any, token: int, cache: Any, most: int) -> list[int]:
-    """Up to `most` tokens, of which `token` is the first, ending before the model's end-of-text token."""
+def generate(model: Any, tokens: list[int], cache: Any, most: int) -> list[int]:
+    """Feeds the tokens and continues greedily for up to `most`, ending before the model's end-of-text token."""
+    token, cache = forward(model, tokens, cache)
     stops = model.generation_config.eos_token_id
     stops = stops if isinstance(stops, list) else [stops]
     reply: list[int] = []

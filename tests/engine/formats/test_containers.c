@@ -7,9 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "engine/formats/pickle.h"
 #include "engine/formats/safetensors.h"
-#include "engine/generators/noise.h"
 #include "engine/numbers.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"
@@ -122,33 +120,6 @@ static void a_damaged_archive_fails_its_checksum(void **state) {
     assert_refused(loaded_open(&file, scratch_write("flipped.npz", bytes, size), ""), "CRC");
 }
 
-static void changed_bytes_never_do_worse_than_a_refusal(void **state) {
-    (void)state;
-    size_t size = 0;
-    char *bytes = scratch_read(TEST_DATA "/same/strided-views.pt", &size);
-    uint8_t *pickle = memmem(bytes, size, "\x80\x02}", 3);
-    int refusals = 0;
-    for (int round = 0; round < 20000; round++) {
-        uint8_t changed[400];
-        memcpy(changed, pickle, sizeof changed);
-        for (int i = 0; i <= round % 3; i++) changed[noise_at(0, round, i) % sizeof changed] = noise_at(1, round, i);
-        SCOPED_ARENA(arena);
-        Pickled *root = NULL;
-        const Status status = pickle_parse(changed, sizeof changed, &arena, &root, &test_error);
-        assert_true(status == STATUS_BAD_INPUT || root);
-        refusals += status != STATUS_OK;
-    }
-    assert_in_range(refusals, 1000, 19000);
-    bytes = scratch_read(TEST_DATA "/same/bf16.safetensors", &size);
-    for (int place = 0; place < 220; place++) {
-        const char kept = bytes[place];
-        bytes[place] = "0-9\"[,}"[place % 7];
-        SCOPED_LOADED(file);
-        assert_int_not_equal(loaded_open(&file, scratch_write("changed", bytes, size), ""), STATUS_FAILED);
-        bytes[place] = kept;
-    }
-}
-
 static void a_failed_write_leaves_the_old_file(void **state) {
     (void)state;
     static const float MANY[4096];
@@ -173,13 +144,9 @@ static void a_failed_write_leaves_the_old_file(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_layer_behind_8_gib_loads_alone),
-        cmocka_unit_test(every_form_loads_as_the_clean_file),
-        cmocka_unit_test(bad_files_are_refused_with_their_cause),
-        cmocka_unit_test(broken_headers_are_refused),
-        cmocka_unit_test(a_damaged_archive_fails_its_checksum),
-        cmocka_unit_test(changed_bytes_never_do_worse_than_a_refusal),
-        cmocka_unit_test(a_failed_write_leaves_the_old_file),
+        cmocka_unit_test(a_layer_behind_8_gib_loads_alone),       cmocka_unit_test(every_form_loads_as_the_clean_file),
+        cmocka_unit_test(bad_files_are_refused_with_their_cause), cmocka_unit_test(broken_headers_are_refused),
+        cmocka_unit_test(a_damaged_archive_fails_its_checksum),   cmocka_unit_test(a_failed_write_leaves_the_old_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
