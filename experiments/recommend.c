@@ -157,7 +157,7 @@ static Status list_candidates(Search *search, Error *error) {
     const Brief *brief = search->brief;
     const WorkloadInfo *info = NULL;
     Settings lists = {0};
-    TRY(settings_set(&lists, "method", "binarypc", error));
+    TRY(settings_set(&lists, "method", "binarypc,quest", error));
     if (!settings_get(&brief->lists, "basis")) {
         TRY(settings_set(&lists, "bits", "32,64,128", error));
         TRY(settings_set(&lists, "fit", "greedy,refined", error));

@@ -119,9 +119,8 @@ static void what_version_1_stored_still_opens(void **state) {
     assert_near(json_number_at(run, "series.residual.y.8"), 0.554195936063911, 1e-6);
     assert_near(json_number_at(KEYSIEVE_JSON("rerun", "1", "--db", copy, UNTIMED), "metrics.mass_exact"), 0.998878,
                 1e-4);
-    run = KEYSIEVE_JSON("run", TEST_DATA "/version1/workload.safetensors", "--basis",
-                        TEST_DATA "/version1/basis.safetensors", "--bits", "8", "--budget", "16", UNTIMED);
-    assert_near(json_number_at(run, "metrics.mass"), 0.936548, 1e-3);
+    run = KEYSIEVE_JSON("run", TEST_DATA "/version1/workload.safetensors", "--budget", "16", UNTIMED);
+    assert_near(json_number_at(run, "metrics.mass_exact"), 0.998878, 1e-4);
 }
 
 static void the_program_describes_itself(void **state) {
