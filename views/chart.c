@@ -36,7 +36,7 @@ void chart_fit(Chart *chart) {
         for (int i = 0; i < chart->x.count * chart->y.count; i++)
             if (chart->tiles[i].state == TILE_DONE) extent_add(&heat, chart->tiles[i].value);
     } else if (chart->kind == CHART_BARS) {
-        for (int row = 0; row < chart->y.count; row++) extent_add(&x, chart_bar_length(chart, row, chart->trace_count));
+        for (int row = 0; row < chart->y.count; row++) extent_add(&x, chart_bar_drawn(chart, row, chart->trace_count));
     } else {
         for (const Trace *trace = chart->traces; trace < chart->traces + chart->trace_count; trace++)
             for (const Point *point = trace->points; point < trace->points + trace->count; point++) {
@@ -77,6 +77,10 @@ double chart_bar_length(const Chart *chart, int row, int layers) {
     double length = 0;
     for (int i = 0; i < layers; i++) length += layer_length(&chart->traces[i], row);
     return length;
+}
+
+double chart_bar_drawn(const Chart *chart, int row, int layers) {
+    return fmin(chart_bar_length(chart, row, layers), chart->longest_bar > 0 ? chart->longest_bar : INFINITY);
 }
 
 static int within(int place, int count) {

@@ -47,7 +47,8 @@ typedef struct {
     Trace traces[MOST_TRACES];
     const char *mark_name; // of an upright line at x = `mark`; NULL for none
     double mark;
-    Axis heat; // what a tile's colour shows
+    double longest_bar; // a longer one is drawn broken at this length; 0 for no limit
+    Axis heat;          // what a tile's colour shows
     HeatScale scale;
     Tile *tiles; // [y.count, x.count]
     int run_count;
@@ -79,6 +80,9 @@ Label chart_tile_label(const Chart *chart, const Tile *tile);
 
 // The length of a bar's first `layers` layers.
 double chart_bar_length(const Chart *chart, int row, int layers);
+
+// The same, but no longer than `longest_bar`.
+double chart_bar_drawn(const Chart *chart, int row, int layers);
 
 // Moves the cursor and keeps it on the data.
 ChartCursor chart_move(const Chart *chart, ChartCursor cursor, int columns, int rows);

@@ -13,6 +13,7 @@ static Label field_text(const Browser *browser, int index, const char *name) {
     const char *text = run_text(run, name);
     if (strcmp(name, "id") == 0) return label_of("%" PRId64, run->id);
     if (strcmp(name, "tag") == 0) return label_of("%s", browser->annotations[index].tags);
+    if (strcmp(name, "method") == 0 && text && run_text(run, "failure")) return label_of("%s (failed)", text);
     return text ? format_setting(text) : format_value(metric_or_plain(name).unit, result_number(run, name));
 }
 
@@ -69,8 +70,10 @@ static void describe_run(const Browser *browser, Area help) {
     strftime(date, sizeof date, "%Y-%m-%d %H:%M",
              localtime_r(&(time_t){run->created}, &parts) ? &parts : &(struct tm){0});
     runs_describe((Runs){1, &run}, false, text, sizeof text);
-    const int x = area_print(help, 0, 0, CAUTION, "%s%s", browser->annotations[index].note,
-                             *browser->annotations[index].note ? "  " : "");
+    const char *failure = settings_get(&run->facts, "failure");
+    int x = failure ? area_print(help, 0, 0, BAD, "failed: %s  ", failure) : 0;
+    x = area_print(help, x, 0, CAUTION, "%s%s", browser->annotations[index].note,
+                   *browser->annotations[index].note ? "  " : "");
     area_print(help, area_text(help, x, 0, PLAIN, text), 0, MUTED, "  %s", date);
 }
 

@@ -45,7 +45,10 @@ static void give_reason(const Page *page, char *text, size_t size) {
     else
         text_append(text, size, "The method did not choose it%s.", isnan(budget) ? "" : ", though exact top-k would");
     if (!isnan(value(page, "least_budget")))
-        text_append(text, size, " A budget of %s keys would keep it.", count(page, "least_budget").text);
+        text_append(text, size, " A budget of %s keys would keep it%s.", count(page, "least_budget").text,
+                    value(page, "least_budget") < rank && value(page, "error_rank") <= value(page, "least_budget")
+                        ? ", through a wider safeguard"
+                        : "");
 }
 
 static void describe_key(Page *page) {

@@ -115,7 +115,7 @@ static Status build_curve(const Explore *explore, Runs runs, Chart *chart, Error
     for (int i = 0; present && i < chart->x.count; i++)
         if (strcmp(chart->x.names[i], format_setting(present).text) == 0) {
             chart->mark = chart->x.places ? chart->x.places[i] : i;
-            chart->mark_name = "chosen";
+            chart->mark_name = "now";
         }
     return chart_add_ceiling(chart, runs, error);
 }

@@ -70,6 +70,15 @@ static void bars_are_as_long_as_their_times(void **state) {
     assert_contains(text, "dense    dddddddddddddddddddddddd 120 us\n");
 }
 
+static void a_far_longer_dense_bar_is_broken(void **state) {
+    (void)state;
+    example_full_run("bits=64", "step_us=60 dense_us=1200");
+    SCOPED_CHART(chart);
+    assert_ok(chart_latency(example_runs(), &chart, &test_error));
+    assert_contains(drawn_chart(&chart, 35, 5), "aaaabbcccccc 60.0 us\ndense    dddddddddddddd//dd 1.20 ms\n");
+    assert_contains(chart.note, "not to scale");
+}
+
 static void a_crowded_map_shows_its_worst(void **state) {
     (void)state;
     for (int depth = 0; depth < 8; depth++)
@@ -86,6 +95,7 @@ int main(void) {
         cmocka_unit_test(half_a_wide_glyph_never_stays),
         cmocka_unit_test_teardown(points_land_on_their_ticks, examples_free),
         cmocka_unit_test_teardown(bars_are_as_long_as_their_times, examples_free),
+        cmocka_unit_test_teardown(a_far_longer_dense_bar_is_broken, examples_free),
         cmocka_unit_test_teardown(a_crowded_map_shows_its_worst, examples_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

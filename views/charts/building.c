@@ -40,9 +40,15 @@ static int compare_values(const void *a, const void *b) {
     return x != y ? (x > y) - (x < y) : strcmp(first, second);
 }
 
+// Whether the widest gap takes less of a log axis than of a linear one.
 static bool spreads_like_log(const double *places, int count) {
-    return count > 2 && places[0] > 0 && places[count - 1] >= 8 * places[0] &&
-           places[count - 1] - places[count - 2] >= 3 * (places[1] - places[0]);
+    if (count < 3 || places[0] <= 0 || places[count - 1] < 8 * places[0]) return false;
+    double gap = 0, ratio = 1;
+    for (int i = 1; i < count; i++) {
+        gap = fmax(gap, places[i] - places[i - 1]);
+        ratio = fmax(ratio, places[i] / places[i - 1]);
+    }
+    return log(ratio) / log(places[count - 1] / places[0]) < gap / (places[count - 1] - places[0]);
 }
 
 // A path reads as its last part, unless that would make two of them look alike.

@@ -48,6 +48,16 @@ static Status add_dense_bars(Chart *chart, Runs runs, Error *error) {
     return STATUS_OK;
 }
 
+// Beside a dense bar many times their length, the stages would be too thin to see.
+static void break_long_bars(Chart *chart, int runs) {
+    double longest[2] = {0, 0};
+    for (int row = 0; row < chart->y.count; row++)
+        longest[row >= runs] = fmax(longest[row >= runs], chart_bar_length(chart, row, chart->trace_count));
+    if (longest[1] <= 5 * longest[0]) return;
+    chart->longest_bar = 1.5 * longest[0];
+    chart->note = "Stages are timed in a separate pass and scaled to the whole step. A broken bar is not to scale.";
+}
+
 Status chart_latency(Runs runs, Chart *chart, Error *error) {
     const Result **items = ARENA_NEW(&chart->arena, const Result *, runs.count);
     chart->kind = CHART_BARS;
@@ -68,5 +78,6 @@ Status chart_latency(Runs runs, Chart *chart, Error *error) {
     }
     TRY(arena_check(&chart->arena, error));
     TRY(add_dense_bars(chart, timed, error));
+    break_long_bars(chart, timed.count);
     return chart_finish(chart, "Latency per step", timed, true, error);
 }

@@ -17,7 +17,8 @@ static void write_style(const Script *script, const Trace *trace, int index) {
 }
 
 static void write_mark(const Script *script) {
-    const double x = script->chart->mark / script->chart->x.divisor, share = axis_share(&script->chart->x, x);
+    const double x = script->chart->mark / script->chart->x.divisor,
+                 share = axis_share(&script->chart->x, script->chart->mark);
     fprintf(script->file, "set arrow from first %.10g, graph 0 to first %.10g, graph 1 nohead back dashtype 3\n", x, x);
     fputs("set label ", script->file);
     script_string(script, script->chart->mark_name, false);
@@ -38,15 +39,16 @@ static void write_lines(const Script *script) {
                     point->error / chart->y.divisor);
         fputs("END\n", script->file);
     }
-    fputs("\nset errorbars 0.5\nset pointintervalbox 0\nplot NaN notitle", script->file);
+    fputs("\nset clip two\nplot NaN notitle", script->file);
     for (int i = chart->trace_count - 1; i >= 0; i--) {
         const Trace *trace = &chart->traces[i];
         bool has_errors = false;
         for (int j = 0; j < trace->count; j++) has_errors |= trace->points[j].error > 0;
         if (has_errors)
             fprintf(script->file,
-                    ", \\\n    $line%d using 1:2:3 with yerrorbars pointtype 0 linecolor rgb \"#%06X\" notitle", i + 1,
-                    palette_trace(trace->colour));
+                    ", \\\n    $line%d using 1:($2-$3):(0):($3>0 ? 2*$3 : NaN) with vectors heads size screen 0.004, "
+                    "90 fixed linecolor rgb \"#%06X\" notitle",
+                    i + 1, palette_trace(trace->colour));
         fprintf(script->file, ", \\\n    $line%d using 1:2 ", i + 1);
         write_style(script, trace, i);
         script_write_entry(script, i);
@@ -57,16 +59,21 @@ static void write_bars(const Script *script) {
     const Chart *chart = script->chart;
     for (int row = 0; row < chart->y.count; row++) {
         const double length = chart_bar_length(chart, row, chart->trace_count);
+        const double drawn = chart_bar_drawn(chart, row, chart->trace_count);
         fputs("set label ", script->file);
         script_string(script, format_value(chart->x.unit, length).text, false);
-        fprintf(script->file, " at %.10g, %d offset 0.5, 0 front\n", length / chart->x.divisor, row);
+        fprintf(script->file, " at %.10g, %d offset 0.5, 0 front\n", drawn / chart->x.divisor, row);
+        if (drawn < length)
+            fprintf(script->file,
+                    "set arrow from %.10g, %g to %.10g, %g nohead front linewidth 5 linecolor rgb \"white\"\n",
+                    0.86 * drawn / chart->x.divisor, row + 0.36, 0.89 * drawn / chart->x.divisor, row - 0.36);
     }
     for (int i = 0; i < chart->trace_count; i++) {
         fprintf(script->file, "\n# bar, from, to\n$stage%d << END\n", i + 1);
         for (int j = 0; j < chart->traces[i].count; j++) {
             const int row = (int)chart->traces[i].points[j].y;
-            fprintf(script->file, "%d %.10g %.10g\n", row, chart_bar_length(chart, row, i) / chart->x.divisor,
-                    chart_bar_length(chart, row, i + 1) / chart->x.divisor);
+            fprintf(script->file, "%d %.10g %.10g\n", row, chart_bar_drawn(chart, row, i) / chart->x.divisor,
+                    chart_bar_drawn(chart, row, i + 1) / chart->x.divisor);
         }
         fputs("END\n", script->file);
     }

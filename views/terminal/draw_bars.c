@@ -13,10 +13,11 @@ static void draw_bar(Area area, const Chart *chart, int row, double longest) {
     const double cells = longest > 0 ? MAX(area.width - 8, 1) / longest : 0;
     int x = 0;
     for (int layer = 0; layer < chart->trace_count; layer++) {
-        const double end = chart_bar_length(chart, row, layer + 1);
+        const double end = chart_bar_drawn(chart, row, layer + 1);
         for (; end > 0 && x < MAX(lround(end * cells), 1); x++)
             area_put(area, x, 0, trace_style(&chart->traces[layer]), layer_glyph(area, layer));
     }
+    if (chart_bar_drawn(chart, row, chart->trace_count) < whole) area_text(area, MAX(x - 4, 0), 0, MUTED, "//");
     area_text(area, x + 1, 0, STRONG, format_value(chart->x.unit, whole).text);
 }
 
@@ -47,7 +48,7 @@ void draw_bars(Area area, const Chart *chart, const ChartCursor *cursor) {
     const int shown = MIN(rows, MAX(area.height - 2, 1)), first = cursor ? MAX(cursor->row - shown + 1, 0) : 0;
     const int top = pitch - 1;
     double longest = 0;
-    for (int row = 0; row < rows; row++) longest = fmax(longest, chart_bar_length(chart, row, chart->trace_count));
+    for (int row = 0; row < rows; row++) longest = fmax(longest, chart_bar_drawn(chart, row, chart->trace_count));
     for (int i = 0; i < shown; i++) {
         const int row = first + i, y = top + i * pitch;
         area_text(area_part(area, (Rect){0, y, gutter - 1, 1}), 0, 0, cursor && cursor->row == row ? CHOSEN : PLAIN,
