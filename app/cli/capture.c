@@ -1,4 +1,4 @@
-// The process becomes Python, which has this command's flags and does its work.
+// capture and train-spotlight. The process becomes Python, which has their flags and does their work.
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,9 +6,9 @@
 #include "app/cli/command.h"
 #include "app/cli/python.h"
 
-static Status capture(const Arguments *arguments, Error *error) {
+static Status delegate(const char *command, const Arguments *arguments, Error *error) {
     SCOPED_WORDS(words);
-    TRY(python_begin("capture", &words, error));
+    TRY(python_begin(command, &words, error));
     for (int i = 0; i < arguments->count; i++) words_add(&words, "%s", arguments->operands[i]);
     TRY(arena_check(&words.arena, error));
     execvp(words.items[0], (char *const *)words.items);
@@ -17,5 +17,17 @@ static Status capture(const Arguments *arguments, Error *error) {
     return STATUS_FAILED;
 }
 
+static Status capture(const Arguments *arguments, Error *error) {
+    return delegate("capture", arguments, error);
+}
+
+static Status train_spotlight(const Arguments *arguments, Error *error) {
+    return delegate("train-spotlight", arguments, error);
+}
+
 const Command CAPTURE_COMMAND = {"capture", "MODEL -o PATH", "Records a Hugging Face model's queries, keys and values",
                                  .is_delegated = true, .run = capture};
+
+const Command TRAIN_SPOTLIGHT_COMMAND = {"train-spotlight", "WORKLOAD... -o FILE",
+                                         "Trains the hash of --method spotlight on captures", .is_delegated = true,
+                                         .run = train_spotlight};

@@ -19,6 +19,7 @@ extern const Command SHOW_COMMAND;
 extern const Command RERUN_COMMAND;
 extern const Command MERGE_COMMAND;
 extern const Command CALIBRATE_COMMAND;
+extern const Command TRAIN_SPOTLIGHT_COMMAND;
 extern const Command BENCH_COMMAND;
 extern const Command COMPARE_COMMAND;
 extern const Command TAG_COMMAND;
@@ -48,6 +49,7 @@ const Command *const COMMANDS[] = {
     &RERUN_COMMAND,
     &MERGE_COMMAND,
     &CALIBRATE_COMMAND,
+    &TRAIN_SPOTLIGHT_COMMAND,
     &BENCH_COMMAND,
     &COMPARE_COMMAND,
     &TAG_COMMAND,

@@ -3,5 +3,5 @@
 
 #include "engine/error.h"
 
-// Writes `mass` [heads], each head's dense mass on the needles of `source`, summed over its last queries.
-Status measure_needle_mass(const char *source, int layer, int heads, float *mass, Error *error);
+// Writes `mass` [heads], each head's dense mass on the needles in layer `number` of `source`, over its last queries.
+Status measure_needle_mass(const char *source, int number, int heads, float *mass, Error *error);

@@ -10,7 +10,7 @@
 
 // For a block whose sizes are constants of its caller: once its loops are unrolled, its arrays are registers.
 #define AVX2_BLOCK AVX2 __attribute__((always_inline)) static inline
-#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (int i = 0; (i) < (count); (i)++)
+#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (int(i) = 0; (i) < (count); (i)++)
 
 // All ones in the first `count` lanes.
 AVX2_BLOCK __m256i first_lanes(int count) {

@@ -10,12 +10,13 @@ enum { SCORED_PART = 2048, PART_HEADS = 8 };
 void combine_products(GroupRule rule, int first_head, int heads, const float *products, int pitch, int count,
                       float *scores) {
     for (int h = 0; h < heads; h++, products += pitch) {
-        if (first_head + h == 0) {
-            memcpy(scores, products, count * sizeof *scores);
-        } else if (rule == GROUP_SUM) {
+        const bool first = first_head + h == 0;
+        if (first) memcpy(scores, products, count * sizeof *scores);
+        if (!first && rule == GROUP_SUM) {
 #pragma omp simd
             for (int i = 0; i < count; i++) scores[i] += products[i];
-        } else {
+        }
+        if (!first && rule != GROUP_SUM) {
 #pragma omp simd
             for (int i = 0; i < count; i++) scores[i] = MAX(scores[i], products[i]);
         }

@@ -1,4 +1,5 @@
 // Timing on the host: the median of single runs, each after a sweep that pushes the inputs out of the caches.
+#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,11 +9,16 @@
 
 enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 201, LINE_WORDS = 8 };
 
-// Reads every cache line of a buffer on all threads, and gives a sum so that the reads are not dropped.
-static uint64_t sweep(const uint64_t *words, size_t count) {
+// Reads every cache line of a buffer, and gives a sum so that the reads are not dropped. The threads share the work, or
+// else each does all of it, which is what clears cores that have no cache in common.
+static uint64_t sweep(const uint64_t *words, size_t count, bool shared) {
     uint64_t sum = 0;
-#pragma omp parallel for reduction(+ : sum)
-    for (size_t i = 0; i < count; i += LINE_WORDS) sum += words[i];
+#pragma omp parallel reduction(+ : sum)
+    {
+        const size_t size = shared ? count / omp_get_num_threads() : count;
+        const uint64_t *own = shared ? words + size * omp_get_thread_num() : words;
+        for (size_t i = 0; i < size; i += LINE_WORDS) sum += own[i];
+    }
     return sum;
 }
 
@@ -32,7 +38,7 @@ static Status flush_caches(Backend *backend, Error *error) {
     uint64_t *words = host_scratch(backend, SCRATCH_FLUSH, count * sizeof *words, error);
     if (!words) return STATUS_BAD_INPUT;
     if (!words[0]) touch(words, count);
-    words[1] = sweep(words, count);
+    words[1] = sweep(words, count, false);
     return STATUS_OK;
 }
 
@@ -93,7 +99,7 @@ Status host_read_bandwidth(Backend *backend, double *bytes_per_second, Error *er
     double fastest = INFINITY;
     for (int pass = 0; pass < 5; pass++) {
         const double start = clock_microseconds();
-        words[1] = sweep(words, count);
+        words[1] = sweep(words, count, true);
         fastest = fmin(fastest, clock_microseconds() - start);
     }
     *bytes_per_second = (double)(count * sizeof *words) / fastest * 1e6;

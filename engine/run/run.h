@@ -32,7 +32,7 @@ Status run_attention(const LayerRun *run, Result *result, Error *error);
 Status run_indexer(const LayerRun *run, Result *result, Error *error);
 
 // Joins the layers' results, whose numbers in the model are `numbers`.
-Status fold_layers(const Result *layers, const int *numbers, int count, Result *result, Error *error);
+Status fold_layers(const Result *results, const int *numbers, int count, Result *result, Error *error);
 
 // Copies the metrics and series of `from` into `to`.
 Status result_include(Result *to, const Result *from, Error *error);

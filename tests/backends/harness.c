@@ -30,6 +30,14 @@ void start_case(const char *format, ...) {
     arena_free(&memory);
 }
 
+void extend_case(const char *format, ...) {
+    const size_t used = strlen(case_name);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(case_name + used, sizeof case_name - used, format, arguments);
+    va_end(arguments);
+}
+
 void vary_case(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -22,6 +22,9 @@ int run_kernel_tests(int argc, char **argv, const KernelTest *tests, int count);
 // Names the case that a failure will print, and frees the memory of the one before.
 void start_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Adds to the name of the case.
+void extend_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 // Names a variation of the case, and frees nothing.
 void vary_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

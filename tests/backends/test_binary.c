@@ -127,7 +127,7 @@ static void step_is_exact_on_long_and_crowded_contexts(void) {
             if (!marked) memset(codes + (size_t)8 * i, 0x5A, 8);
         }
         if (pattern == 2) memset(inputs.q, 0, (size_t)shape.streams * shape.group * shape.dim * sizeof(float));
-        print_message("pattern %d\n", pattern);
+        extend_case(", code pattern %d", pattern);
         compare_steps(&inputs, 64, codes, pattern == 0 ? 4 : 2);
     }
 }

@@ -1,4 +1,4 @@
-"""What `keysieve capture` and `keysieve evaluate` run."""
+"""What `keysieve capture`, `evaluate` and `train-spotlight` run."""
 
 import importlib
 import importlib.util
@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
     arguments = parse_arguments(words)
     try:
         check_packages()
-        importlib.import_module(f".{arguments.command}", "keysieve").run(arguments)
+        importlib.import_module(f".{arguments.command.replace('-', '_')}", "keysieve").run(arguments)
     except KeysieveError as error:
         message = "".join(letter if letter.isprintable() else " " for letter in str(error))
         print(f"keysieve: {message}", file=sys.stderr)

@@ -75,9 +75,20 @@ def add_capture_flags(parser: argparse.ArgumentParser) -> None:
     add("--indexer", action="store_true", help="records the indexer of a DeepSeek-V3.2 or GLM style model")
 
 
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workloads", type=Path, nargs="+", metavar="WORKLOAD", help="files or folders from 'keysieve capture'")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write, for --hash-weights")
+    add("--layer", type=numbers, metavar="3,5-7", help="layers to train (all)")
+    add("--steps", type=count, default=500, help="gradient steps for each layer (%(default)s)")
+    add("--hold-out", type=count, default=64, help="last queries and keys to leave for scoring (%(default)s)")
+    add("--seed", type=count, default=1, help="seed of the weights and the batches (%(default)s)")
+
+
 def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="keysieve")
     commands = parser.add_subparsers(dest="command", required=True)
     add_capture_flags(commands.add_parser("capture", description="Records a model's queries, keys and values."))
     add_model_flags(commands.add_parser("evaluate"))
+    add_training_flags(commands.add_parser("train-spotlight", description="Trains the hash of --method spotlight."))
     return parser.parse_args(words)
