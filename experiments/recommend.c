@@ -78,7 +78,11 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
         sweep_point(&search->candidates, candidate, &settings);
         TRY(settings_merge(&settings, &splits[source], error));
         TRY(settings_set(&settings, "budget", search->budgets.values[budget], error));
-        TRY(run_one(search, &settings, &result, error));
+        const Status status = run_one(search, &settings, &result, error);
+        // A method may refuse a small budget. Any other refusal recurs at the largest, and ends the search there.
+        meets = status != STATUS_BAD_INPUT || budget == search->budgets.count - 1;
+        if (!meets) break;
+        TRY(status);
         TRY(check_requirements(brief, &result, &meets, error));
         *cost += result_number(&result, brief->cost) / brief->sources.count;
         if (runs) TRY(run_list_add(runs, &result, error));

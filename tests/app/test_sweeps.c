@@ -119,6 +119,10 @@ static void the_recommendation_is_cheapest_and_confirmed_on_other_queries(void *
     assert_contains(KEYSIEVE(SEARCH, "--require", "mass>=0.9", "--budget", "1,2").out, "Nothing qualifies");
     json_t *generated = KEYSIEVE_JSON("recommend", SMALL, "--method", "topk", "--require", "mass>0.5");
     assert_near(json_number_at(generated, "confirmation.0.params.seed"), 2, 0);
+    assert_near(json_number_at(KEYSIEVE_JSON(SEARCH, "--require", "mass>0", "--sink", "4", "--budget", "1..9"),
+                               "choice.budget"),
+                4, 0);
+    assert_usage_error("do not fit", SEARCH, "--require", "mass>0", "--sink", "4", "--budget", "1..3");
     assert_usage_error("needs a requirement", SEARCH);
     assert_usage_error("compares a metric", SEARCH, "--require", "mess>0.9");
     assert_usage_error("does not report needle_recall", SEARCH, "--require", "needle_recall>0.9");
