@@ -50,6 +50,10 @@ Status store_sort(Store *store, const char *name, bool ascending, RunIds *runs, 
     return STATUS_OK;
 }
 
+void store_set_patience(Store *store, int milliseconds) {
+    sqlite3_busy_timeout(store->db, milliseconds);
+}
+
 Status store_version(Store *store, int64_t *version, Error *error) {
     return sql_integer(store, "PRAGMA data_version", version, error);
 }

@@ -37,9 +37,14 @@ Status run_list_load(RunList *list, Store *store, RunIds runs, Error *error) {
     return STATUS_OK;
 }
 
+const char *run_grid(const Result *run) {
+    const char *own = settings_get(&run->facts, "grid");
+    return own ? own : settings_get(&run->facts, "shown_grid");
+}
+
 Status run_list_load_grid(RunList *list, Store *store, const Result *run, Error *error) {
     SCOPED_ARENA(arena);
-    const char *grid = settings_get(&run->facts, "grid");
+    const char *grid = run_grid(run);
     const char *filter = arena_print(&arena, "grid=%s", grid ? grid : "");
     RunIds runs = {1, &(int64_t){run->id}};
     TRY(arena_check(&arena, error));

@@ -17,7 +17,10 @@ Status run_list_add(RunList *list, const Result *result, Error *error);
 // Adds stored runs.
 Status run_list_load(RunList *list, Store *store, RunIds runs, Error *error);
 
-// Adds the runs that share this one's needle grid, oldest first; the run alone if it is in none.
+// The needle grid that the run is a cell of, or that Explore showed beside it. NULL if there is none.
+const char *run_grid(const Result *run);
+
+// Adds the cells of that grid, oldest first; the run alone if it has none.
 Status run_list_load_grid(RunList *list, Store *store, const Result *run, Error *error);
 
 void run_list_free(RunList *list);

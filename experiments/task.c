@@ -70,6 +70,6 @@ Status task_perform(const Task *task, Workbench *workbench, const Progress *prog
     if (task->kind == TASK_GLANCE || task->kind == TASK_DIVE)
         return engine_run(workbench->engine, &settings, &options, result, error);
     if (task->origin) TRY(settings_set(&labels, "origin", task->origin, error));
-    if (*task->grid) TRY(settings_set(&labels, "grid", task->grid, error));
+    if (*task->grid) TRY(settings_set(&labels, task->kind == TASK_RUN ? "shown_grid" : "grid", task->grid, error));
     return workbench_run(workbench, &settings, &labels, &options, result, error);
 }

@@ -21,9 +21,9 @@ typedef struct {
     TaskKind kind;
     Settings settings;  // resolved; for the last two kinds, only the source and what is to be fixed
     const char *origin; // a constant, stored as the fact "origin"; may be NULL
-    char grid[24];      // the fact that the cells of a needle grid share; empty for none
-    int head;           // of a dive; -1 for the one that loses most
-    char subject[128];  // what a recommendation requires, or the experiment's name
+    char grid[24]; // the needle grid that a TASK_SCORE is a cell of, or that a TASK_RUN was shown with; may be empty
+    int head;      // of a dive; -1 for the one that loses most
+    char subject[128]; // what a recommendation requires, or the experiment's name
 } Task;
 
 // Equal for tasks that ask for the same.

@@ -47,8 +47,8 @@ static bool have_same_inputs(const Settings *a, const Settings *b, Stage stage) 
     const ParamList all = catalog_all();
     for (int i = 0; i < all.count; i++) {
         const char *name = all.rows[i]->name, *value = settings_get(a, name);
-        if (all.rows[i]->stage <= stage && (value ? !settings_is(b, name, value) : settings_get(b, name) != NULL))
-            return false;
+        const bool is_input = all.rows[i]->stage <= stage || strcmp(name, "backend") == 0;
+        if (is_input && (value ? !settings_is(b, name, value) : settings_get(b, name) != NULL)) return false;
     }
     return true;
 }

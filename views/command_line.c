@@ -22,19 +22,29 @@ static const char *quote(const char *word, Arena *arena) {
     return quoted;
 }
 
-const char *command_line(const Settings *settings, Arena *arena) {
-    const char *source = settings_get(settings, "source"), *method = settings_get(settings, "method");
+Settings settings_without_defaults(const Settings *settings) {
+    const char *method = settings_get(settings, "method");
     Kind kind = KIND_ATTENTION;
     if (method) catalog_method_kind(method, &kind);
     const ParamList rows = catalog_for(settings, kind);
-    const char *line = arena_print(arena, "keysieve run %s%s", source && *source == '-' ? "./" : "",
-                                   quote(source ? source : "", arena));
-    for (Setting each = {0}; line && settings_next(settings, &each);) {
-        const Param *row = catalog_find(&rows, each.name);
-        const bool is_default = row && row->initial && strcmp(row->initial, each.value) == 0 && each.value != method;
-        if (!is_default && each.value != source)
-            line = arena_print(arena, "%s --%s %s", line, each.name, quote(each.value, arena));
+    Settings chosen = *settings;
+    for (int i = 0; i < rows.count; i++) {
+        const Param *row = rows.rows[i];
+        // A source may suggest a top-k of its own, which would then replace the default.
+        if (row->initial && settings_is(settings, row->name, row->initial) &&
+            param_word_index("source|method|top-k", row->name) < 0)
+            settings_remove(&chosen, row->name);
     }
+    return chosen;
+}
+
+const char *command_line(const Settings *settings, Arena *arena) {
+    const Settings chosen = settings_without_defaults(settings);
+    const char *source = settings_get(&chosen, "source");
+    const char *line = arena_print(arena, "keysieve run %s", quote(source ? source : "", arena));
+    for (Setting each = {0}; line && settings_next(&chosen, &each);)
+        if (each.value != source)
+            line = arena_print(arena, "%s --%s %s", line, quote(each.name, arena), quote(each.value, arena));
     return line;
 }
 

@@ -4,6 +4,9 @@
 #include "engine/arena.h"
 #include "engine/settings.h"
 
+// What has to be given to get these settings again.
+Settings settings_without_defaults(const Settings *settings);
+
 // "keysieve run SOURCE --NAME VALUE", without the parameters that are at their defaults. NULL if memory runs out.
 const char *command_line(const Settings *settings, Arena *arena);
 

@@ -1,6 +1,7 @@
 // runs and show: what is in the database.
 #include "app/cli/json.h"
 #include "app/cli/print.h"
+#include "db/annotate.h"
 
 enum { USUAL_LIMIT = 50 };
 
@@ -49,6 +50,11 @@ static Status show(const Arguments *arguments, Error *error) {
     TRY(store_load(workbench.store, id, &result, error));
     print_run(arguments, &result);
     if (arguments_have(arguments, "json")) return STATUS_OK;
+    SCOPED_ARENA(arena);
+    Annotation annotation;
+    TRY(store_annotation(workbench.store, id, &arena, &annotation, error));
+    if (*annotation.tags) print_field("tags", "%s", annotation.tags);
+    if (*annotation.note) print_field("note", "%s", annotation.note);
     const Runs only = {.count = 1, .items = &(const Result *){&result}};
     TRY(print_figure("residual", only, error));
     TRY(print_figure("survival", only, error));

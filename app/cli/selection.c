@@ -43,7 +43,7 @@ static Status find_latest(Store *store, const char *filter, const Figure *figure
     TRY(store_find(store, &(RunQuery){&filter, filter != NULL, MOST_SELECTED}, &arena, &ids, error));
     for (int i = 0; i < ids.count; i++) {
         TRY(store_load(store, ids.ids[i], latest, error));
-        if (figure->shows(latest, axes)) return STATUS_OK;
+        if (figure->shows(latest, axes) && (!axes->by || run_text(latest, axes->by))) return STATUS_OK;
     }
     result_free(latest);
     return STATUS_OK;
@@ -90,11 +90,12 @@ Status select_for_figure(const Arguments *arguments, int first, Store *store, co
     SCOPED_RUN_LIST(found);
     TRY(arguments->count > first ? select_runs(arguments, first, store, &found, error)
                                  : select_latest(store, figure, axes, &found, error));
-    // Of several grids the newest is meant, and one cell stands for its grid.
+    // Of several grids the newest is meant, and one run stands for its grid.
     const Result *cell = NULL;
     for (int i = 0; i < found.count && figure->company == COMPANY_GRID; i++)
         if (run_text(found.items[i], "grid") && figure->shows(found.items[i], axes)) cell = found.items[i];
-    if (cell && found.count == 1) return run_list_load_grid(runs, store, cell, error);
+    if (figure->company == COMPANY_GRID && found.count == 1 && run_grid(found.items[0]))
+        return run_list_load_grid(runs, store, found.items[0], error);
     for (int i = 0; i < found.count; i++)
         if (figure->shows(found.items[i], axes) && (!cell || runs_agree(found.items[i], cell, &(Names){1, {"grid"}})))
             TRY(run_list_add(runs, found.items[i], error));

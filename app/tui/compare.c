@@ -12,15 +12,13 @@ static Runs compared(const Compare *compare) {
     return RUNS_OF(compare->runs);
 }
 
-// The needle grid that the first run belongs to, or else a map of its own.
+// The first run's needle grid, or else a map of its own.
 static Status build_map(Ui *ui, Chart *chart, Error *error) {
     const Result *first = ui->compare.runs.items[0];
-    if (settings_get(&first->facts, "grid")) {
-        SCOPED_RUN_LIST(cells);
-        TRY(run_list_load_grid(&cells, ui->store, first, error));
-        const MapSpec spec = needle_map_spec(RUNS_OF(cells));
-        return chart_map(RUNS_OF(cells), &spec, chart, error);
-    }
+    SCOPED_RUN_LIST(cells);
+    if (run_grid(first)) TRY(run_list_load_grid(&cells, ui->store, first, error));
+    const MapSpec spec = needle_map_spec(RUNS_OF(cells));
+    if (cells.count) return chart_map(RUNS_OF(cells), &spec, chart, error);
     char words[1024] = "", name[PARAM_TEXT_SIZE];
     list_series(first, true, words, sizeof words);
     param_word_at(words, 0, name);

@@ -3,6 +3,7 @@
 
 #include "app/tui/explore.h"
 #include "experiments/grid.h"
+#include "views/command_line.h"
 #include "views/text.h"
 
 // What opening a source tells, without reading its tensors.
@@ -50,14 +51,7 @@ Status explore_adopt(Explore *explore, const Settings *given, Error *error) {
 
 // Only what is not a default counts as chosen, and an untimed cell is timed once it is the run on show.
 Status explore_repeat(Explore *explore, const Settings *stored, Error *error) {
-    const char *method = settings_get(stored, "method");
-    Kind kind = KIND_ATTENTION;
-    if (method) catalog_method_kind(method, &kind);
-    const ParamList rows = catalog_for(stored, kind);
-    Settings given = *stored;
-    for (int i = 1; i < rows.count; i++)
-        if (rows.rows[i]->initial && settings_is(stored, rows.rows[i]->name, rows.rows[i]->initial))
-            settings_remove(&given, rows.rows[i]->name);
+    Settings given = settings_without_defaults(stored);
     if (settings_is(stored, "timing", "off")) settings_remove(&given, "timing");
     return explore_adopt(explore, &given, error);
 }

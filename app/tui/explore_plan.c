@@ -90,17 +90,20 @@ static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
     return STATUS_OK;
 }
 
+// The same cells make the same grid, whichever of them the form is on.
+static Status name_grid(const Explore *explore, Task *task, Error *error) {
+    Task cells = {.settings = task->settings};
+    settings_remove(&cells.settings, "depth");
+    TRY(settings_set(&cells.settings, "keys", needle_lengths(explore).values, error));
+    memcpy(cells.grid, explore->salt, sizeof cells.grid);
+    snprintf(task->grid, sizeof task->grid, "g%012" PRIx64, task_key(&cells) >> 16);
+    return STATUS_OK;
+}
+
 static Status plan_tiles(Explore *explore, const Settings *base, Role role, const Range *x, const Range *y,
                          Error *error) {
     Task task = {.kind = TASK_SCORE, .origin = ORIGIN_DETAIL, .settings = *base};
-    if (strcmp(explore->plan.map, NEEDLE_MAP) == 0) {
-        // The same cells make the same grid, whichever of them the form is on.
-        settings_remove(&task.settings, y->name);
-        TRY(settings_set(&task.settings, x->name, x->values, error));
-        memcpy(task.grid, explore->salt, sizeof task.grid);
-        const uint64_t key = task_key(&task);
-        snprintf(task.grid, sizeof task.grid, "g%012" PRIx64, key >> 16);
-    }
+    if (strcmp(explore->plan.map, NEEDLE_MAP) == 0) TRY(name_grid(explore, &task, error));
     char column[PARAM_TEXT_SIZE], row[PARAM_TEXT_SIZE];
     for (int i = 0; param_word_at(x->values, i, column); i++)
         for (int j = 0; param_word_at(y->values, j, row); j++) {
@@ -163,7 +166,9 @@ static Status make_plan(Explore *explore, Error *error) {
     plan->tile_x = plan->tile_y = NULL;
     choose_charts(explore);
     TRY(wish_for(plan, ROLE_GLANCE, &(Task){TASK_GLANCE, explore->settings}, error));
-    TRY(wish_for(plan, ROLE_MAIN, &(Task){TASK_RUN, explore->settings, ORIGIN_MAIN}, error));
+    Task shown = {TASK_RUN, explore->settings, ORIGIN_MAIN};
+    if (applies(explore, "depth")) TRY(name_grid(explore, &shown, error));
+    TRY(wish_for(plan, ROLE_MAIN, &shown, error));
     Settings asked = explore->choice.given, baseline; // with the parameters of other methods, for a sweep over those
     TRY(settings_merge(&asked, &explore->settings, error));
     TRY(plan_curve(explore, &asked, error));

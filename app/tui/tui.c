@@ -48,17 +48,6 @@ static Status converse(Ui *ui, int signals, int *ending, Error *error) {
     return STATUS_OK;
 }
 
-static Status run_blocked(const Settings *given, const char *db_path, BackendOpener *open_cuda, int signals,
-                          int *ending, Error *error) {
-    Ui *ui = NULL;
-    TRY(terminal_open(error));
-    Status status = ui_create(given, db_path, open_cuda, &ui, error);
-    if (status == STATUS_OK) status = converse(ui, signals, ending, error);
-    terminal_close(); // first, since the worker may need a moment to stop
-    ui_destroy(ui);
-    return status;
-}
-
 Status tui_run(const Settings *given, const char *db_path, BackendOpener *open_cuda, Error *error) {
     sigset_t blocked, before;
     sigemptyset(&blocked);
@@ -67,9 +56,15 @@ Status tui_run(const Settings *given, const char *db_path, BackendOpener *open_c
     if (signals < 0) return FAIL(error, STATUS_FAILED, "cannot watch for signals: %s", strerror(errno));
     pthread_sigmask(SIG_BLOCK, &blocked, &before); // before any thread starts, so that all of them inherit it
     int ending = 0;
-    const Status status = run_blocked(given, db_path, open_cuda, signals, &ending, error);
+    Ui *ui = NULL;
+    Status status = terminal_open(error);
+    if (status == STATUS_OK) status = ui_create(given, db_path, open_cuda, &ui, error);
+    if (status == STATUS_OK) status = converse(ui, signals, &ending, error);
+    // The worker may need a moment to stop. By then the terminal is back, and a second Ctrl-C ends the wait.
+    terminal_close();
     close(signals);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    ui_destroy(ui);
     if (ending) {
         signal(ending, SIG_DFL);
         raise(ending);

@@ -39,7 +39,7 @@ struct Ui {
 };
 
 // On failure there is still a Ui to destroy, or NULL.
-Status ui_create(const Settings *given, const char *db_path, BackendOpener *open_cuda, Ui **ui, Error *error);
+Status ui_create(const Settings *given, const char *db_path, BackendOpener *open_cuda, Ui **created, Error *error);
 void ui_destroy(Ui *ui);
 
 // A key by the name that terminal_key gives it.

@@ -51,7 +51,9 @@ static void make_up(Ui *ui, const Task *task) {
     result->params = task->settings;
     examples_free(NULL);
     if (task->origin) assert_ok(settings_set(&result->facts, "origin", task->origin, &test_error));
-    if (*task->grid) assert_ok(settings_set(&result->facts, "grid", task->grid, &test_error));
+    if (*task->grid)
+        assert_ok(
+            settings_set(&result->facts, task->kind == TASK_RUN ? "shown_grid" : "grid", task->grid, &test_error));
     if (task->origin) assert_ok(store_save(ui->store, result, &test_error));
     memo_add(&ui->memo, outcome);
 }

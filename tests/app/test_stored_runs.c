@@ -65,6 +65,7 @@ static void tags_and_deletions_are_all_or_nothing_and_can_be_undone(void **state
     assert_int_equal(KEYSIEVE("tag", "final", "budget=16").status, 0);
     assert_int_equal(KEYSIEVE("note", "it's'); DROP TABLE runs; --", "3").status, 0);
     assert_near(json_number_at(KEYSIEVE_JSON("runs", "note~DROP"), "0.id"), 3, 0);
+    assert_contains(KEYSIEVE("show", "3").out, "DROP TABLE");
     assert_string_equal(KEYSIEVE("delete", "tag=final").out, "3 4\n");
     assert_usage_error("no run 3", "show", "3");
     assert_int_equal(KEYSIEVE("delete", "--undo", "3", "4").status, 0);

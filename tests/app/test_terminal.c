@@ -18,6 +18,8 @@ static const char SESSION[] = "trap : INT QUIT; ulimit -c 0; before=$(stty -g); 
                               "sh -c 'echo $$ > pid; exec env \"$@\"' sh \"$@\" --queries 2 --bits 8 --db runs.db\n"
                               "status=$?; [ \"$before\" = \"$(stty -g)\" ] && echo \"restored $status.\"; sleep 100\n";
 
+static const char PROGRAM[] = BUILD_DIR "/keysieve";
+
 static int sessions;
 
 static Label target(void) {
@@ -39,7 +41,7 @@ static void start(const char *variable) {
     sessions++;
     assert_non_null(TMUX("new-session", "-d", "-s", target().text, "-x", "80", "-y", "24", "-c", scratch_path("."),
                          "sh", scratch_write("session", SESSION, strlen(SESSION)), "-u", "NO_COLOR",
-                         "TERM=xterm-256color", "LC_ALL=C.UTF-8", variable, BUILD_DIR "/keysieve", "sample:smollm2"));
+                         "TERM=xterm-256color", "LC_ALL=C.UTF-8", variable, PROGRAM, "sample:smollm2"));
     wait_for("Result #");
 }
 

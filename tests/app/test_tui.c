@@ -129,6 +129,7 @@ static void another_process_shows_up_and_its_run_needs_no_workload(void **state)
     replay(ui, "Enter");
     assert_contains(screen(ui), "Key residual by bit");
     assert_contains(screen(ui), "Latency per step");
+    assert_contains(screen(ui), "Needle retention by keys and depth");
 }
 
 static void charts_and_tables_export_under_a_free_name(void **state) {

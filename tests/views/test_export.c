@@ -111,6 +111,7 @@ static void a_command_line_survives_the_shell(void **state) {
     SCOPED_ARENA(arena);
     Settings settings = example_run("bits=32 budget=2%", "")->params;
     assert_string_equal(command_line(&settings, &arena), "keysieve run gen:needle --method binarypc --bits 32");
+    assert_contains(command_line(&example_run("method=dosa top-k=2048", "")->params, &arena), "--top-k 2048");
     assert_ok(settings_set(&settings, "source", SOURCE, &test_error));
     const char *script = arena_print(&arena, "keysieve() { printf %%s \"$2\"; }; %s", command_line(&settings, &arena));
     assert_string_equal(OUTPUT_OF("bash", "-c", script), SOURCE);
@@ -128,8 +129,8 @@ static void a_report_says_how_its_runs_were_made(void **state) {
     }
     assert_ok(export_report(example_runs(), scratch_path("report"), &test_error));
     const char *text = scratch_read(scratch_path("report/report.md"), NULL);
-    static const char *const PARTS[] = {"keysieve 1.2.3", "on Test device",  "gen:needle is generated",
-                                        "seeds: 1 and 2", "64 queries",      "cold caches",
+    static const char *const PARTS[] = {"keysieve 1.2.3", "on Test device",      "gen:needle is generated",
+                                        "seeds: 1 and 2", "queries per run: 64", "cold caches",
                                         "at most 2.0%",   "(01-latency.png)"};
     for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) assert_contains(text, PARTS[i]);
     assert_int_equal(access(scratch_path("report/01-latency.pdf"), F_OK), 0);

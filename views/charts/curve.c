@@ -108,12 +108,12 @@ static void choose_groups(Curve *curve) {
     }
     if (spec->by) names_add(&curve->repeat, spec->by);
     if (curve->x_is_parameter) names_add(&curve->repeat, spec->x);
-    if (spec->by) names_add(&curve->line, spec->by);
     for (int i = 0; i < curve->repeat.count; i++) {
         const char *name = curve->repeat.items[i];
-        if (name_is_seed(name) && strcmp(name, spec->x) != 0 && !names_have(&curve->line, name)) continue;
+        const bool is_x = strcmp(name, spec->x) == 0, is_by = spec->by && strcmp(name, spec->by) == 0;
+        if (name_is_seed(name) && !is_x && !is_by) continue;
         names_add(&curve->point, name);
-        if (curve->x_is_parameter && !spec->joined ? strcmp(name, spec->x) != 0 : strcmp(name, "method") == 0)
+        if (is_by || (curve->x_is_parameter && !spec->joined ? !is_x : strcmp(name, "method") == 0))
             names_add(&curve->line, name);
     }
 }

@@ -91,7 +91,7 @@ static Status chart_bounds(const Result *run, const Series *series, const Series
         threshold->points[threshold->count++] = (Point){end ? scores.high : scores.low, series->group[0], 0, run->id};
     chart->x = (Axis){.name = kind->x_label, .label = kind->x_label, .unit = UNIT_NUMBER};
     chart->y = (Axis){.name = kind->y_label, .label = kind->y_label, .unit = UNIT_NUMBER};
-    chart->note = "A sample of the keys. No bound is below its score, so no rejected key could have won.";
+    chart->note = "A sample of the keys. One whose bound is below the threshold cannot win.";
     return chart_finish(chart, kind->title, (Runs){1, &run}, false, error);
 }
 

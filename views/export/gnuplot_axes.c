@@ -72,8 +72,10 @@ static void write_ticks(const Script *script, const char *name, const Axis *axis
 
 static void write_range(const Script *script, const char *name, const Axis *axis, bool reversed) {
     const double low = axis->low / axis->divisor, high = axis->high / axis->divisor;
-    // A little room keeps markers at a parameter's first and last value off the frame.
-    const double room = !axis->places ? 0 : axis->log ? log(high / low) * 0.03 : (high - low) * 0.03;
+    // A little room keeps the first and the last marker off the frame.
+    const Chart *chart = script->chart;
+    const bool marked = axis == &chart->x && chart->kind == CHART_LINES && chart->traces[0].style != TRACE_LINE;
+    const double room = !marked ? 0 : axis->log ? log(high / low) * 0.03 : (high - low) * 0.03;
     const double from = axis->log ? low / exp(room) : low - room, to = axis->log ? high * exp(room) : high + room;
     fprintf(script->file, "set %srange [%.10g:%.10g]\n", name, reversed ? to : from, reversed ? from : to);
     if (axis->log) fprintf(script->file, "set logscale %s\n", name);

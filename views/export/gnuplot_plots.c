@@ -4,7 +4,7 @@
 #include "views/text.h"
 
 static void write_style(const Script *script, const Trace *trace, int index) {
-    static const int MARKERS[] = {7, 5, 9, 13, 11, 6, 4, 8, 12, 10, 15}; // so that lines differ in grey print too
+    static const int MARKERS[] = {7, 5, 13, 6, 4, 12, 2, 1, 3}; // so that lines differ in grey print too
     static const char *const STYLES[] = {[TRACE_LINE] = "lines linewidth 2",
                                          [TRACE_DASHED] = "lines linewidth 2 dashtype (6, 4)",
                                          [TRACE_POINTS] = "linespoints linewidth 2",

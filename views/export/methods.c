@@ -68,7 +68,7 @@ static void write_timing(FILE *file, Runs runs) {
     write_values(file, "A time is that of one layer's step after a warm-up, with ", &caches, " caches");
     write_values(file, " and --timing ", &efforts,
                  ": the median for a decode step, and the mean for a prefill chunk.\n");
-    if (samples.high > 0) fprintf(file, "Each rests on %.0f to %.0f samples.\n", samples.low, samples.high);
+    if (samples.high > 0) fprintf(file, "Each rests on at least %.0f samples.\n", samples.low);
     if (spread.high >= 0)
         fprintf(file, "The interquartile range was at most %.1f%% of the median.\n", 100 * spread.high);
     if (distinct_values(runs, "kernel", "step_us").count)
@@ -84,7 +84,8 @@ void write_methods(FILE *file, Runs runs) {
     write_sources(file, runs);
     write_sentence(file, runs, "Generator seeds: ", "seed", ".\n");
     write_sentence(file, runs, "Index seeds: ", "fit-seed", ".\n");
-    write_sentence(file, runs, "Metrics are means over heads, layers and ", "evaluated_queries", " queries.\n");
+    write_sentence(file, runs,
+                   "Metrics are means over heads, layers and queries; queries per run: ", "evaluated_queries", ".\n");
     write_timing(file, runs);
     const Names reported = runs_reported(runs);
     if (names_have(&reported, "needle_recall"))
