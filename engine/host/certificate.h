@@ -2,7 +2,7 @@
 //
 //     bound = a * (rows(k) + slope * |k| + raw_margin) + radius * |a k - m| + offset
 //
-// where rows() is a HeadSet of the retained heads and up to two auxiliary rows. docs/methods.md proves it.
+// where rows() is a HeadSet of the retained heads and up to two auxiliary rows. docs/dosa.md proves it.
 #pragma once
 
 #include "engine/arena.h"

@@ -100,7 +100,7 @@ def run(arguments: Namespace) -> None:
             raise BadInputError(f"{path} has no layer {min(missing)}")
     torch.manual_seed(arguments.seed)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for place, layer in enumerate(layers):
         print(f"[{place + 1}/{len(layers)}] layer {layer}", file=sys.stderr)
         examples = [read_example(path, prefixes[path][layer], arguments.hold_out) for path in paths]
