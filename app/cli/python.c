@@ -30,6 +30,7 @@ static Status expose_package(Arena *arena, Error *error) {
 
 Status python_begin(const char *command, Words *words, Error *error) {
     words_add(words, "%s", python_program());
+    setenv("PYTHONSAFEPATH", "1", true); // a keysieve.py in the current folder is not ours
     words_add(words, "-m");
     words_add(words, "keysieve");
     words_add(words, "%s", command);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/numbers.h"
+#include "engine/param.h"
 
 enum { LONGEST_NOTE = 512 };
 
@@ -32,9 +33,7 @@ Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error) {
 }
 
 void tensor_set_note(TensorSet *set, const char *name, const char *value) {
-    static const char NEEDED[] = "|scale|window|softcap|layer_count|model|layout|top_k|queries|";
-    const char *listed = strstr(NEEDED, name);
-    const bool needed = *name && listed && listed[-1] == '|' && listed[strlen(name)] == '|';
+    const bool needed = param_word_index("scale|window|softcap|layer_count|model|layout|top_k|queries", name) >= 0;
     const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 2;
     Error ignored;
     if (strlen(name) + strlen(value) <= LONGEST_NOTE && (needed || has_room))
