@@ -3,7 +3,7 @@
 #include "engine/cpu/kernels.h"
 #include "engine/linalg.h"
 
-enum { SUMMED_KEYS = 1024, MOST_SHARES = 32 };
+enum { SUMMED_KEYS = 1024, MOST_SHARES = 32, TILES_BETWEEN_POLLS = 2048 };
 
 size_t cpu_code_bytes(int streams, int capacity, int bits) {
     return streams * code_blocks(capacity) * CEIL_DIV(bits, 8) * CODE_BLOCK;
@@ -60,7 +60,7 @@ static void add_row(float *products, float factor, const float *row, int first, 
 static void encode_key(const BinaryIndex *index, int stream, int key, float *products, bool keep_code, int sweeps) {
     const int bits = index->bits;
     const float *gram = index->gram + (size_t)stream * bits * bits;
-    float signs[MOST_BITS];
+    float signs[MOST_BITS] = {0};
     if (keep_code) read_signs(index, stream, key, 1, signs);
     for (int bit = 0; bit < bits; bit++) {
         if (!keep_code) signs[bit] = (float)(1 - 2 * (products[bit] < 0));
@@ -80,21 +80,28 @@ static void encode_key(const BinaryIndex *index, int stream, int key, float *pro
     }
 }
 
+static void encode_tile(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int stream, int start,
+                        bool keep_codes, int sweeps) {
+    _Alignas(64) float tile[TILE_FLOATS], products[TILE_ROWS * MOST_BITS];
+    const int count = MIN(tile_rows(keys->dim), keys->count - start), bits = index->bits;
+    widen_keys(math, keys, stream, start, count, tile);
+    math->multiply(tile, count, basis_of(index, stream), bits, keys->dim, products, bits);
+    for (int i = 0; i < count; i++)
+        encode_key(index, stream, keys->first + start + i, products + i * bits, keep_codes, sweeps);
+    measure_errors(math, keys, index, stream, start, count);
+}
+
 Status cpu_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
                          Error *error) {
-    (void)error;
-    const Primitives *math = host_of(backend)->math;
-    const int rows = tile_rows(keys->dim), tiles = CEIL_DIV(keys->count, rows), bits = index->bits;
+    const int rows = tile_rows(keys->dim), tiles = CEIL_DIV(keys->count, rows);
+    const size_t tasks = (size_t)keys->streams * tiles;
+    for (size_t first = 0; first < tasks; first += TILES_BETWEEN_POLLS) {
+        if (first > 0) TRY(progress_report(backend->progress, STAGE_INDEX, (double)first / (double)tasks, error));
+        const size_t end = MIN(first + TILES_BETWEEN_POLLS, tasks);
 #pragma omp parallel for schedule(dynamic, 4) if ((size_t)keys->streams * keys->count > 64)
-    for (size_t task = 0; task < (size_t)keys->streams * tiles; task++) {
-        _Alignas(64) float tile[TILE_FLOATS], products[TILE_ROWS * MOST_BITS];
-        const int stream = (int)(task / tiles), start = (int)(task % tiles) * rows,
-                  count = MIN(rows, keys->count - start);
-        widen_keys(math, keys, stream, start, count, tile);
-        math->multiply(tile, count, basis_of(index, stream), bits, keys->dim, products, bits);
-        for (int i = 0; i < count; i++)
-            encode_key(index, stream, keys->first + start + i, products + i * bits, keep_codes, sweeps);
-        measure_errors(math, keys, index, stream, start, count);
+        for (size_t task = first; task < end; task++)
+            encode_tile(host_of(backend)->math, keys, index, (int)(task / tiles), (int)(task % tiles) * rows,
+                        keep_codes, sweeps);
     }
     return STATUS_OK;
 }

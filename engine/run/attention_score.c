@@ -1,11 +1,10 @@
 // The metrics of an attention layer, each a mean over query heads and steps.
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "engine/linalg.h"
 #include "engine/numbers.h"
-#include "engine/rank.h"
+#include "engine/run/attention_save.h"
 #include "engine/run/needles.h"
 #include "engine/run/truth.h"
 
@@ -25,9 +24,6 @@ typedef struct {
     double *by_head[HEAD_METRICS]; // [heads of one request], means over requests and steps
     double *mass_by_step;
     double keys_read, bytes_read;
-    int saved_width;
-    int32_t *saved_indices; // [lists, steps, saved_width]
-    float *saved_output;    // [heads, steps, dim]
 } Scorer;
 
 static void add_value(const Scorer *scorer, HeadMetric metric, int head, double value) {
@@ -148,49 +144,6 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     return add_series(scorer, result, error);
 }
 
-static Status start_saving(Scorer *scorer, Arena *arena, Error *error) {
-    const Scene *scene = scorer->scene;
-    const Outcome *outcome = &scorer->outcome;
-    scorer->saved_width = outcome->indices ? MAX(outcome->width, scorer->prepared->plan->budget) : scene->layer->keys;
-    scorer->saved_indices = ARENA_NEW(arena, int32_t, (size_t)outcome->lists * scene->steps * scorer->saved_width);
-    scorer->saved_output = ARENA_NEW(arena, float, (size_t)scorer->heads * scene->steps * scene->layer->dim);
-    return arena_check(arena, error);
-}
-
-static void save_step(const Scorer *scorer, int step) {
-    const Outcome *outcome = &scorer->outcome;
-    const Query query = scene_query(scorer->scene, step);
-    const size_t steps = (size_t)scorer->scene->steps, dim = (size_t)scorer->scene->layer->dim;
-    const int count = outcome->indices ? outcome->width : query.end - query.first;
-    for (size_t list = 0; list < (size_t)outcome->lists; list++) {
-        int32_t *to = scorer->saved_indices + (list * steps + step) * scorer->saved_width;
-        for (int i = 0; i < scorer->saved_width; i++)
-            to[i] = i >= count ? -1 : outcome->indices ? outcome->indices[list * outcome->width + i] : query.first + i;
-        keys_sort(to, count);
-    }
-    for (size_t head = 0; head < (size_t)scorer->heads; head++)
-        memcpy(scorer->saved_output + (head * steps + step) * dim, outcome->output + head * dim, dim * sizeof(float));
-}
-
-static Status finish_saving(const Scorer *scorer, Saved *saved, Error *error) {
-    const Prepared *prepared = scorer->prepared;
-    const AttentionLayer *layer = scorer->scene->layer;
-    const int64_t steps = scorer->scene->steps,
-                  lists[] = {scorer->outcome.lists / layer->batch, steps, scorer->saved_width};
-    const int64_t outputs[] = {layer->heads, steps, layer->dim};
-    TRY(saved_add(saved, "indices", ELEMENT_I32, scorer->saved_indices, layer->batch, 3, lists, error));
-    if (layer->v) TRY(saved_add(saved, "output", ELEMENT_F32, scorer->saved_output, layer->batch, 3, outputs, error));
-    if (!prepared->method->attention.save) return STATUS_OK;
-    IndexPart parts[MOST_INDEX_PARTS] = {0};
-    TRY(prepared->method->attention.save(&prepared->prompt, prepared->built->index, &saved->arena, parts, error));
-    for (int i = 0; i < MOST_INDEX_PARTS && parts[i].name; i++) {
-        const int64_t shape[] = {layer->kv_heads, parts[i].rows, parts[i].columns};
-        TRY(saved_add(saved, parts[i].name, parts[i].is_bytes ? ELEMENT_U8 : ELEMENT_F32, parts[i].data, layer->batch,
-                      3, shape, error));
-    }
-    return STATUS_OK;
-}
-
 Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     const Scene *scene = prepared->scene;
@@ -207,15 +160,16 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     for (int metric = 0; metric < HEAD_METRICS; metric++)
         scorer.by_head[metric] = ARENA_NEW(&arena, double, scene->layer->heads);
     TRY(arena_check(&arena, error));
-    if (saved) TRY(start_saving(&scorer, &saved->arena, error));
+    StepRecord record = {0};
+    if (saved) TRY(record_start(prepared, &scorer.outcome, &record, error));
     TRY(find_dense_truth(prepared, &scorer.dense, error));
     if (scorer.budget > 0) TRY(find_exact_truth(prepared, scorer.budget, &scorer.exact, error));
     for (int step = 0; step < scene->steps; step++) {
         TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / scene->steps, error));
         TRY(take_step(prepared, step, &scorer.outcome, error));
         score_step(&scorer, step);
-        if (saved) save_step(&scorer, step);
+        if (saved) record_step(&record, step);
     }
-    if (saved) TRY(finish_saving(&scorer, saved, error));
+    if (saved) TRY(record_finish(&record, error));
     return report(&scorer, result, error);
 }
