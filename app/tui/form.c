@@ -14,7 +14,7 @@ static const struct {
               [STAGE_MEASURE] = {"MEASURE", ""}};
 
 static bool is_usual(const Explore *explore, const Param *row) {
-    static const char USUAL[] = "source|keys|task|depth|method|bits|fit|budget|eas|rerank|top-k|phase|retained|"
+    static const char USUAL[] = "keys|task|depth|method|bits|fit|budget|eas|rerank|top-k|phase|retained|"
                                 "certificate|threshold|backend";
     if (strcmp(row->name, "layer") == 0 && strchr(explore->layers, '|') != strrchr(explore->layers, '|')) return true;
     return param_word_index(USUAL, row->name) >= 0 || settings_get(&explore->choice.given, row->name);
@@ -22,8 +22,8 @@ static bool is_usual(const Explore *explore, const Param *row) {
 
 ParamList form_rows(const Explore *explore) {
     const ParamList all = catalog_for(&explore->settings, explore->choice.kind);
-    ParamList rows = {0};
-    for (int i = 0; i < all.count; i++)
+    ParamList rows = {1, {all.rows[0]}}; // the source
+    for (int i = 1; i < all.count; i++)
         if (explore->all_rows || is_usual(explore, all.rows[i])) rows.rows[rows.count++] = all.rows[i];
     return rows;
 }
@@ -52,7 +52,7 @@ void form_move(Explore *explore, int rows_down) {
 }
 
 static const char *heading_before(const ParamList *rows, int place) {
-    const Stage stage = MIN(rows->rows[place]->stage, STAGE_MEASURE), group = stage == STAGE_STEP ? STAGE_PLAN : stage;
+    const Stage stage = rows->rows[place]->stage, group = stage == STAGE_STEP ? STAGE_PLAN : stage;
     return place == 0 || rows->rows[place - 1]->stage < group ? STAGES[group].heading : NULL;
 }
 

@@ -21,7 +21,7 @@ static Axis value_axis(const SeriesKind *kind, Arena *arena) {
     for (char *end = NULL; !metric_find(metric.text) && (end = strrchr(metric.text, '_'));) *end = '\0';
     if (!metric_find(metric.text) && strchr(kind->name, '_')) metric = label_of("%s", strrchr(kind->name, '_') + 1);
     Axis axis = metric_axis(arena, metric_find(metric.text) ? metric.text : kind->name);
-    if (strncmp(kind->y_label, "share of", 8) == 0) axis.unit = UNIT_FRACTION;
+    if (kind->y_label && strncmp(kind->y_label, "share of", 8) == 0) axis.unit = UNIT_FRACTION;
     axis.label = arena_copy_text(arena, kind->y_label);
     return axis;
 }
