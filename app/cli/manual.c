@@ -14,6 +14,7 @@ static void write_roff(const char *text) {
             fputs(escape, stdout);
         else
             putchar(*text);
+        if (*text == '|') fputs("\\:", stdout); // a long list of choices may break here
     }
 }
 

@@ -8,10 +8,13 @@ Status front_chart(Ui *ui, Pane **pane) {
     return FAIL(&ui->error, STATUS_BAD_INPUT, "there is no chart here yet; Tab moves to another");
 }
 
+// From the side pane Tab goes to the chart in front, and from the last chart back to the side and the first.
 static Status move_focus(Ui *ui) {
     Deck *deck = ui_deck(ui);
     const int places = deck->count + 1;
-    deck_focus(deck, (deck->focus + 1 + ui->amount + places) % places - 1);
+    const bool enters = deck->focus == SIDE && ui->amount > 0 && deck->count;
+    deck_focus(deck, enters ? deck->front : (deck->focus + 1 + ui->amount + places) % places - 1);
+    if (deck->focus == SIDE) deck->front = 0;
     return STATUS_OK;
 }
 

@@ -131,6 +131,10 @@ static void show_curve(Ui *ui, Pane *pane) {
         wait_in(pane);
     else
         pane_clear(pane, found.failure ? found.failure->message : "This parameter has no values to sweep.");
+    // Until the user takes hold of it, the cursor waits on the present value.
+    const Trace *line = &pane->chart.traces[0];
+    for (int i = 0; i < line->count && ui->explore.deck.focus != PANE_CURVE; i++)
+        if (pane->chart.mark_name && line->points[i].x == pane->chart.mark) pane->cursor = (ChartCursor){i, 0};
 }
 
 Status explore_take_news(Ui *ui) {

@@ -108,7 +108,7 @@ static void describe_recommendation(const Task *task, const TaskOutcome *outcome
     y = area_paragraph(area, y, PLAIN, text) + 1;
     if (outcome->runs.count) area_text(area, 0, y++, MUTED, "The least budget in the search:");
     for (int i = 0; i < outcome->runs.count; i++, y++) {
-        area_text(area, 0, y, PLAIN, run_label(outcome->runs.items[i], &(Names){2, {"bits", "fit"}}).text);
+        area_text(area, 0, y, PLAIN, run_label(outcome->runs.items[i], &(Names){3, {"method", "bits", "fit"}}).text);
         area_text_right(area, area.width, y, STRONG, run_text(outcome->runs.items[i], "budget"));
     }
 }

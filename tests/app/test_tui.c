@@ -73,7 +73,7 @@ static void tab_completes_paths(void **state) {
 static void enter_takes_a_point_or_a_cell_as_the_setting(void **state) {
     Ui *ui = *state = replay_open(MADE_UP);
     replay(ui, "Tab Tab Right Enter");
-    assert_string_equal(setting(ui, "budget"), "0.25%");
+    assert_string_equal(setting(ui, "budget"), "3%");
     replay(ui, "m Right Down Down Enter");
     assert_contains(screen(ui), "Mass kept by bits and budget");
     assert_string_equal(setting(ui, "bits"), "16");
