@@ -1,5 +1,7 @@
 #include <inttypes.h>
+#include <string.h>
 
+#include "engine/param.h"
 #include "views/table.h"
 
 // A table has no subtitle to say what its runs share, so it always names their source, method and kind of data.
@@ -91,11 +93,16 @@ static void set_run(Table *table, int row, int64_t run) {
     if (run) table_set_text(table, row, table->columns - 1, label_of("%" PRId64, run).text, NULL);
 }
 
+// A count that reads 128K is 131072 to a program.
 static void set_place(Table *table, int row, int column, const Axis *axis, double place) {
-    if (axis->count && !axis->places)
-        table_set_text(table, row, column, axis->names[(int)place], NULL);
-    else
+    if (!axis->count || axis->places) {
         table_set_number(table, row, column, axis->unit, place);
+        return;
+    }
+    const char *name = axis->names[(int)place];
+    double count = 0;
+    const bool is_short = strpbrk(name, "KM") && param_number(name, &count);
+    table_set_text(table, row, column, name, is_short ? label_of("%.0f", count).text : NULL);
 }
 
 static Status table_of_tiles(const Chart *chart, Table *table, Error *error) {

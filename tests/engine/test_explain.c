@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/engine.h"
+#include "engine/method.h"
 #include "tests/check.h"
 #include "tests/views/examples.h"
 
@@ -77,11 +78,27 @@ static void dense_attention_loses_nothing(void **state) {
     assert_true(isnan(result_number(&why, "method_rank")));
 }
 
+static void every_method_that_runs_is_explained_as_it_ran(void **state) {
+    int explained = 0;
+    for (int i = 0; method_at(i); i++) {
+        const Label settings = label_of("method=%s budget=64", method_at(i)->name);
+        SCOPED_RESULT(why);
+        SCOPED_RESULT(result);
+        if (run(*state, settings.text, NULL, &result) != STATUS_OK) continue; // an indexer, or one that needs a file
+        assert_ok(run(*state, settings.text, &(RunOptions){.explain = true}, &why));
+        assert_near(result_number(&why, "chosen"), result_number(&result, "needle_recall"), 1e-9);
+        assert_near(result_number(&why, "head_mass"), result_number(&result, "mass"), 1e-3);
+        explained++;
+    }
+    assert_true(explained >= 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_rank_is_the_budget_at_which_a_run_first_keeps_the_needle),
         cmocka_unit_test(the_strips_hold_the_mass_of_the_run),
         cmocka_unit_test(the_safeguard_holds_the_keys_of_largest_error),
+        cmocka_unit_test(every_method_that_runs_is_explained_as_it_ran),
         cmocka_unit_test(dense_attention_loses_nothing),
     };
     return cmocka_run_group_tests(tests, start, stop);

@@ -105,6 +105,17 @@ static void tables_keep_text_as_text(void **state) {
                     "& -2.50 $\\mu$s \\\\\n{[}a\\textbar{}b]\\_5\\%\\textbackslash{}? &  \\\\\n");
 }
 
+static void a_maps_data_has_whole_counts_and_no_made_up_zeros(void **state) {
+    (void)state;
+    example_run("keys=131072 depth=0%", "needle_recall=0.5");
+    example_run("keys=1000 depth=50%", "needle_recall=0");
+    const MapSpec spec = needle_map_spec(example_runs());
+    SCOPED_CHART(chart);
+    assert_ok(chart_map(example_runs(), &spec, &chart, &test_error));
+    assert_ok(export_chart(&chart, scratch_path("map.csv"), SIZE_COLUMN, &test_error));
+    assert_contains(scratch_read(scratch_path("map.csv"), NULL), "\n1000,0%,,,\n131072,0%,0.5,1,1\n1000,50%,0,1,2\n");
+}
+
 static void a_command_line_survives_the_shell(void **state) {
     (void)state;
     static const char SOURCE[] = "/data/it's $HOME `x` é\n.pt";
@@ -142,6 +153,7 @@ int main(void) {
         cmocka_unit_test_teardown(users_text_reaches_the_figure_as_it_is, examples_free),
         cmocka_unit_test_teardown(without_gnuplot_the_data_and_script_remain, examples_free),
         cmocka_unit_test(tables_keep_text_as_text),
+        cmocka_unit_test_teardown(a_maps_data_has_whole_counts_and_no_made_up_zeros, examples_free),
         cmocka_unit_test_teardown(a_command_line_survives_the_shell, examples_free),
         cmocka_unit_test_teardown(a_report_says_how_its_runs_were_made, examples_free),
     };
