@@ -9,8 +9,10 @@ static Names telling_settings(Runs runs) {
     Names names = {3, {"source", "data", "method"}};
     const Names varying = runs_varying(runs);
     for (int i = 0; i < varying.count; i++) names_add(&names, varying.items[i]);
-    for (int i = 0; i < runs.count; i++)
+    for (int i = 0; i < runs.count; i++) {
         if (run_text(runs.items[i], "kernel")) names_add(&names, "kernel");
+        if (run_text(runs.items[i], "failure")) names_add(&names, "failure");
+    }
     return names;
 }
 

@@ -67,6 +67,7 @@ static void a_failed_point_is_recorded_once_and_the_rest_go_on(void **state) {
         const Outcome outcome = KEYSIEVE("sweep", SMALL, "--kv-heads", "3,2", "--sink", "4", "--budget", "2,8");
         assert_int_equal(outcome.status, 2);
         assert_contains(outcome.err, "3 of 4 runs failed; the first: --heads 4 is not a multiple");
+        assert_contains(outcome.out, "failure");
         assert_int_equal(count_runs("failure~"), 3);
         assert_int_equal(count_runs("mass>0"), 1);
     }
