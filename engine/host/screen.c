@@ -65,7 +65,7 @@ static Status open_output(Screen *screen, int count, ScanOutput *output, size_t 
 
 static Status screen_block(Screen *screen, int first, int count, int32_t *ids, ScreenReport *report, Error *error) {
     const size_t top_k = (size_t)screen->chunk->top_k;
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) if (count > 1)
     for (int i = 0; i < count; i++) plan_screened(screen, first + i, my_desk(screen), &screen->plans[i]);
     host_mark(screen->backend, "threshold");
 
@@ -76,7 +76,7 @@ static Status screen_block(Screen *screen, int first, int count, int32_t *ids, S
     host_mark(screen->backend, "scan");
 
     bool failed[ROW_BLOCK];
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) if (count > 1)
     for (int i = 0; i < count; i++) {
         failed[i] = needs_recovery(screen, &screen->plans[i], &output);
         if (!failed[i]) select_candidates(screen, i, &output, ids + (first + i) * top_k);
@@ -102,7 +102,7 @@ Status host_select_screened(Backend *backend, const IndexerChunk *chunk, const S
     screen_measure_keys(&screen, 1);
     for (int first = 0, end = 0; first < chunk->rows; first = end) {
         SCOPED_ARENA(seeds);
-        end = seed_run_end(chunk, first);
+        end = seed_run_end(&screen, first);
         TRY(find_seeds(&screen, first, end, &seeds, error));
         for (int row = first; row < end; row += ROW_BLOCK)
             TRY(screen_block(&screen, row, MIN(ROW_BLOCK, end - row), ids, report, error));
@@ -169,7 +169,7 @@ Status host_inspect_rows(Backend *backend, const IndexerChunk *chunk, const Scre
     const int end_row = first_row + row_count;
     for (int first = 0, end = 0; first < end_row; first = end) {
         SCOPED_ARENA(seeds);
-        end = seed_run_end(chunk, first);
+        end = seed_run_end(&screen, first);
         if (screen.bounded && end > first_row) TRY(find_seeds(&screen, first, end, &seeds, error));
         for (int row = MAX(first, first_row); row < MIN(end, end_row); row++) {
             const size_t place = (size_t)(row - first_row) * chunk->keys;

@@ -82,7 +82,7 @@ Status select_in_full(Screen *screen, const int *rows, int count, int keep, int3
     for (int i = 0; i < count; i++) plan_full(screen, rows[i], &screen->desks[0], &screen->plans[i]);
     TRY(scan_rows(screen, count, false, &output, error));
     if (!screen->screening) host_mark(screen->backend, "score");
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) if (count > 1)
     for (int i = 0; i < count; i++)
         select_row(screen, &screen->plans[i], output.scores + i * widest, keep, &screen->desks[omp_get_thread_num()],
                    ids + (size_t)i * keep);

@@ -19,8 +19,9 @@ void select_row(const Screen *screen, const RowPlan *plan, const float *scores, 
 // Scores up to ROW_BLOCK rows in full and writes the best `keep` keys of each. Overwrites the screen's plans.
 Status select_in_full(Screen *screen, const int *rows, int count, int keep, int32_t *ids, Error *error);
 
-// The end of the run of rows from `first` that can share seeds: those that see keys which the first one sees.
-int seed_run_end(const IndexerChunk *chunk, int first);
+// The end of the run of rows from `first` that can share seeds: those that see keys which the first one sees. If
+// the screening shares none, all the rows are one run.
+int seed_run_end(const Screen *screen, int first);
 
 // Sets the screen's seeds for such a run, in memory of `arena`, if the screening needs them.
 Status find_seeds(Screen *screen, int first, int end, Arena *arena, Error *error);

@@ -4,7 +4,13 @@
 
 enum { MOST_PILOTS = 8, ROWS_FOR_EACH_PILOT = 32 };
 
-int seed_run_end(const IndexerChunk *chunk, int first) {
+static bool shares_seeds(const Screening *screening) {
+    return screening && screening->threshold == THRESHOLD_SEEDS && !screening->known;
+}
+
+int seed_run_end(const Screen *screen, int first) {
+    const IndexerChunk *chunk = screen->chunk;
+    if (!shares_seeds(screen->screening)) return chunk->rows;
     int end = first + 1;
     while (end < chunk->rows && chunk->ks[end] < chunk->ke[first] && chunk->ke[end] > chunk->ks[first]) end++;
     return end;
@@ -27,7 +33,7 @@ static int count_votes(int32_t *keys, int listed, int keep, Rank *ranks) {
 Status find_seeds(Screen *screen, int first, int end, Arena *arena, Error *error) {
     const IndexerChunk *chunk = screen->chunk;
     const Screening *screening = screen->screening;
-    if (screening->threshold != THRESHOLD_SEEDS || screening->known) return STATUS_OK;
+    if (!shares_seeds(screening)) return STATUS_OK;
     const int wanted = MIN(screening->seed_keys, screen->widest), voted = wanted - wanted / 4;
     const int pilots = MIN(CEIL_DIV(end - first, ROWS_FOR_EACH_PILOT), MOST_PILOTS), listed = pilots * voted;
     int32_t *seeds = ARENA_NEW(arena, int32_t, (size_t)listed + wanted);
