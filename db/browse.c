@@ -50,8 +50,15 @@ Status store_sort(Store *store, const char *name, bool ascending, RunIds *runs, 
     return STATUS_OK;
 }
 
-void store_set_patience(Store *store, int milliseconds) {
-    sqlite3_busy_timeout(store->db, milliseconds);
+// SQLite's own handler sleeps ever longer, and so misses the short gaps between a busy writer's commits.
+static int wait_briefly(void *context, int tries) {
+    enum { MOST_TRIES = 3000 };
+    (void)context;
+    return tries < MOST_TRIES && sqlite3_sleep(1) >= 0;
+}
+
+void store_make_impatient(Store *store) {
+    sqlite3_busy_handler(store->db, wait_briefly, NULL);
 }
 
 Status store_version(Store *store, int64_t *version, Error *error) {

@@ -6,8 +6,8 @@
 // Orders runs by a parameter, fact, metric or timing, or by "id". Runs without it come last.
 Status store_sort(Store *store, const char *name, bool ascending, RunIds *runs, Error *error);
 
-// Makes the connection give up on a locked database after this long, for a thread that must not hang.
-void store_set_patience(Store *store, int milliseconds);
+// For a thread that a user waits on: it retries a locked database every millisecond, and gives up after 3 seconds.
+void store_make_impatient(Store *store);
 
 // A number that changes whenever another connection has written.
 Status store_version(Store *store, int64_t *version, Error *error);

@@ -6,8 +6,6 @@
 
 enum { MILLISECONDS_BETWEEN_LOOKS = 1000 }; // at the database, while Runs is showing
 
-enum { MILLISECONDS_FOR_LOCKS = 3000 };
-
 Status ui_create(const Settings *given, const char *db_path, BackendOpener *open_cuda, Ui **created, Error *error) {
     Ui *ui = *created = calloc(1, sizeof *ui);
     if (!ui) return FAIL(error, STATUS_FAILED, "out of memory");
@@ -15,7 +13,7 @@ Status ui_create(const Settings *given, const char *db_path, BackendOpener *open
     ui->palette = SCALE_FIELD;
     TRY(explore_open(&ui->explore, given, error));
     TRY(store_open(db_path, &ui->store, error));
-    store_set_patience(ui->store, MILLISECONDS_FOR_LOCKS);
+    store_make_impatient(ui->store);
     TRY(worker_start(db_path, open_cuda, &ui->worker, error));
     const Status status = explore_refresh(ui);
     if (status != STATUS_OK) *error = ui->error;
