@@ -140,8 +140,8 @@ static Status choose_layers(Job *job, Error *error) {
     const WorkloadInfo *info = job->run.info;
     const int number = settings_int(job->run.settings, "layer", -1);
     job->count = number < 0 ? info->layer_count : 1;
-    while (number >= 0 && job->first < info->layer_count && info->layer_numbers[job->first] != number) job->first++;
-    if (job->first < info->layer_count) return STATUS_OK;
+    job->first = number < 0 ? 0 : workload_place(info, number);
+    if (job->first >= 0) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "there is no layer %d; the workload has %d, from layer %d to layer %d", number,
                 info->layer_count, info->layer_numbers[0], info->layer_numbers[info->layer_count - 1]);
 }

@@ -69,6 +69,13 @@ typedef struct {
     const struct Recording *recording; // how a file was read; NULL for a generator
 } WorkloadInfo;
 
+// Where a layer of the model stands in layer_numbers, or -1.
+static inline int workload_place(const WorkloadInfo *info, int number) {
+    for (int place = 0; place < info->layer_count; place++)
+        if (info->layer_numbers[place] == number) return place;
+    return -1;
+}
+
 typedef struct Workload Workload;
 
 // The rows that a source takes, ended by a NULL name: a generator's knobs, or how to read a file.

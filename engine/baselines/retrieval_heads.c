@@ -37,9 +37,8 @@ Status measure_needle_mass(const char *source, int number, int heads, float *mas
     TRY(settings_set(&settings, "source", source, error));
     TRY(workload_open(&settings, &workload, error));
     const WorkloadInfo *info = workload_info(workload);
-    int place = 0;
-    while (place < info->layer_count && info->layer_numbers[place] != number) place++;
-    if (info->kind != KIND_ATTENTION || place == info->layer_count)
+    const int place = workload_place(info, number);
+    if (info->kind != KIND_ATTENTION || place < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s has no attention layer %d to calibrate on", source, number);
     TRY(workload_load(workload, place, NULL, &loaded, error));
     const AttentionLayer *layer = &loaded.attention;

@@ -42,10 +42,8 @@ static Status add_workload(const Calibration *calibration, int which, int number
     const WorkloadInfo *info = workload_info(calibration->workloads[which]);
     if (info->kind != KIND_ATTENTION)
         return FAIL(error, STATUS_BAD_INPUT, "workload %d is an indexer, and a basis is for attention", which + 1);
-    int place = 0;
-    while (place < info->layer_count && info->layer_numbers[place] != number) place++;
-    if (place == info->layer_count)
-        return FAIL(error, STATUS_BAD_INPUT, "workload %d has no layer %d", which + 1, number);
+    const int place = workload_place(info, number);
+    if (place < 0) return FAIL(error, STATUS_BAD_INPUT, "workload %d has no layer %d", which + 1, number);
     SCOPED_LAYER(loaded);
     TRY(workload_load(calibration->workloads[which], place, NULL, &loaded, error));
     const AttentionLayer *layer = &loaded.attention;
