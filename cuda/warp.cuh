@@ -77,14 +77,25 @@ template <int Pending> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-// Asks for aligned bytes to be brought into L2.
-DEVICE void prefetch_bytes(const void *from, int size) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(size));
-#else
-    for (int at = 0; at < size; at += 64)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(from) + at));
-#endif
+DEVICE uint4 load_shared_16(uint32_t from) {
+    uint4 to;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+                 : "r"(from)
+                 : "memory");
+    return to;
+}
+
+// A predicated store, where the compiler might branch around the address's arithmetic.
+DEVICE void store_shared_if(bool wanted, int *to, int value) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.shared.b32 [%1], %2;\n}" ::"r"(int(wanted)),
+                 "r"(shared_address(to)), "r"(value)
+                 : "memory");
+}
+
+// Asks for a line to be brought into L2.
+DEVICE void prefetch_line(const void *from) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
 // Four 8 x 8 matrices of 16-bit items; lane l gives the address of row l % 8 of matrix l / 8.
@@ -104,6 +115,20 @@ DEVICE uint4 load_matrices_transposed(uint32_t row) {
                  : "r"(row)
                  : "memory");
     return to;
+}
+
+DEVICE uint32_t transpose_matrix(uint32_t matrix) {
+    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
+    return matrix;
+}
+
+// Two tf32 numbers that add up to a float, to within 2^-21 of it.
+DEVICE uint32_t tf32_head(float x) {
+    return __float_as_uint(x) & 0xFFFFE000U;
+}
+
+DEVICE uint32_t tf32_tail(float x) {
+    return __float_as_uint(x - __uint_as_float(tf32_head(x)));
 }
 
 // sums += a * b for a 16 x 8 tile. Lane l holds rows l / 4 and l / 4 + 8, and columns 2 (l % 4) and the next.

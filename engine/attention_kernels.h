@@ -42,6 +42,7 @@ typedef struct {
     int32_t *indices;        // [lists, budget]
     float *output;           // [streams, group, dim]
     float *log_sums;         // [streams, group], ln of the sum of exp(logit) over the keys attended; may be NULL
+    int32_t *slow_lists;     // [lists]: binary_step sets a list's if it had to scan the codes again; may be NULL
 } Decode;
 
 static inline int decode_lists(const KvCache *cache, GroupRule rule) {

@@ -18,25 +18,36 @@ struct AttendJob {
 
 template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(const __grid_constant__ AttendJob job) {
     extern __shared__ __align__(16) char tiles[];
-    __shared__ AttendShared shared;
+    __shared__ typename TeamAttend<Dim>::Shared shared;
     Team team(job.mail);
     team.prefetch();
     const int list = Team::number() / job.teams_of_list, skipped = Team::number() % job.teams_of_list * TILE_HEADS;
-    const int heads = heads_of_list(job.cache, job.decode);
-    TeamAttend<Dim> attention(job.cache, job.decode.q, list * heads + skipped, min(heads - skipped, TILE_HEADS), tiles);
+    const int list_heads = heads_of_list(job.cache, job.decode);
+    const int first_head = list * list_heads + skipped, heads = min(list_heads - skipped, TILE_HEADS);
+    shared.request_queries(job.cache, job.decode.q, first_head, heads);
+    TeamAttend<Dim> attention(job.cache, shared, stream_of_list(job.cache, job.decode, list), tiles);
 
     const int tile_count = CEIL_DIV(job.rows, TILE_ROWS), warp = uniform(warp_id());
     const int own_tiles = CEIL_DIV(tile_count - Team::peer(), Team::peers());
-    for (int tile = warp; tile < own_tiles && warp < job.warps; tile += job.warps) {
+    const int used_warps = min(own_tiles, job.warps);
+    // Requests a tile's rows, and returns the lane's bias.
+    const auto request = [&](int tile) {
         const int row = (tile * Team::peers() + Team::peer()) * TILE_ROWS + lane_id() % TILE_ROWS;
         const size_t place = size_t(list) * job.rows + row;
         const int key = row >= job.rows ? -1 : job.listed ? job.decode.indices[place] : job.decode.first + row;
         attention.request(key);
-        attention.add(key < 0 ? -INFINITY : job.bias ? job.bias[place] : 0);
+        return key < 0 ? -INFINITY : job.bias ? job.bias[place] : 0;
+    };
+    float bias = warp < used_warps ? request(warp) : 0;
+    await_copies<0>();
+    __syncthreads();
+    for (int tile = warp; tile < own_tiles && warp < used_warps;) {
+        attention.add(bias);
+        tile += used_warps;
+        if (tile < own_tiles) bias = request(tile);
     }
-    const int used_warps = min(own_tiles, job.warps);
-    attention.merge_warps(shared, used_warps);
-    attention.merge_peers(team, shared, used_warps, job.decode);
+    attention.merge_warps(heads, used_warps);
+    attention.merge_peers(team, first_head, heads, used_warps, job.decode);
     team.leave();
 }
 
@@ -44,11 +55,13 @@ template <int Dim> Status launch_attend(Cuda &cuda, AttendJob job, Error *error)
     constexpr int TILE_BYTES = TeamAttend<Dim>::TILE_BYTES;
     const int heads = heads_of_list(job.cache, job.decode);
     job.rows = job.listed ? job.decode.budget : job.decode.end - job.decode.first;
-    job.warps = std::min(TEAM_WARPS, (cuda.shared_limit - ROUND_UP(int(sizeof(AttendShared)), 128)) / TILE_BYTES);
+    job.warps = std::min(
+        TEAM_WARPS, (cuda.shared_limit - ROUND_UP(int(sizeof(typename TeamAttend<Dim>::Shared)), 128)) / TILE_BYTES);
+
     job.teams_of_list = CEIL_DIV(heads, TILE_HEADS);
     Grid grid = {};
-    TRY(form_teams(cuda, decode_lists(&job.cache, job.decode.rule) * job.teams_of_list, job.rows * 16,
-                   std::min(heads, TILE_HEADS) * job.cache.dim, job.mail, grid, error));
+    TRY(form_teams(cuda, decode_lists(&job.cache, job.decode.rule) * job.teams_of_list,
+                   size_t(job.rows) * 4 * job.cache.dim, TeamAttend<Dim>::outputs(heads), job.mail, grid, error));
     grid.shared_bytes = size_t(job.warps) * TILE_BYTES;
     return launch(cuda, error, grid, attend<Dim>, job);
 }

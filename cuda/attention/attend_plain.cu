@@ -2,7 +2,7 @@
 // kernel merges the shares.
 #include "cuda/attention/kernels.cuh"
 #include "cuda/attention/key_rows.cuh"
-#include "cuda/attention/team_attend.cuh"
+#include "cuda/attention/softmax.cuh"
 
 namespace {
 

@@ -35,13 +35,6 @@ struct SpanJob {
 struct SpanProducts {
     float sums[2][SPAN / 8][4] = {};
 
-    static DEVICE uint32_t head_of(float x) {
-        return __float_as_uint(x) & 0xFFFFE000U;
-    }
-    static DEVICE uint32_t tail_of(float x) {
-        return __float_as_uint(x - __uint_as_float(head_of(x)));
-    }
-
     // Adds 16 columns, four from each lane of a quad: left[i] is of key 8 i + lane / 4, right(row) of that row.
     template <bool LeftIsShort, class Right> DEVICE void add(const float4 (&left)[4], Right right) {
 #pragma unroll
@@ -54,11 +47,12 @@ struct SpanProducts {
                 const float4 a =
                     part / 2 ? float4{top.z, bottom.z, top.w, bottom.w} : float4{top.x, bottom.x, top.y, bottom.y};
                 const float2 b = part / 2 ? float2{row.z, row.w} : float2{row.x, row.y};
-                const uint4 a_head = {head_of(a.x), head_of(a.y), head_of(a.z), head_of(a.w)};
-                const uint2 b_head = {head_of(b.x), head_of(b.y)};
-                mma_tf32(sums[half][tile], a_head, {tail_of(b.x), tail_of(b.y)});
+                const uint4 a_head = {tf32_head(a.x), tf32_head(a.y), tf32_head(a.z), tf32_head(a.w)};
+                const uint2 b_head = {tf32_head(b.x), tf32_head(b.y)};
+                mma_tf32(sums[half][tile], a_head, {tf32_tail(b.x), tf32_tail(b.y)});
                 if (!LeftIsShort)
-                    mma_tf32(sums[half][tile], {tail_of(a.x), tail_of(a.y), tail_of(a.z), tail_of(a.w)}, b_head);
+                    mma_tf32(sums[half][tile], {tf32_tail(a.x), tf32_tail(a.y), tf32_tail(a.z), tf32_tail(a.w)},
+                             b_head);
                 mma_tf32(sums[half][tile], a_head, b_head);
             }
         }
@@ -199,48 +193,76 @@ Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, V
 
 // ---- A decode step's one key: a block takes the products, and one warp visits the bits, two to a lane ----
 
-constexpr int ONE_THREADS = 1024, ONE_LANES = ONE_THREADS / SPAN;
+constexpr int ONE_THREADS = 512, ONE_LANES = ONE_THREADS / SPAN;
 
-__global__ __launch_bounds__(ONE_THREADS) void encode_one(KeyRange keys, BinaryIndex index, int sweeps) {
-    __shared__ float gram[SPAN][SPAN], first_products[SPAN], norm;
-    const int stream = int(blockIdx.x), bits = index.bits, row = int(threadIdx.x) / ONE_LANES;
-    for (int i = int(threadIdx.x); i < SPAN * SPAN; i += ONE_THREADS)
-        copy_async_4(shared_address(&gram[0][0] + i), index.gram + (size_t(stream) * bits + i / SPAN) * bits + i % SPAN,
-                     max(i / SPAN, i % SPAN) < bits);
-    commit_copies();
-    const float *basis = index.basis + (size_t(stream) * bits + min(row, bits - 1)) * keys.dim;
-    float product = 0, square = 0;
-#pragma unroll 8
-    for (int column = int(threadIdx.x) % ONE_LANES; column < keys.dim; column += ONE_LANES) {
-        const float element = load_element(keys.type, keys.rows, size_t(stream) * keys.pitch * keys.dim + column);
-        product = fmaf(element, basis[column], product);
-        square = fmaf(element, element, square);
+// All lanes hold the key's code and error, and each lane two of its products.
+struct OneKey {
+    float products[2], error;
+    uint32_t code[2];
+
+    // A few bits share one round of shuffles, whose latency would otherwise be most of the time.
+    template <Visit Kind> DEVICE void visit(const float (*gram)[SPAN], int bits) {
+        constexpr int RUN = 4;
+#pragma unroll
+        for (int word = 0; word < 2; word++)
+#pragma unroll 4
+            for (int first = 0; first < min(32, bits - 32 * word); first += RUN) {
+                float run[RUN];
+#pragma unroll
+                for (int i = 0; i < RUN; i++) run[i] = __shfl_sync(ALL_LANES, products[word], first + i);
+#pragma unroll
+                for (int i = 0; i < RUN; i++) {
+                    const float *row = gram[32 * word + first + i], *near = row + 32 * word + first;
+                    bool negative = code[word] >> (first + i) & 1;
+                    const float change = visit_bit(Kind, run[i], near[i], negative, error);
+                    code[word] = (code[word] & ~(1U << (first + i))) | uint32_t(negative) << (first + i);
+#pragma unroll
+                    for (int later = i + 1; later < RUN; later++) run[later] = fmaf(-change, near[later], run[later]);
+                    products[0] = fmaf(-change, row[lane_id()], products[0]);
+                    products[1] = fmaf(-change, row[32 + lane_id()], products[1]);
+                }
+            }
     }
+};
+
+// Bits past the code's end have zeros for their products and their rows of the Gram matrix, so they stay clear.
+template <DType Type>
+__global__ __launch_bounds__(ONE_THREADS) void encode_one(KeyRange keys, BinaryIndex index, int sweeps) {
+    __shared__ __align__(16) float gram[SPAN][SPAN];
+    __shared__ float products[SPAN], norm;
+    const int stream = int(blockIdx.x), bits = index.bits, row = int(threadIdx.x) / ONE_LANES;
+#pragma unroll
+    for (unsigned i = threadIdx.x; i < SPAN * SPAN; i += ONE_THREADS) {
+        const bool real = int(max(i / SPAN, i % SPAN)) < bits;
+        copy_async_4(shared_address(&gram[0][0] + i),
+                     index.gram + size_t(stream) * bits * bits + (real ? i / SPAN * bits + i % SPAN : 0), real);
+    }
+    commit_copies();
+    const size_t basis_row = (size_t(stream) * bits + min(row, bits - 1)) * keys.dim,
+                 key_row = size_t(stream) * keys.pitch * keys.dim;
+    float product = 0, square = 0;
+    for (int start = 0; start < keys.dim; start += 16 * ONE_LANES)
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int wanted = start + 4 * (i * ONE_LANES + lane_id() % ONE_LANES), column = min(wanted, keys.dim - 4);
+            const float4 key =
+                add_scaled({}, float(column == wanted), load_aligned_four<Type>(keys.rows, key_row + column));
+            product = add_dot(product, key, load_aligned_four<DTYPE_F32>(index.basis, basis_row + column));
+            square = add_dot(square, key, key);
+        }
     product = lanes_sum(product, 1, ONE_LANES);
     square = lanes_sum(square, 1, ONE_LANES);
-    if (threadIdx.x % ONE_LANES == 0) first_products[row] = product;
+    if (threadIdx.x % ONE_LANES == 0) products[row] = row < bits ? product : 0;
     if (threadIdx.x == 0) norm = square;
     await_copies<0>();
     __syncthreads();
     if (warp_id() > 0) return;
 
-    float products[] = {first_products[lane_id()], first_products[32 + lane_id()]}, error = norm;
-    uint32_t code[2] = {};
-    for (int pass = 0; pass <= sweeps; pass++)
-#pragma unroll
-        for (int word = 0; word < 2; word++)
-#pragma unroll 8
-            for (int i = 0; i < min(32, bits - 32 * word); i++) {
-                const int bit = 32 * word + i;
-                bool negative = code[word] >> i & 1;
-                const float change = visit_bit(pass == 0 ? CHOOSE : SWEEP, __shfl_sync(ALL_LANES, products[word], i),
-                                               gram[bit][bit], negative, error);
-                code[word] = (code[word] & ~(1U << i)) | uint32_t(negative) << i;
-                products[0] = fmaf(-change, gram[bit][lane_id()], products[0]);
-                products[1] = fmaf(-change, gram[bit][32 + lane_id()], products[1]);
-            }
-    if (32 * lane_id() < bits) Codes(index).at(stream, keys.first, lane_id()) = lane_id() ? code[1] : code[0];
-    if (lane_id() == 0) index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(error, 0);
+    OneKey key = {{products[lane_id()], products[32 + lane_id()]}, norm, {}};
+    key.visit<CHOOSE>(gram, bits);
+    for (int sweep = 0; sweep < sweeps; sweep++) key.visit<SWEEP>(gram, bits);
+    if (32 * lane_id() < bits) Codes(index).at(stream, keys.first, lane_id()) = lane_id() ? key.code[1] : key.code[0];
+    if (lane_id() == 0) index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(key.error, 0);
 }
 
 } // namespace
@@ -248,8 +270,10 @@ __global__ __launch_bounds__(ONE_THREADS) void encode_one(KeyRange keys, BinaryI
 Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
                           Error *error) {
     Cuda &cuda = cuda_of(backend);
-    if (keys->count == 1 && index->bits <= SPAN && !keep_codes)
-        TRY(launch(cuda, error, {dim3(keys->streams), ONE_THREADS}, encode_one, *keys, *index, sweeps));
+    if (keys->count == 1 && index->bits <= SPAN && keys->dim % 4 == 0 && !keep_codes)
+        TRY(with_cache_type(keys->type, [&](auto type) {
+            return launch(cuda, error, {dim3(keys->streams), ONE_THREADS}, encode_one<type()>, *keys, *index, sweeps);
+        }));
     else
         TRY(encode_many(cuda, *keys, *index, keep_codes ? REPLAY : CHOOSE, sweeps, error));
     return mark_stage(cuda, "encode", error);

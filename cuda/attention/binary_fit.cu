@@ -68,7 +68,7 @@ DEVICE void record_bit(const Codes &codes, int stream, int key, bool real, int b
 
 // `backwards` alternates, so that a pass starts on the keys that the last one left in L2.
 template <DType Type, int Chunks>
-__global__ __launch_bounds__(THREADS) void split_keys(FitJob job, int bit, bool backwards) {
+__global__ __launch_bounds__(THREADS, 4) void split_keys(FitJob job, int bit, bool backwards) {
     __shared__ NibbleTable table;
     __shared__ int disagreements[WARPS][MOST_BITS];
     __shared__ float sums[WARPS][Chunks * CHUNK_DIM];
@@ -120,7 +120,7 @@ DEVICE void finish_row(const FitJob &job, int stream, int bit, float *basis) {
     for (int first = 0; first < dim + bit; first += stride) {
         const int i = min(first + own, dim + bit - 1);
         double total = 0;
-#pragma unroll 8
+#pragma unroll 16
         for (int block = sharer; block < job.blocks; block += SHARERS)
             total += job.partials[(size_t(stream) * job.blocks + block) * width + i];
         total = lanes_sum(total, 8);
@@ -130,7 +130,7 @@ DEVICE void finish_row(const FitJob &job, int stream, int bit, float *basis) {
     for (int first = 0; first < dim; first += stride) {
         const int column = min(first + own, dim - 1);
         double explained = 0;
-#pragma unroll 8
+#pragma unroll 16
         for (int earlier = sharer; earlier < bit; earlier += SHARERS)
             explained += totals[dim + earlier] * basis[earlier * dim + column];
         explained = lanes_sum(explained, 8);
@@ -149,12 +149,15 @@ __global__ __launch_bounds__(UPDATE_THREADS) void advance(FitJob job, int bit, i
     const float *direction = (next_bit == bit ? basis : directions + size_t(stream) * bits * dim) + next_bit * dim;
     for (int column = int(threadIdx.x); column < dim; column += UPDATE_THREADS)
         job.directions[size_t(stream) * dim + column] = direction[column];
-    for (int earlier = warp_id(); earlier < next_bit; earlier += UPDATE_THREADS / 32) {
+    constexpr int ROW_LANES = 16;
+    for (int first = 0; first < next_bit; first += UPDATE_THREADS / ROW_LANES) {
+        const int earlier = min(first + int(threadIdx.x) / ROW_LANES, next_bit - 1);
         float sum = 0;
-        for (int column = lane_id(); column < dim; column += 32)
+#pragma unroll 8
+        for (int column = lane_id() % ROW_LANES; column < dim; column += ROW_LANES)
             sum = fmaf(basis[earlier * dim + column], direction[column], sum);
-        sum = lanes_sum(sum);
-        if (lane_id() == 0) job.overlaps[size_t(stream) * bits + earlier] = sum;
+        sum = lanes_sum(sum, 1, ROW_LANES);
+        if (lane_id() % ROW_LANES == 0) job.overlaps[size_t(stream) * bits + earlier] = sum;
     }
 }
 
@@ -162,6 +165,7 @@ template <DType Type, int Chunks>
 Status fit_bits(Cuda &cuda, FitJob job, const float *directions, int refinements, Error *error) {
     const KeyRange &keys = job.keys;
     const int bits = job.index.bits;
+
     int resident = 0;
     CUDA_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, split_keys<Type, Chunks>, THREADS, 0));
     job.blocks = std::clamp(resident * cuda.multiprocessors / keys.streams, 1, CEIL_DIV(keys.count, THREADS));

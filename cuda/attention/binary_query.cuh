@@ -11,86 +11,109 @@ DEVICE int quantise(float projection, float scale) {
     return int(roundf(projection * scale));
 }
 
-// A list's quantised queries, as a block sees them after projecting.
-struct Weights {
-    const float *projections; // [TILE_HEADS, MOST_BITS]
-    float scale;
-    int heads, bits;
+// A list's weights, each as the bytes (+w, -w), in the order in which SparseScorer's lanes want them. Heads that the
+// list lacks and bits past the code's end have zeros.
+struct alignas(16) Weights {
+    static constexpr int PITCH = MOST_BITS + 32; // spreads the heads over the banks
+    uint16_t pairs[TILE_HEADS][PITCH];
+    uint32_t largest[TEAM_WARPS]; // magnitude of each warp's projections
 
+    static DEVICE unsigned place_of(unsigned bit) {
+        return (bit & ~31U) | (bit & 12) << 1 | (bit & 1) << 2 | (bit & 16) >> 3 | (bit & 2) >> 1;
+    }
+    DEVICE void set(unsigned head, unsigned bit, int weight) {
+        pairs[head][place_of(bit)] = uint16_t(__byte_perm(weight, -weight, 0x40));
+    }
     DEVICE int at(int head, int bit) const {
-        return head < heads && bit < bits ? quantise(projections[head * MOST_BITS + bit], scale) : 0;
+        return int8_t(pairs[head][place_of(bit)]);
     }
 };
 
-// Projects up to TILE_HEADS queries with a whole block, eight lanes to a row of the basis. The dimension is a multiple
-// of 4. The constructor starts the loads, so that they are ahead of the code stream in the memory system's queues.
+// A warp projects the queries on eight rows of the basis, and on eight more in a code of over 128 bits. It uses tf32
+// tensor cores, with the leading bits of the rows in one half of the operand and the rest in the other, which keeps
+// fp32's precision. The queries are fp16 or bf16, and the dimension is a multiple of 4.
+//
+// The constructor starts the first loads.
 class Projector {
-    static constexpr int ROW_LANES = 8, PARTS = 4, SPAN = 4 * PARTS * ROW_LANES, HEAD_BATCH = 4;
+    static constexpr int PARTS = 8, SPAN = 16 * PARTS, ROUND_BITS = 8 * TEAM_WARPS;
+    const BinaryIndex &index;
     const float *basis;
-    int bits, dim;
-    float4 parts[PARTS];
-    float first_element;
+    const uint16_t *query; // of head lane / 4, or NULL
+    float4 rows[PARTS] = {};
+    uint2 queries[PARTS] = {};
+    float2 projections[2] = {}; // of heads 2 (lane % 4) and the next
 
-    DEVICE int column_of(int start, int part) const {
-        return start + 4 * (part * ROW_LANES + lane_id() % ROW_LANES);
+    DEVICE bool has_bits(int round) const {
+        return round * ROUND_BITS + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
+    }
+    static DEVICE int own_bit(int round) {
+        return round * ROUND_BITS + int(threadIdx.x / 4);
     }
 
-    DEVICE void load(int bit, int start) {
+    DEVICE void load(int round, int start) {
+        const int first = start + lane_id() % 4 * 4, columns = index.dim - first;
+        const int row_columns = own_bit(round) < index.bits ? columns : 0, query_columns = query ? columns : 0;
+        const float4 *row = reinterpret_cast<const float4 *>(basis + own_bit(round) * index.dim + first);
+        const uint2 *elements = reinterpret_cast<const uint2 *>(query + first);
 #pragma unroll
         for (int i = 0; i < PARTS; i++) {
-            const int column = column_of(start, i);
-            parts[i] = bit < bits && column < dim ? load_aligned_four<DTYPE_F32>(basis, bit * dim + column) : float4{};
+            rows[i] = 16 * i < row_columns ? __ldg(row + 4 * i) : float4{};
+            queries[i] = 16 * i < query_columns ? __ldg(elements + 4 * i) : uint2{};
         }
     }
 
-    DEVICE void add_products(float (&sums)[HEAD_BATCH], const float *queries, int first_head, int heads,
-                             int start) const {
+    template <DType Type> DEVICE void add_products(float (&sums)[2][4]) const {
+        const auto add = [](float(&to)[4], float a, float b, uint32_t pair) {
+            const float2 elements = widen_pair(Type, pair);
+            mma_tf32(to, {tf32_head(a), tf32_tail(a), tf32_head(b), tf32_tail(b)},
+                     {__float_as_uint(elements.x), __float_as_uint(elements.y)});
+        };
 #pragma unroll
-        for (int head = 0; head < HEAD_BATCH; head++) {
-            const float *query = queries + min(first_head + head, heads - 1) * dim;
-#pragma unroll
-            for (int i = 0; i < PARTS; i++)
-                sums[head] = add_dot(sums[head], parts[i],
-                                     *reinterpret_cast<const float4 *>(query + min(column_of(start, i), dim - 4)));
+        for (int i = 0; i < PARTS; i++) {
+            add(sums[0], rows[i].x, rows[i].y, queries[i].x);
+            add(sums[1], rows[i].z, rows[i].w, queries[i].y);
         }
     }
 
   public:
-    static __host__ __device__ int scratch_bytes(int heads, int dim) {
-        return int(sizeof(float)) * (TILE_HEADS * MOST_BITS + heads * dim);
+    DEVICE Projector(const BinaryIndex &given, int stream, const void *q, int first_head, int heads)
+        : index(given), basis(given.basis + size_t(stream) * (given.bits * given.dim)),
+          query(lane_id() / 4 < heads ? static_cast<const uint16_t *>(q) + (first_head + lane_id() / 4) * given.dim
+                                      : nullptr) {
+        if (has_bits(0)) load(0, 0);
     }
 
-    DEVICE Projector(const BinaryIndex &index, int stream, DType type, const void *q, int first_head, int heads)
-        : basis(index.basis + size_t(stream) * index.bits * index.dim), bits(index.bits), dim(index.dim) {
-        first_element = load_element(type, q, size_t(first_head) * dim + min(int(threadIdx.x), heads * dim - 1));
-        load(int(threadIdx.x) / ROW_LANES, 0);
-    }
-
-    // `largest` is shared and starts at zero. Ends with a barrier.
-    DEVICE Weights project(DType type, const void *q, int first_head, int heads, float *scratch, uint32_t &largest) {
-        float *projections = scratch, *queries = scratch + TILE_HEADS * MOST_BITS;
-        for (int i = int(threadIdx.x); i < heads * dim; i += TEAM_THREADS)
-            queries[i] = i < TEAM_THREADS ? first_element : load_element(type, q, size_t(first_head) * dim + i);
-        __syncthreads();
-        float magnitude = 0;
-        for (int first_bit = 0; first_bit < bits; first_bit += TEAM_THREADS / ROW_LANES)
-            for (int head = 0; head < heads; head += HEAD_BATCH) {
-                const int bit = first_bit + int(threadIdx.x) / ROW_LANES;
-                float sums[HEAD_BATCH] = {};
-                for (int start = 0; start < dim; start += SPAN) {
-                    if (start > 0 || (head == 0 ? first_bit > 0 : dim > SPAN)) load(bit, start);
-                    add_products(sums, queries, head, heads, start);
-                }
-#pragma unroll
-                for (int i = 0; i < HEAD_BATCH; i++) {
-                    const float sum = lanes_sum(sums[i], 1, ROW_LANES);
-                    magnitude = fmaxf(magnitude, fabsf(sum));
-                    if (lane_id() % ROW_LANES == i) projections[(head + i) * MOST_BITS + bit] = sum;
-                }
+    // Ends with a barrier.
+    DEVICE void project(DType type, Weights &weights) {
+#pragma unroll 1
+        for (int round = 0; has_bits(round); round++) {
+            float sums[2][4] = {};
+#pragma unroll 1
+            for (int start = 0; start < index.dim; start += SPAN) {
+                if (round > 0 || start > 0) load(round, start);
+                type == DTYPE_F16 ? add_products<DTYPE_F16>(sums) : add_products<DTYPE_BF16>(sums);
             }
-        const uint32_t of_warp = __reduce_max_sync(ALL_LANES, __float_as_uint(magnitude));
-        if (lane_id() == 0) atomicMax(&largest, of_warp);
+            projections[1] = {(sums[0][0] + sums[1][0]) + (sums[0][2] + sums[1][2]),
+                              (sums[0][1] + sums[1][1]) + (sums[0][3] + sums[1][3])};
+            if (round == 0) projections[0] = projections[1];
+        }
+        const float own = largest_magnitude({projections[0].x, projections[0].y, projections[1].x, projections[1].y});
+        weights.largest[warp_id()] = __reduce_max_sync(ALL_LANES, __float_as_uint(own));
         __syncthreads();
-        return {projections, quantising_scale(__uint_as_float(largest)), heads, bits};
+    }
+
+    // Ends with a barrier.
+    DEVICE void quantise_into(Weights &weights) const {
+        if (has_bits(0)) {
+            const float scale = quantising_scale(
+                __uint_as_float(__reduce_max_sync(ALL_LANES, weights.largest[lane_id() % TEAM_WARPS])));
+#pragma unroll
+            for (int round = 0; round < 2; round++) {
+                if (!has_bits(round)) break;
+                weights.set(lane_id() % 4 * 2, own_bit(round), quantise(projections[round].x, scale));
+                weights.set(lane_id() % 4 * 2 + 1, own_bit(round), quantise(projections[round].y, scale));
+            }
+        }
+        __syncthreads();
     }
 };

@@ -1,180 +1,203 @@
 // The scan of a BinaryPC step. Tiles are dealt round-robin to a team's warps, so clustered winners spread evenly. Each
-// warp streams its tiles through a ring of its own, and each lane lists its keys that reach a threshold.
+// warp streams its tiles through a ring of its own, and lists its keys that reach a threshold.
 #pragma once
 
 #include "cuda/attention/binary_scorers.cuh"
+#include "cuda/attention/sample_marks.cuh"
 #include "cuda/attention/team_select.cuh"
 
-// A ring slot holds one word of a tile. The tile's protect bits travel beside its first word.
-constexpr int RING_SLOTS = 8;
-struct Ring {
-    uint4 words[RING_SLOTS][32];
-    uint32_t protect[RING_SLOTS][CODE_TILE / 32];
-};
+constexpr unsigned RING_WORDS = 8, WORD_BYTES = sizeof(uint32_t) * CODE_TILE, RING_BYTES = RING_WORDS * WORD_BYTES;
 
-// An entry of a lane's list is a score above the key's number among that lane's keys.
-constexpr int TURN_BITS = 13, MOST_WARP_TILES = (1 << TURN_BITS) / 4;
-
-// One list's keys, as one warp sees them.
+// One list's keys, as one warp sees them. Its tiles are numbered by turn.
 struct ScanInput {
     const uint4 *codes;      // of the stream
     const uint32_t *protect; // of the stream; may be NULL
-    int words;
-    int first, end;
+    unsigned words;
+    unsigned first, end;
     int free_first, free_end; // keys outside these are sink or recent
-    int first_tile, tiles;    // the warp's
+    unsigned first_tile, turns;
 
-    static DEVICE int tile_stride() {
-        return TEAM_WARPS * Team::peers();
+    static DEVICE unsigned tile_stride() {
+        return TEAM_WARPS * gridDim.y;
     }
-    DEVICE int first_key(int turn) const {
-        return (first_tile + turn * tile_stride()) * CODE_TILE;
+    DEVICE unsigned tile_at(unsigned turn) const {
+        return first_tile + turn * tile_stride();
     }
 };
 
-// The words of the warp's tiles [first, end), in order.
+// The words of the warp's tiles, in order. A lane reads back only what it copied itself, so nothing synchronises. With
+// a fixed number of words a whole tile is copied and awaited at once.
 template <int FixedWords> class CodeStream {
-    const ScanInput &input;
-    Ring &ring;
+    static constexpr unsigned UNIT = FixedWords ? FixedWords : 1;
     const uint4 *next;
-    int next_protect;
-    int tiles_left, next_word = 0, slot = 0;
+    uint32_t ring, offset = 0;
+    unsigned words, next_word = 0;
+    int turns_left;
 
-    DEVICE void request(int to_slot, int word) {
-        const int words = FixedWords ? FixedWords : input.words;
-        if (tiles_left > 0) {
-            copy_async_16(shared_address(&ring.words[to_slot][lane_id()]), next + 32 * word);
-            if (word == 0 && input.protect && lane_id() < CODE_TILE / 32)
-                copy_async_4(shared_address(&ring.protect[to_slot][lane_id()]), input.protect + next_protect,
-                             32 * next_protect < input.end);
-        }
+    DEVICE void request(uint32_t to) {
+#pragma unroll
+        for (unsigned i = 0; i < UNIT; i++)
+            if (turns_left > 0) copy_async_16(to + i * WORD_BYTES, next + 32 * (next_word + i));
         commit_copies();
-        next_word = word + 1 == words ? 0 : word + 1;
-        if (next_word > 0) return;
-        tiles_left--;
-        next += ScanInput::tile_stride() * words * 32;
-        next_protect += ScanInput::tile_stride() * (CODE_TILE / 32);
+        if (!FixedWords && ++next_word < words) return;
+        next_word = 0;
+        turns_left--;
+        next += ScanInput::tile_stride() * 32 * (FixedWords ? FixedWords : words);
     }
 
   public:
-    uint32_t protect = 0; // of the current tile, with the lane's four keys lowest
+    DEVICE CodeStream(const ScanInput &input, char *warp_ring, unsigned first, unsigned end)
+        : next(input.codes + input.tile_at(first) * input.words * 32 + lane_id()),
+          ring(shared_address(warp_ring) + 16 * lane_id()), words(input.words), turns_left(int(end - first)) {}
 
-    DEVICE CodeStream(const ScanInput &given, Ring &memory, int first, int end)
-        : input(given), ring(memory),
-          next(given.codes + size_t(given.first_key(first) / CODE_TILE) * given.words * 32 + lane_id()),
-          next_protect(given.first_key(first) / 32 + lane_id()), tiles_left(end - first) {
+    // Requests the ring's words [First, End). All of them must be requested, in order, before any is taken.
+    template <unsigned First = 0, unsigned End = RING_WORDS> DEVICE void fill_ring() {
 #pragma unroll
-        for (int i = 0; i < RING_SLOTS; i++) request(i, next_word);
+        for (unsigned i = First; i < End; i += UNIT) request(ring + i * WORD_BYTES);
     }
 
-    DEVICE uint4 take(int word) {
-        await_copies<RING_SLOTS - 1>();
-        const uint4 codes = ring.words[slot][lane_id()];
-        if (word == 0 && input.protect) {
-            __syncwarp();
-            protect = ring.protect[slot][lane_id() / 8] >> lane_id() % 8 * 4;
-            __syncwarp();
+    DEVICE uint4 take(unsigned word) {
+        if (word % UNIT == 0) await_copies<RING_WORDS / UNIT - 1>();
+        const uint4 codes = load_shared_16(ring + offset + word % UNIT * WORD_BYTES);
+        if (word % UNIT == UNIT - 1) {
+            request(ring + offset);
+            offset = (offset + UNIT * WORD_BYTES) % RING_BYTES;
         }
-        static_assert(FixedWords == 0 || RING_SLOTS % MAX(FixedWords, 1) == 0,
-                      "a slot must hold the same word each time");
-        request(slot, FixedWords ? word : next_word);
-        slot = (slot + 1) % RING_SLOTS;
         return codes;
     }
 };
 
-// A Source for TeamSelect. Normally one scan leaves all the candidates in the lanes' lists. A warp whose lists
-// overflowed, or any warp once the threshold has failed, scans again for each visit, a listful at a time.
-template <class Scorer> class Candidates {
-    using Stream = CodeStream<Scorer::FIXED_WORDS>;
-    const ScanInput &input;
-    const Scorer &scorer;
-    Ring &ring;
-    int *list; // the lane's entries lie 32 apart
-    int room;  // for this many, and four more
-    int bound; // on the magnitude of a score
-    int threshold;
-    int count = 0;
-    bool complete = false;
+// The protect bits of the warp's tiles. One load by the warp serves eight turns, and is made eight turns ahead.
+class ProtectStream {
+    static constexpr unsigned LOAD_TURNS = 32 * 32 / CODE_TILE;
+    uint32_t now = 0, ahead;
 
-    DEVICE void force_edges(int (&scores)[4], int first_key) const {
+    static DEVICE uint32_t load(const ScanInput &input, unsigned turn) {
+        const unsigned word = input.tile_at(turn + lane_id() / 4) * (CODE_TILE / 32) + lane_id() % 4;
+        return input.protect && word < CEIL_DIV(input.end, 32) ? __ldg(input.protect + word) : 0;
+    }
+
+  public:
+    DEVICE ProtectStream(const ScanInput &input, unsigned first) : ahead(load(input, first)) {}
+
+    // The lane's four keys are the lowest bits. `taken` counts the turns since the first.
+    DEVICE uint32_t take(const ScanInput &input, unsigned turn, unsigned taken) {
+        if (taken % LOAD_TURNS == 0) now = ahead, ahead = load(input, turn + LOAD_TURNS);
+        return __shfl_sync(ALL_LANES, now, int(4 * taken) + lane_id() / 8) >> lane_id() % 8 * 4;
+    }
+};
+
+// The lane's four neighbouring keys of the sample. The constructor starts the loads of their first words.
+class SampleCodes {
+    const uint4 *codes;
+    uint4 first_words[2];
+
+  public:
+    DEVICE explicit SampleCodes(const ScanInput &input) {
+        const unsigned first = input.first / 4, quad = first + sample_site(CEIL_DIV(input.end, 4) - first);
+        codes = input.codes + quad / 32 * input.words * 32 + quad % 32;
+        first_words[0] = __ldg(codes);
+        first_words[1] = input.words > 1 ? __ldg(codes + 32) : uint4{};
+    }
+
+    DEVICE uint4 operator()(int word) const {
+        return word == 0 ? first_words[0] : word == 1 ? first_words[1] : __ldg(codes + 32 * word);
+    }
+};
+
+// An entry is a score above the key's place among the warp's keys.
+struct EntryFormat {
+    int bound;                    // on the magnitude of a score; a forced key scores one more
+    int place_bits, place_values; // both, since a multiplication spares the busy integer pipe a shift
+    unsigned room;                // entries in a warp's list, besides a spare tile's
+};
+
+template <class Scorer> struct Scan {
+    ScanInput input;
+    unsigned first, end;
+    CodeStream<Scorer::FIXED_WORDS> codes;
+    ProtectStream protect;
+
+    // Of the turns [first_turn, end_turn). The caller fills the ring.
+    DEVICE Scan(const ScanInput &given, char *ring, unsigned first_turn, unsigned end_turn)
+        : input(given), first(first_turn), end(end_turn), codes(given, ring, first_turn, end_turn),
+          protect(given, first_turn) {}
+
+    DEVICE void force_edges(int (&scores)[4], int first_key, int bound) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int key = first_key + 4 * lane_id() + i;
             if (key < input.free_first || key >= input.free_end) scores[i] = bound + 1;
-            if (key < input.first || key >= input.end) scores[i] = -bound - 1;
+            if (key - input.first >= input.end - input.first) scores[i] = -bound - 1;
         }
     }
 
-    DEVICE void fill(Stream &stream, int first, int end) {
-        int *next = list, *const limit = list + 32 * room;
+    // Returns the number of entries, which stops at the list's room.
+    DEVICE unsigned run(const Scorer &scorer, const EntryFormat &format, int threshold, int *list) {
+        const uint32_t lower_lanes = (1U << lane_id()) - 1;
+
+        unsigned count = 0;
 #pragma unroll 1
-        for (int turn = first; turn < end; turn++) {
+        for (unsigned turn = first; turn < end; turn++) {
+            const uint32_t forced = protect.take(input, turn, turn - first);
             int scores[4];
-            scorer.score(scores, [&](int word) { return stream.take(word); });
+            scorer.score(scores, [&](int word) { return codes.take(word); });
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                if (stream.protect >> i & 1) scores[i] = bound + 1;
-            const int first_key = input.first_key(turn);
-            if (first_key < input.free_first || first_key + CODE_TILE > input.free_end) force_edges(scores, first_key);
+                if (forced >> i & 1) scores[i] = format.bound + 1;
+            const int first_key = int(input.tile_at(turn) * CODE_TILE);
+            if (first_key < input.free_first || first_key + CODE_TILE > input.free_end)
+                force_edges(scores, first_key, format.bound);
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                if (scores[i] >= threshold) {
-                    *next = scores[i] * (1 << TURN_BITS) + 4 * turn + i;
-                    next += 32;
-                }
-            if (next > limit) next = limit;
+            for (int i = 0; i < 4; i++) {
+                const uint32_t passed = __ballot_sync(ALL_LANES, scores[i] >= threshold);
+                const int entry = scores[i] * format.place_values + int(turn * CODE_TILE) + 4 * lane_id() + i;
+                store_shared_if(scores[i] >= threshold, list + count + __popc(passed & lower_lanes), entry);
+                count += __popc(passed);
+            }
+            count = min(count, format.room);
         }
-        count = int(next - list) / 32;
+        __syncwarp();
+        return count;
     }
+};
+
+// A Source for TeamSelect. Normally one scan leaves all the candidates in the warp's list. A warp
+// whose list overflowed, or any warp once the threshold has failed, scans again for each visit, a listful at a time:
+// rescan(first_turn, end_turn, threshold) fills the list and returns its length.
+template <class Rescan> struct Candidates {
+    const ScanInput &input;
+    const EntryFormat &format;
+    const int *list;
+    unsigned count;
+    int threshold;
+    Rescan rescan;
+    bool complete = count < format.room;
 
     template <class Visit> DEVICE void visit_list(Visit visit) const {
 #pragma unroll 1
-        for (int i = 0; i < count; i++) {
-            const int entry = list[32 * i], number = entry & ((1 << TURN_BITS) - 1);
-            visit(rank_of((entry >> TURN_BITS) + bound, input.first_key(number / 4) + 4 * lane_id() + number % 4));
+        for (unsigned i = lane_id(); i < count; i += 32) {
+            const unsigned place = list[i] & ((1U << format.place_bits) - 1);
+            visit((list[i] >> format.place_bits) + format.bound,
+                  int(input.tile_at(place / CODE_TILE) * CODE_TILE + place % CODE_TILE));
         }
-    }
-
-  public:
-    DEVICE Candidates(const ScanInput &given, const Scorer &by, Ring &own_ring, int *warp_lists, int lane_room,
-                      int score_bound, int lowest)
-        : input(given), scorer(by), ring(own_ring), list(warp_lists + lane_id()), room(lane_room), bound(score_bound),
-          threshold(lowest) {}
-
-    DEVICE void scan(Stream &stream) {
-        fill(stream, 0, input.tiles);
-        complete = __all_sync(ALL_LANES, count < room);
     }
 
     template <class Visit> DEVICE void for_each(Visit visit) {
-        for (int first = 0; first < input.tiles; first += room / 4) {
-            if (!complete) {
-                const int end = min(first + room / 4, input.tiles);
-                __syncwarp();
-                Stream stream(input, ring, first, end);
-                fill(stream, first, end);
-            }
+        unsigned turn = 0;
+        do {
+            const unsigned end = complete ? input.turns : min(turn + format.room / CODE_TILE, input.turns);
+            if (__builtin_expect(!complete, 0)) count = rescan(turn, end, threshold);
             visit_list(visit);
-            if (complete) break;
-        }
+            turn = end;
+        } while (turn < input.turns);
     }
 
-    // The keys now listed that score at least `lowest`.
-    template <class Visit> DEVICE void for_each_above(int lowest, Visit visit) const {
-        visit_list([&](uint64_t rank) {
-            if (int(rank >> INDEX_BITS) >= lowest + bound) visit(key_of(rank));
-        });
-    }
-
-    DEVICE bool scanned_again() const {
-        return !complete;
-    }
     DEVICE void widen() {
-        threshold = -bound;
+        threshold = -format.bound;
         complete = false;
     }
     DEVICE uint64_t ceiling() const {
-        return uint64_t(2 * bound + 2) << INDEX_BITS;
+        return uint64_t(2 * format.bound + 2) << INDEX_BITS;
     }
 };

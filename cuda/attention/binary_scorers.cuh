@@ -1,7 +1,7 @@
 // Integer scores of codes: for each head the sum over bits of weight * sign, then the heads' maximum or sum.
 //
 // A warp scores a tile at a time, and each lane supplies and receives four keys. A scorer offers:
-//   table_bytes(heads, words), build(weights, words, table)  its form of the weights, made by the whole block
+//   prepare()     by the whole block, before any is constructed
 //   score(fetch)  where fetch(word) returns that word of the lane's four codes, and is called once for each, in order
 #pragma once
 
@@ -11,7 +11,16 @@
 struct ScorerShape {
     int words, heads;
     bool sums;
+    uint32_t half =
+        1U << 31; // a shift by a multiplication that the compiler cannot see through spares the integer pipe
 };
+
+// One word of one head's weights, as a word of signs and bit planes of magnitudes.
+struct alignas(16) WeightPlanes {
+    static constexpr int PLANES = 7;
+    uint32_t planes[PLANES], signs;
+};
+using PlaneTable = WeightPlanes[TILE_HEADS][MOST_WORDS];
 
 // The sparse tensor-core product, with the codes as its sparsity pattern.
 //
@@ -24,24 +33,26 @@ struct ScorerShape {
 // heads, the rule is the maximum, and the weights stay in registers.
 template <int Words> class SparseScorer {
     static constexpr int PASS_HEADS = 4, PASSES = Words ? 1 : TILE_HEADS / PASS_HEADS;
-    const uint4 *table; // [pass][word][even or odd bits][lane]
+    const uint4 *tables[PASSES]; // the lane's weights for word 0: two registers for the even bits and two for the odd
     ScorerShape shape;
     uint4 held[Words ? Words : 1][2];
 
     static DEVICE void mma(int (&sums)[4], uint32_t bits, uint4 weights) {
-        const uint32_t ones = 0x01010101, pattern = (bits & 0x55555555) | 0x88888888;
+        const uint32_t ones = 0x01010101;
+        uint32_t pattern = 0; // (bits & 0x55555555) | 0x88888888, which the compiler would do in two steps
+        asm("lop3.b32 %0, %1, 0x55555555, %2, 0xEA;" : "=r"(pattern) : "r"(bits), "r"(0x88888888));
         asm("mma.sp::ordered_metadata.sync.aligned.m16n8k64.row.col.s32.s8.s8.s32 "
             "{%0, %1, %2, %3}, {%4, %4, %4, %4}, {%5, %6, %7, %8}, {%0, %1, %2, %3}, %9, 0;"
             : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
             : "r"(ones), "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(pattern));
     }
 
-    static DEVICE void add_word(int (&sums)[4][4], uint4 word, uint4 even, uint4 odd) {
+    DEVICE void add_word(int (&sums)[4][4], uint4 word, uint4 even, uint4 odd) const {
         const uint32_t codes[] = {word.x, word.y, word.z, word.w};
 #pragma unroll
         for (int key = 0; key < 4; key++) mma(sums[key], codes[key], even);
 #pragma unroll
-        for (int key = 0; key < 4; key++) mma(sums[key], codes[key] >> 1, odd);
+        for (int key = 0; key < 4; key++) mma(sums[key], __umulhi(codes[key], shape.half), odd);
     }
 
     DEVICE int combine(int a, int b) const {
@@ -49,40 +60,29 @@ template <int Words> class SparseScorer {
     }
 
     DEVICE uint4 weights_at(int pass, int word, int odd) const {
-        return table[((pass * words() + word) * 2 + odd) * 32 + lane_id()];
+        const uint4 both = tables[pass][4 * word];
+        const uint2 own = odd ? uint2{both.z, both.w} : uint2{both.x, both.y};
+        return lane_id() / 4 < PASS_HEADS ? uint4{own.x, own.y, 0, 0} : uint4{0, 0, own.x, own.y};
     }
 
   public:
-    static __host__ __device__ int table_bytes(int heads, int words) {
-        return CEIL_DIV(heads, PASS_HEADS) * words * 2 * 32 * int(sizeof(uint4));
-    }
+    static DEVICE void prepare(const Weights &, PlaneTable &, ScorerShape) {}
 
-    static DEVICE void build(const Weights &weights, ScorerShape shape, uint4 *table) {
-        for (int i = int(threadIdx.x); i < table_bytes(shape.heads, shape.words) / int(sizeof(uint4));
-             i += TEAM_THREADS) {
-            const int column = lane_id() / 4, word = i / 64 % shape.words;
-            int head = i / 64 / shape.words * PASS_HEADS + column % PASS_HEADS;
-            if (!shape.sums) head = min(head, shape.heads - 1); // a repeat leaves a maximum alone, as zeros do a sum
-            const auto choices = [&](int nibble) {
-                const int bit = 32 * word + 4 * nibble + i / 32 % 2, a = weights.at(head, bit),
-                          b = weights.at(head, bit + 2);
-                return uint32_t(a & 0xFF) | uint32_t(-a & 0xFF) << 8 | uint32_t(b & 0xFF) << 16 | uint32_t(-b) << 24;
-            };
-            const uint32_t low = choices(lane_id() % 4), high = choices(lane_id() % 4 + 4);
-            table[i] = column < PASS_HEADS ? uint4{low, high, 0, 0} : uint4{0, 0, low, high};
+    DEVICE SparseScorer(const Weights &weights, const PlaneTable &, ScorerShape given) : shape(given) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            // A repeated head leaves a maximum alone, as zeros do a sum.
+            const int head = pass * PASS_HEADS + lane_id() / 4 % PASS_HEADS;
+            tables[pass] =
+                reinterpret_cast<const uint4 *>(weights.pairs[shape.sums ? head : min(head, shape.heads - 1)]) +
+                lane_id() % 4;
         }
-    }
-
-    DEVICE SparseScorer(const uint4 *built, ScorerShape given) : table(built), shape(given) {
 #pragma unroll
         for (int word = 0; word < Words; word++)
             held[word][0] = weights_at(0, word, 0), held[word][1] = weights_at(0, word, 1);
     }
 
     static constexpr int FIXED_WORDS = Words;
-    DEVICE int words() const {
-        return Words ? Words : shape.words;
-    }
 
     template <class Fetch> DEVICE void score(int (&scores)[4], Fetch fetch) const {
         int sums[PASSES][4][4] = {};
@@ -114,36 +114,32 @@ template <int Words> class SparseScorer {
 // The paper's scan: a word of signs and seven bit planes of magnitudes. With D the bits where code and signs disagree,
 // score = sum over planes j of 2^j (popcount(plane) - 2 popcount(plane & D)).
 class PopcountScorer {
-    static constexpr int PLANES = 7;
-    struct Entry {
-        uint32_t planes[PLANES], signs;
-        int magnitude, pad[3];
-    };
-    const Entry *table; // [head][word]
+    static constexpr int PLANES = WeightPlanes::PLANES;
+    const PlaneTable &table;
     ScorerShape shape;
+    int magnitudes[TILE_HEADS] = {}; // the sums of each head's
 
   public:
-    static __host__ __device__ int table_bytes(int heads, int words) {
-        return heads * words * int(sizeof(Entry));
-    }
+    static constexpr int FIXED_WORDS = 0;
 
-    static DEVICE void build(const Weights &weights, ScorerShape shape, uint4 *table) {
+    static DEVICE void prepare(const Weights &weights, PlaneTable &table, ScorerShape shape) {
         for (int i = warp_id(); i < shape.heads * shape.words; i += TEAM_WARPS) {
-            const int weight = weights.at(i / shape.words, i % shape.words * 32 + lane_id());
-            Entry entry = {{}, __ballot_sync(ALL_LANES, weight < 0), __reduce_add_sync(ALL_LANES, abs(weight)), {}};
+            const int head = i / shape.words, word = i % shape.words, weight = weights.at(head, 32 * word + lane_id());
+            WeightPlanes entry = {{}, __ballot_sync(ALL_LANES, weight < 0)};
 #pragma unroll
             for (int plane = 0; plane < PLANES; plane++)
                 entry.planes[plane] = __ballot_sync(ALL_LANES, abs(weight) >> plane & 1);
-            if (lane_id() == 0) reinterpret_cast<Entry *>(table)[i] = entry;
+            if (lane_id() == 0) table[head][word] = entry;
         }
+        __syncthreads();
     }
 
-    DEVICE PopcountScorer(const uint4 *built, ScorerShape given)
-        : table(reinterpret_cast<const Entry *>(built)), shape(given) {}
-
-    static constexpr int FIXED_WORDS = 0;
-    DEVICE int words() const {
-        return shape.words;
+    DEVICE PopcountScorer(const Weights &weights, const PlaneTable &planes, ScorerShape given)
+        : table(planes), shape(given) {
+#pragma unroll
+        for (int head = 0; head < TILE_HEADS; head++)
+            for (int word = 0; word < shape.words && head < shape.heads; word++)
+                magnitudes[head] += __reduce_add_sync(ALL_LANES, abs(weights.at(head, 32 * word + lane_id())));
     }
 
     template <class Fetch> DEVICE void score(int (&scores)[4], Fetch fetch) const {
@@ -154,10 +150,10 @@ class PopcountScorer {
 #pragma unroll
             for (int head = 0; head < TILE_HEADS; head++) {
                 if (head >= shape.heads) break;
-                const Entry entry = table[head * shape.words + word];
+                const WeightPlanes entry = table[head][word];
 #pragma unroll
                 for (int key = 0; key < 4; key++) {
-                    sums[head][key] += entry.magnitude;
+                    if (word == 0) sums[head][key] = magnitudes[head];
 #pragma unroll
                     for (int plane = 0; plane < PLANES; plane++)
                         sums[head][key] -= __popc(entry.planes[plane] & (codes[key] ^ entry.signs)) * (2 << plane);

@@ -1,6 +1,8 @@
 // A whole BinaryPC decode step in one kernel: project, sample a threshold, scan, agree on the exact cut, then gather
 // and attend. Each peer attends to the winners that it scanned itself, so no list of keys crosses between blocks.
-#include "cuda/attention/binary_sample.cuh"
+//
+// An instruction that all warps run costs 2 ns, and a short step is 10 us: so the host works out all that it can.
+#include "cuda/attention/binary_scan.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/timing.cuh"
 
@@ -11,220 +13,206 @@ using Attention = TeamAttend<128>;
 enum { PROJECT, SAMPLE, SCAN, AGREE, LIST, ATTEND, COMBINE };
 const char *const STAGE_NAMES[] = {"project", "sample", "scan", "agree", "list", "attend", "combine", nullptr};
 
-// Places in the sample, from its best key down.
-struct SampleMarks {
-    int candidate; // the last winner is almost surely above this one
-    int sure;      // and almost surely below this one
-    int likely;    // keys above this one are worth fetching early
-};
-
 struct StepJob {
     KvCache cache;
     BinaryIndex index;
     Decode decode;
     Mail mail;
+    ScorerShape shape;
+    EntryFormat format;
     SampleMarks marks;
-    int table_bytes;
-    int lane_room;    // entries in a lane's list, less the four spare ones
-    int attend_warps; // 0 to select only
+    size_t stream_codes;                // 16-byte units
+    unsigned whole_turns, longer_warps; // the team's first `longer_warps` warps take one turn more
+    int attend_warps;                   // 0 to select only
     InnerTotals *totals;
 };
 
+// Dynamic shared memory holds each warp's ring and list, and after the scan its tile of rows.
 struct StepShared {
     SelectShared select;
-    AttendShared attend;
-    int sample_histogram[BINS];
-    uint32_t largest_projection;
-    int magnitudes[TILE_HEADS];
+    Attention::Shared attend;
+    Weights weights;
+    PlaneTable planes;
 };
 
-// Dynamic shared memory: the scorer's table, the rings and the lists. The projection borrows the lists before the scan,
-// and attention takes over rings and lists after it.
-struct StepMemory {
-    uint4 *table;
-    Ring *rings;
-    int *lists;
+extern __shared__ __align__(16) char warp_memory[];
+__shared__ StepShared shared;
 
-    DEVICE StepMemory(char *memory, const StepJob &job)
-        : table(reinterpret_cast<uint4 *>(memory)), rings(reinterpret_cast<Ring *>(memory + job.table_bytes)),
-          lists(reinterpret_cast<int *>(rings + TEAM_WARPS)) {}
-};
+DEVICE char *own_ring(const StepJob &job) {
+    return warp_memory + warp_id() * (RING_BYTES + sizeof(int) * (job.format.room + CODE_TILE));
+}
 
-DEVICE ScanInput scan_input(const StepJob &job, int stream) {
+DEVICE int *own_list(const StepJob &job) {
+    return reinterpret_cast<int *>(own_ring(job) + RING_BYTES);
+}
+
+DEVICE ScanInput scan_input(const StepJob &job, unsigned stream) {
     const Decode &decode = job.decode;
-    const Codes codes(job.index);
-    const int first_tile = decode.first / CODE_TILE + uniform(warp_id()) * Team::peers() + Team::peer();
-    return {reinterpret_cast<const uint4 *>(&codes.at(stream, 0, 0)),
-            decode.protect ? decode.protect + size_t(stream) * CEIL_DIV(job.cache.capacity, 32) : nullptr,
-            codes.words,
-            decode.first,
-            decode.end,
+    const unsigned first = decode.first, warp = uniform(warp_id()) * Team::peers() + Team::peer();
+    return {static_cast<const uint4 *>(job.index.codes) + stream * job.stream_codes,
+            decode.protect ? decode.protect + size_t(stream) * CEIL_DIV(unsigned(job.cache.capacity), 32) : nullptr,
+            unsigned(job.shape.words),
+            first,
+            unsigned(decode.end),
             decode.first + decode.sink,
             decode.end - decode.recent,
-            first_tile,
-            CEIL_DIV(CEIL_DIV(decode.end, CODE_TILE) - first_tile, ScanInput::tile_stride())};
+            first / CODE_TILE + warp,
+            job.whole_turns + (warp < job.longer_warps)};
 }
 
-// Builds the scorer's table and returns a bound on the magnitude of a score. Ends with a barrier.
-template <class Scorer>
-DEVICE int prepare_scorer(const Weights &weights, ScorerShape shape, uint4 *table, StepShared &shared) {
-    Scorer::build(weights, shape, table);
-    if (const int head = TEAM_WARPS - 1 - warp_id(); head < TILE_HEADS) {
-        int magnitude = 0;
-        for (int bit = lane_id(); bit < weights.bits; bit += 32) magnitude += abs(weights.at(head, bit));
-        magnitude = __reduce_add_sync(ALL_LANES, magnitude);
-        if (lane_id() == 0) shared.magnitudes[head] = magnitude;
-    }
-    __syncthreads();
-    const int magnitude = lane_id() < TILE_HEADS ? shared.magnitudes[lane_id()] : 0;
-    return shape.sums ? __reduce_add_sync(ALL_LANES, magnitude) : __reduce_max_sync(ALL_LANES, magnitude);
-}
-
-// DRAM would idle while the peers agree, so rows that will probably win are fetched into L2 meanwhile.
-template <class Scorer> struct Prefetching : Candidates<Scorer> {
+struct ScanAgain {
     const StepJob &job;
-    int stream, likely;
+    const ScanInput &input;
 
-    DEVICE void meanwhile() const {
-        if (job.attend_warps == 0 || job.marks.likely == 0) return;
-        const int row_bytes = 2 * job.cache.dim;
-        this->for_each_above(likely, [&](int key) {
-            const size_t offset = (size_t(stream) * job.cache.capacity + key) * row_bytes;
-            prefetch_bytes(static_cast<const char *>(job.cache.k) + offset, row_bytes);
-            prefetch_bytes(static_cast<const char *>(job.cache.v) + offset, row_bytes);
-        });
+    DEVICE unsigned operator()(unsigned first, unsigned end, int threshold) const {
+        __syncwarp();
+        Scan<SparseScorer<0>> scan(input, own_ring(job), first, end);
+        scan.codes.fill_ring();
+        return scan.run(SparseScorer<0>(shared.weights, shared.planes, job.shape), job.format, threshold,
+                        own_list(job));
     }
 };
 
-// The first window runs from the candidate mark to the sure one, with as few scores to a bin as will do.
-DEVICE Window first_window(int lowest, int sure, int bound) {
-    return {uint64_t(lowest + bound) << INDEX_BITS, INDEX_BITS + 32 - __clz(max(sure - lowest, 0) / (BINS - 1))};
+// DRAM would idle while the peers agree, so rows that will probably win are fetched into L2 meanwhile.
+DEVICE void prefetch_rows(const KvCache &cache, unsigned stream, const Candidates<ScanAgain> &candidates, int likely) {
+    constexpr unsigned LINE_BYTES = 128;
+    const unsigned row_bytes = 2 * cache.dim, last_line = (row_bytes - 1) / LINE_BYTES * LINE_BYTES;
+    candidates.visit_list([&](uint32_t score, int key) {
+        if (int(score) < likely + candidates.format.bound) return;
+        const size_t offset = (size_t(stream) * cache.capacity + key) * row_bytes;
+        const char *k = static_cast<const char *>(cache.k) + offset, *v = static_cast<const char *>(cache.v) + offset;
+        prefetch_line(k), prefetch_line(k + last_line), prefetch_line(v), prefetch_line(v + last_line);
+    });
 }
 
-// Ties are fetched before they are settled and the losers masked, which hides their exchange behind the gather.
-DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &selection, StepShared &shared, char *tiles,
+DEVICE SampleMarks mean_of_warps(SampleMarks marks) {
+    const auto mean = [](int score) { return __reduce_add_sync(ALL_LANES, score) >> 5; };
+    return {mean(marks.candidate), mean(marks.likely), mean(marks.sure)};
+}
+
+// The first window has as few scores to a bin as will do.
+DEVICE Window first_window(SampleMarks scores, int bound) {
+    const unsigned spread = window_top(scores.candidate, scores.sure) - scores.candidate;
+    return {uint64_t(scores.candidate + bound) << INDEX_BITS, INDEX_BITS + 32 - __clz(int(spread / BINS))};
+}
+
+// Ties are fetched before they are settled and the losers masked, which hides their exchange behind the gather. They
+// come first, because they take longest.
+DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &selection, unsigned stream,
                            InnerClock &clock) {
-    const int heads = heads_of_list(job.cache, job.decode), warp = uniform(warp_id());
-    Attention attention(job.cache, job.decode.q, Team::number() * heads, heads, tiles);
-    const int sure_tiles = uniform(CEIL_DIV(shared.select.winner_count, TILE_ROWS));
-    const int tile_count = sure_tiles + uniform(CEIL_DIV(shared.select.tie_count, TILE_ROWS));
+    Attention attention(job.cache, shared.attend, stream, warp_memory);
+    const int tie_tiles = uniform(CEIL_DIV(unsigned(shared.select.tie_count), TILE_ROWS));
+    const int tile_count = tie_tiles + uniform(CEIL_DIV(unsigned(shared.select.winner_count), TILE_ROWS));
+    const int used_warps = min(tile_count, job.attend_warps), warp = uniform(warp_id());
     static_assert(TIE_BATCH == TILE_ROWS, "a tile of ties is settled at once");
 #pragma unroll 1
-    for (int tile = warp; tile < tile_count && warp < job.attend_warps; tile += job.attend_warps) {
-        const bool tied = tile >= sure_tiles;
-        const int first = (tied ? tile - sure_tiles : tile) * TILE_ROWS, place = first + lane_id() % TILE_ROWS;
+    for (int tile = warp; tile < tile_count && warp < used_warps; tile += used_warps) {
+        const bool tied = tile < tie_tiles;
+        const int first = (tied ? tile : tile - tie_tiles) * TILE_ROWS, place = first + lane_id() % TILE_ROWS;
         const int key = tied ? selection.tie(place) : selection.winner(place);
         attention.request(key);
         const bool wins = tied ? selection.settle_ties(first) : key >= 0;
         attention.add(wins ? 0 : -INFINITY);
     }
-    const int used_warps = min(tile_count, job.attend_warps);
-    attention.merge_warps(shared.attend, used_warps);
+    attention.merge_warps(job.shape.heads, used_warps);
     clock.end_stage(ATTEND);
-    attention.merge_peers(team, shared.attend, used_warps, job.decode);
+    attention.merge_peers(team, Team::number() * job.shape.heads, job.shape.heads, used_warps, job.decode);
     clock.end_stage(COMBINE);
 }
 
 template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ StepJob job) {
-    extern __shared__ __align__(16) char dynamic_memory[];
-    __shared__ StepShared shared;
     InnerClock clock(job.totals);
-    const StepMemory memory(dynamic_memory, job);
     const Decode &decode = job.decode;
-    const int list = Team::number(), stream = stream_of_list(job.cache, decode, list),
-              heads = heads_of_list(job.cache, decode);
+    const int list = Team::number(), stream = stream_of_list(job.cache, decode, list), heads = job.shape.heads;
 
-    Projector projector(job.index, stream, job.cache.type, decode.q, list * heads, heads);
+    Projector projector(job.index, stream, decode.q, list * heads, heads);
     const ScanInput input = scan_input(job, stream);
-    const Sample sample(input);
+
     Team team(job.mail);
     team.prefetch();
+    if (job.attend_warps > 0) shared.attend.request_queries(job.cache, decode.q, list * heads, heads);
     shared.select.clear();
-    if (threadIdx.x < BINS) shared.sample_histogram[threadIdx.x] = 0;
-    if (threadIdx.x == 0) shared.largest_projection = 0;
-    __syncthreads(); // keeps those small loads ahead of the code stream, which then runs during the projection
-    CodeStream<Scorer::FIXED_WORDS> codes(input, memory.rings[warp_id()], 0, input.tiles);
+    Scan<Scorer> scan(input, own_ring(job), 0, input.turns);
+    const SampleCodes sample(input);
+    projector.project(job.cache.type, shared.weights);
 
-    const ScorerShape shape = {input.words, heads, decode.rule == GROUP_SUM};
-    const Weights weights = projector.project(job.cache.type, decode.q, list * heads, heads,
-                                              reinterpret_cast<float *>(memory.lists), shared.largest_projection);
-    const int bound = prepare_scorer<Scorer>(weights, shape, memory.table, shared);
-    const Scorer scorer(memory.table, shape);
+    // Any earlier, and the basis would wait in DRAM's queues behind megabytes of codes. Any more, and the copies would
+    // hold up the shared-memory traffic of the next steps.
+    scan.codes.template fill_ring<0, 2>();
+    projector.quantise_into(shared.weights);
+    Scorer::prepare(shared.weights, shared.planes, job.shape);
+    const Scorer scorer(shared.weights, shared.planes, job.shape);
     clock.end_stage(PROJECT);
-
     int sample_scores[4];
-    scorer.score(sample_scores, [&](int word) { return sample.word(word); });
-    const SampleRanks ranks(sample_scores, bound, shared.sample_histogram);
-    const int lowest = ranks.score_at(job.marks.candidate), sure = ranks.score_at(job.marks.sure);
-    int *warp_lists = memory.lists + warp_id() * 32 * (job.lane_room + 4);
-    Prefetching<Scorer> candidates = {
-        {input, scorer, memory.rings[warp_id()], warp_lists, job.lane_room, bound, lowest},
-        job,
-        stream,
-        ranks.score_at(job.marks.likely)};
+    scorer.score(sample_scores, sample);
+    scan.codes.template fill_ring<2, 4>();
+    const SampleMarks sampled = mean_of_warps(scores_at(job.marks, sample_scores, job.format.bound));
+    scan.codes.template fill_ring<4>();
     clock.end_stage(SAMPLE);
 
-    candidates.scan(codes);
+    const unsigned count = scan.run(scorer, job.format, sampled.candidate, own_list(job));
+    await_copies<0>();
     if (job.totals) __syncthreads();
     clock.end_stage(SCAN);
 
+    Candidates<ScanAgain> candidates = {input, job.format, own_list(job), count, sampled.candidate, {job, input}};
+    if (job.marks.likely > 0) prefetch_rows(job.cache, stream, candidates, sampled.likely);
     TeamSelect selection(team, shared.select, decode.indices + size_t(list) * decode.budget,
                          min(decode.budget, decode.end - decode.first));
-    selection.find_cut(candidates, first_window(lowest, sure, bound));
+
+    selection.find_cut(candidates, first_window(sampled, job.format.bound));
     clock.end_stage(AGREE);
     selection.list(candidates);
     selection.pad(decode.budget);
+    if (decode.slow_lists && !candidates.complete) decode.slow_lists[list] = 1;
     clock.end_stage(LIST);
 
     if (job.attend_warps > 0)
-        attend_winners(job, team, selection, shared, reinterpret_cast<char *>(memory.rings), clock);
+        attend_winners(job, team, selection, stream, clock);
     else
         selection.settle_all_ties();
     team.leave();
 }
 
-// Neighbouring keys score alike, so the sample counts as one draw for each thread, not four.
-SampleMarks sample_marks(const KvCache &cache, const Decode &decode) {
-    constexpr double DEVIATIONS = 4, PREFETCH_BYTES = 12 << 20;
-    const double visible = decode.end - decode.first, share = std::min(decode.budget / visible, 1.0);
-    const double expected = share * TEAM_THREADS, margin = DEVIATIONS * std::sqrt(expected * (1 - share));
-    const double affordable = PREFETCH_BYTES / (4.0 * cache.dim * decode_lists(&cache, decode.rule) * visible);
-    return {int(4 * (expected + margin + 2)), int(std::max(4 * (expected - margin / 2), 1.0)),
-            int(SAMPLE_KEYS * std::min(0.8 * share, affordable))};
+SampleMarks sample_ranks(const StepJob &job) {
+    constexpr float PREFETCH_BYTES = 12 << 20;
+    const float visible = float(job.decode.end - job.decode.first),
+                share = std::min(float(job.decode.budget) / visible, 1.0F);
+    const float affordable =
+        PREFETCH_BYTES / (visible * 4 * float(job.cache.dim * decode_lists(&job.cache, job.decode.rule)));
+    SampleMarks ranks = SampleMarks::ranks_for(share);
+    if (job.attend_warps > 0) ranks.likely = int(WARP_SAMPLE * std::min(share, affordable) + 0.25F);
+    return ranks;
 }
 
-// Divides up shared memory. False if the shape does not fit the kernel on this card.
-template <class Scorer> bool plan_memory(const Cuda &cuda, StepJob &job, Grid &grid) {
-    const int heads = heads_of_list(job.cache, job.decode);
-    const int tiles = CEIL_DIV(job.decode.end, CODE_TILE) - job.decode.first / CODE_TILE;
-    job.table_bytes = Scorer::table_bytes(heads, Codes(job.index).words);
-    const int free_bytes = cuda.shared_limit - ROUND_UP(int(sizeof(StepShared)), 128) - job.table_bytes;
-    const int list_bytes = free_bytes - TEAM_WARPS * int(sizeof(Ring));
-    job.lane_room = list_bytes / (TEAM_THREADS * int(sizeof(int))) - 4;
-    const bool attends = job.decode.output && fits_tensor_cores(job.cache, 128);
-    job.attend_warps = attends ? std::min(TEAM_WARPS, free_bytes / Attention::TILE_BYTES) : 0;
-    grid.shared_bytes = job.table_bytes + free_bytes;
-    return heads <= TILE_HEADS && job.cache.dim % 4 == 0 && job.lane_room >= 4 &&
-           Projector::scratch_bytes(heads, job.cache.dim) <= list_bytes &&
-           tiles <= MOST_WARP_TILES * TEAM_WARPS * job.mail.peers;
+// Fills in the rest of the job. False if its shape does not fit the kernel on this card.
+bool plan_step(const Cuda &cuda, StepJob &job, Grid &grid) {
+    const Codes codes(job.index);
+    const int tiles = CEIL_DIV(job.decode.end, CODE_TILE) - job.decode.first / CODE_TILE,
+              warps = TEAM_WARPS * job.mail.peers;
+    job.stream_codes = size_t(codes.tiles) * codes.words * 32;
+    job.whole_turns = tiles / warps;
+    job.longer_warps = tiles % warps;
+
+    const int bound = 127 * job.index.bits * (job.shape.sums ? job.shape.heads : 1);
+    const int warp_bytes =
+        (cuda.shared_limit - ROUND_UP(int(sizeof(StepShared) + TEAM_WARPS * sizeof(SampleMarks)) + 64, 128)) /
+        TEAM_WARPS / 16 * 16;
+    const int place_bits = __builtin_clz(bound + 1) - 1;
+    job.format = {bound, place_bits, 1 << place_bits, unsigned((warp_bytes - RING_BYTES) / sizeof(int) - CODE_TILE)};
+    grid.shared_bytes = size_t(TEAM_WARPS) * warp_bytes;
+    if (job.decode.output && fits_tensor_cores(job.cache, 128))
+        job.attend_warps = std::min(TEAM_WARPS, int(grid.shared_bytes) / Attention::TILE_BYTES);
+    job.marks = sample_ranks(job);
+    const int warp_keys = CEIL_DIV(tiles, warps) * CODE_TILE;
+    return job.shape.heads <= TILE_HEADS && job.cache.type != DTYPE_F32 && job.cache.dim % 4 == 0 &&
+           warp_keys <= std::min(job.format.place_values, MOST_PEER_KEYS / TEAM_WARPS);
 }
 
-template <class Scorer> Status run_step(Cuda &cuda, StepJob job, Error *error) {
-    const KvCache &cache = job.cache;
-    const Decode &decode = job.decode;
-    Grid grid = {};
-    TRY(form_teams(cuda, decode_lists(&cache, decode.rule), decode.end - decode.first,
-                   std::min(heads_of_list(cache, decode), TILE_HEADS) * cache.dim, job.mail, grid, error));
-    if (plan_memory<Scorer>(cuda, job, grid)) {
-        job.marks = sample_marks(cache, decode);
-        job.totals = inner_stages(cuda, STAGE_NAMES);
-        TRY(launch(cuda, error, grid, step<Scorer>, job));
-        TRY(mark_stage(cuda, nullptr, error));
-        if (job.attend_warps > 0) return STATUS_OK;
-    } else {
-        TRY(binary_select_plainly(cuda, cache, job.index, decode, error));
-    }
-    return decode.output ? cuda_attend_listed(&cuda, &cache, &decode, nullptr, error) : STATUS_OK;
+auto choose_kernel(ScanKernel scan, ScorerShape shape) {
+    if (scan == SCAN_POPCOUNT) return step<PopcountScorer>;
+    if (shape.heads > 4 || shape.sums) return step<SparseScorer<0>>;
+    return shape.words == 2 ? step<SparseScorer<2>> : shape.words == 1 ? step<SparseScorer<1>> : step<SparseScorer<0>>;
 }
 
 } // namespace
@@ -232,9 +220,19 @@ template <class Scorer> Status run_step(Cuda &cuda, StepJob job, Error *error) {
 Status cuda_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                         ScanKernel scan, Error *error) {
     Cuda &cuda = cuda_of(backend);
-    const StepJob job = {*cache, *index, *decode};
-    if (scan == SCAN_POPCOUNT) return run_step<PopcountScorer>(cuda, job, error);
-    if (Codes(*index).words == 2 && heads_of_list(*cache, *decode) <= 4 && decode->rule != GROUP_SUM)
-        return run_step<SparseScorer<2>>(cuda, job, error);
-    return run_step<SparseScorer<0>>(cuda, job, error);
+    StepJob job = {*cache, *index, *decode};
+    job.shape = {Codes(*index).words, heads_of_list(*cache, *decode), decode->rule == GROUP_SUM};
+    Grid grid = {};
+    TRY(form_teams(cuda, decode_lists(cache, decode->rule),
+                   sizeof(uint32_t) * job.shape.words * (decode->end - decode->first),
+                   Attention::outputs(job.shape.heads), job.mail, grid, error));
+    if (plan_step(cuda, job, grid)) {
+        job.totals = inner_stages(cuda, STAGE_NAMES);
+        TRY(launch(cuda, error, grid, choose_kernel(scan, job.shape), job));
+        TRY(mark_stage(cuda, nullptr, error));
+        if (job.attend_warps > 0) return STATUS_OK;
+    } else {
+        TRY(binary_select_plainly(cuda, *cache, *index, *decode, error));
+    }
+    return decode->output ? cuda_attend_listed(backend, cache, decode, nullptr, error) : STATUS_OK;
 }

@@ -1,13 +1,72 @@
-// What the team selections over float scores in memory share.
+// What the team selections over float scores in memory share. Scores are taken as ordered bits.
 #pragma once
 
+#include "cuda/attention/sample_marks.cuh"
 #include "cuda/attention/team_select.cuh"
 
-// A Source for TeamSelect, less its for_each.
-struct FloatSource {
-    uint32_t lowest; // scores below it, in ordered bits, are not candidates
+// Where the last winner's score probably lies.
+struct ScoreRange {
+    uint32_t lowest, highest;
+
+    DEVICE Window window() const {
+        return Window::spanning(uint64_t(lowest) << INDEX_BITS, (uint64_t(highest) + 1) << INDEX_BITS);
+    }
+};
+
+// For a selection of `share` of the scores. Has a barrier.
+DEVICE ScoreRange range_of_sample(const float *scores, int count, float share) {
+    constexpr int DROPPED_BITS = 6, BOUND = 1 << (31 - DROPPED_BITS);
+
+    const int first = int(sample_site(CEIL_DIV(count, 4))) * 4;
+    int sampled[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        sampled[i] = int(ordered_bits(__ldg(scores + min(first + i, count - 1))) >> DROPPED_BITS) - BOUND;
+    const SampleMarks ranks = SampleMarks::ranks_for(share), marks = scores_at(ranks, sampled, BOUND);
+    const auto mean = [](int mark) {
+        return lanes_sum(from_ordered_bits(uint32_t(mark + BOUND) << DROPPED_BITS) / TEAM_WARPS, 1, TEAM_WARPS);
+    };
+    const float lowest = mean(marks.candidate), highest = window_top(lowest, mean(marks.sure));
+    if (ranks.candidate > WARP_SAMPLE || !(lowest <= highest)) return {0, UINT32_MAX};
+    return {ordered_bits(lowest), ordered_bits(highest)};
+}
+
+// The dynamic shared memory of a kernel that uses FloatCandidates.
+constexpr int FLOAT_ROOM = 8192, FLOAT_LIST_BYTES = FLOAT_ROOM * sizeof(uint2);
+
+// A Source for TeamSelect over scores.for_each(lowest, visit), which visits at least this thread's keys that score
+// `lowest`. One pass lists the block's candidates; if they do not fit, or are too few, every visit reads the scores.
+template <class Scores> class FloatCandidates {
+    const Scores &scores;
+    uint32_t lowest;
+    uint2 *list;
+    int count;
+
+  public:
     bool widened = false;
 
+    // Has barriers.
+    DEVICE FloatCandidates(const Scores &all, uint32_t threshold) : scores(all), lowest(threshold) {
+        extern __shared__ uint2 listed[];
+        __shared__ int length;
+        list = listed;
+        if (threadIdx.x == 0) length = 0;
+        __syncthreads();
+        scores.for_each(lowest, [&](uint32_t score, int key) {
+            if (const int place = atomicAdd(&length, 1); place < FLOAT_ROOM) list[place] = {score, uint32_t(key)};
+        });
+        __syncthreads();
+        count = length;
+    }
+
+    DEVICE int passed() const {
+        return count;
+    }
+    template <class Visit> DEVICE void for_each(Visit visit) const {
+        if (widened || count > FLOAT_ROOM) return scores.for_each(lowest, visit);
+#pragma unroll 1
+        for (int i = int(threadIdx.x); i < count; i += TEAM_THREADS) visit(list[i].x, int(list[i].y));
+    }
     static DEVICE uint64_t ceiling() {
         return uint64_t(1) << (32 + INDEX_BITS);
     }
@@ -15,43 +74,4 @@ struct FloatSource {
         lowest = 0;
         widened = true;
     }
-    DEVICE void meanwhile() const {}
 };
-
-// Where the last winner's score probably lies, in ordered bits.
-struct ScoreRange {
-    uint32_t lowest, highest;
-    int count; // of the keys that it was taken from, if they are seeds
-
-    DEVICE Window window() const {
-        return Window::spanning(uint64_t(lowest) << INDEX_BITS, (uint64_t(highest) + 1) << INDEX_BITS);
-    }
-};
-
-// Every peer finds the same range. Has a barrier.
-DEVICE ScoreRange merge_ranges(ScoreRange own) {
-    __shared__ ScoreRange of_warps[TEAM_WARPS];
-    const auto merge_lanes = [](ScoreRange range) {
-        return ScoreRange{__reduce_min_sync(ALL_LANES, range.lowest), __reduce_max_sync(ALL_LANES, range.highest),
-                          __reduce_add_sync(ALL_LANES, range.count)};
-    };
-    own = merge_lanes(own);
-    if (lane_id() == 0) of_warps[warp_id()] = own;
-    __syncthreads();
-    return merge_lanes(lane_id() < TEAM_WARPS ? of_warps[lane_id()] : ScoreRange{UINT32_MAX, 0, 0});
-}
-
-// From the least to beyond the greatest maximum of 16 groups, each so small that it seldom holds one of the `need`
-// winners. Has a barrier.
-DEVICE ScoreRange range_of_sample(const float *scores, int count, int need) {
-    const int group = min(count / need / 2, 128);
-    uint32_t largest = 0;
-#pragma unroll 4
-    for (int i = lane_id(); i < group; i += 32)
-        largest =
-            max(largest, ordered_bits(scores[int64_t(count) * (i * TEAM_WARPS + warp_id()) / (group * TEAM_WARPS)]));
-    largest = __reduce_max_sync(ALL_LANES, largest);
-    const ScoreRange range = merge_ranges({largest, largest, 0});
-    return {range.lowest, group == 0 ? UINT32_MAX : range.highest + min(range.highest - range.lowest, ~range.highest),
-            0};
-}

@@ -5,10 +5,11 @@
 
 constexpr int CHUNK_DIM = 128, BATCH_KEYS = 8;
 
-// Calls `body` with the type's tag and the number of chunks that hold a row, as a constant.
+// Calls `body` with the type's tag and the number of chunks that hold a row, as a constant. Rows of one
+// chunk are aligned for loads of four.
 template <class Body> Status with_row_shape(DType type, int dim, Body body) {
     return with_cache_type(type, [&](auto tag) {
-        if (dim <= CHUNK_DIM) return body(tag, std::integral_constant<int, 1>());
+        if (dim <= CHUNK_DIM && dim % 4 == 0) return body(tag, std::integral_constant<int, 1>());
         return body(tag, std::integral_constant<int, 8>());
     });
 }
@@ -20,6 +21,7 @@ template <int Chunks> struct WarpRow {
 
     template <DType Type> static DEVICE WarpRow load(const void *rows, size_t row, int dim) {
         WarpRow loaded;
+        if constexpr (Chunks == 1) __builtin_assume(dim % 4 == 0);
 #pragma unroll 1
         for (int i = 0; i < Chunks; i++)
             loaded.parts[i] = load_four<Type>(rows, row, dim, i * CHUNK_DIM + 4 * lane_id());
@@ -69,7 +71,7 @@ template <DType Type, int Chunks> class KeyBatch {
 #pragma unroll
         for (int i = 0; i < BATCH_KEYS; i++) keys[i] = __shfl_sync(ALL_LANES, max(key, 0), 4 * i);
         // Loads without branches between them are all in flight at once.
-        if (Chunks == 1 && dim % 4 == 0) {
+        if constexpr (Chunks == 1) {
             const int column = min(4 * lane_id(), dim - 4); // a repeated part meets zeros in dots() and is never stored
 #pragma unroll
             for (int i = 0; i < BATCH_KEYS; i++)

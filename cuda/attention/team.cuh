@@ -18,35 +18,49 @@ struct alignas(8) Epoch {
 
 // One team's mailbox is its peers' epochs, the ties, two sets of histograms and the partial outputs.
 struct Mail {
+    static constexpr unsigned TIES_AT = MOST_PEERS * sizeof(Epoch), COUNTS_AT = TIES_AT + MOST_TIES * sizeof(uint64_t);
     char *memory;
     int peers, outputs;
-
-    static constexpr size_t TIES_AT = MOST_PEERS * sizeof(Epoch), COUNTS_AT = TIES_AT + MOST_TIES * sizeof(uint64_t);
-    __host__ __device__ size_t partials_at() const {
-        return COUNTS_AT + sizeof(uint32_t) * 2 * peers * BINS;
-    }
-    __host__ __device__ size_t team_bytes() const {
-        return partials_at() + sizeof(uint64_t) * peers * outputs;
-    }
+    unsigned partials_at, team_bytes;
+    unsigned share_bytes; // that each peer fetches ahead
 };
 
-// Sizes a launch of `teams` teams that work through about `rows` rows each and merge up to `outputs` numbers.
-Status form_teams(Cuda &cuda, int teams, int rows, int outputs, Mail &mail, Grid &grid, Error *error);
+// Sizes a launch of `teams` teams that read about `bytes` each and merge up to `outputs` numbers.
+Status form_teams(Cuda &cuda, int teams, size_t bytes, int outputs, Mail &mail, Grid &grid, Error *error);
 
-template <class Word> DEVICE void send(Word *to, Word word) {
-    *static_cast<volatile Word *>(to) = word;
+DEVICE void send(uint32_t *to, uint32_t word) {
+    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
-// Polls from[0], from[stride] and so on until `count` words carry the tag in their low bits. The rest become zero.
+DEVICE void send(uint64_t *to, uint64_t word) {
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+DEVICE uint32_t load_relaxed(const uint32_t *from) {
+    uint32_t word = 0;
+    asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+    return word;
+}
+
+DEVICE uint64_t load_relaxed(const uint64_t *from) {
+    uint64_t word = 0;
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+    return word;
+}
+
+// Polls from[0], from[stride] and so on until `count` words carry the tag in their low bits, and clears those bits.
 template <class Word, int Most>
-DEVICE void receive(Word (&words)[Most], const Word *from, int stride, int count, uint32_t tag, uint32_t tag_mask) {
-    const volatile Word *source = from;
-    for (uint32_t stale = 1; stale != 0;) {
+DEVICE void receive(Word (&words)[Most], const Word *from, int stride, int count, uint32_t tag, uint32_t tag_mask,
+                    Word absent = 0) {
 #pragma unroll
-        for (int i = 0; i < Most; i++) words[i] = i < count ? source[i * stride] : Word(tag & tag_mask);
+    for (int i = 0; i < Most; i++) words[i] = absent | (tag & tag_mask);
+    for (uint32_t stale = tag_mask; stale & tag_mask;) {
+#pragma unroll
+        for (int i = 0; i < Most; i++)
+            if (i < count) words[i] = load_relaxed(from + i * stride);
         stale = 0;
 #pragma unroll
-        for (int i = 0; i < Most; i++) stale |= (uint32_t(words[i]) ^ tag) & tag_mask;
+        for (int i = 0; i < Most; i++) stale |= uint32_t(words[i]) ^ tag;
     }
 #pragma unroll
     for (int i = 0; i < Most; i++) words[i] &= ~Word(tag_mask);
@@ -59,7 +73,8 @@ struct Team {
     Epoch epoch;
 
     DEVICE explicit Team(const Mail &all)
-        : mail(all), box(all.memory + number() * all.team_bytes()), epoch(reinterpret_cast<Epoch *>(box)[peer()]) {}
+        : mail(all), box(all.memory + size_t(blockIdx.x) * all.team_bytes),
+          epoch(reinterpret_cast<Epoch *>(box)[peer()]) {}
 
     static DEVICE int number() {
         return int(blockIdx.x);
@@ -77,17 +92,22 @@ struct Team {
     DEVICE uint32_t *counts(uint32_t round, int of_peer) const {
         return reinterpret_cast<uint32_t *>(box + Mail::COUNTS_AT) + (round % 2 * peers() + of_peer) * BINS;
     }
-    DEVICE uint64_t *partials(int of_peer) const {
-        return reinterpret_cast<uint64_t *>(box + mail.partials_at()) + of_peer * mail.outputs;
+    // The peers' words for 32 outputs lie together.
+    DEVICE uint64_t *partial(unsigned output, int of_peer) const {
+        return reinterpret_cast<uint64_t *>(box + mail.partials_at) + (output / 32 * peers() + of_peer) * 32 +
+               output % 32;
     }
 
     // A poll that misses L2 would wait for DRAM, so each peer fetches its share of the mailbox ahead.
     DEVICE void prefetch() const {
-        constexpr int PIECE = 512;
-        const int pieces = int(mail.team_bytes() / PIECE);
-        if (warp_id() != TEAM_WARPS - 1) return;
-        for (int piece = peer() + lane_id() * peers(); piece < pieces; piece += 32 * peers())
-            prefetch_bytes(box + size_t(piece) * PIECE, PIECE);
+        const unsigned first = min(blockIdx.y * mail.share_bytes, mail.team_bytes - mail.share_bytes);
+#if __CUDA_ARCH__ >= 900
+        if (threadIdx.x == TEAM_THREADS / 2)
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(box + first), "r"(mail.share_bytes));
+#else
+        for (unsigned at = 64 * threadIdx.x; at < mail.share_bytes; at += 64 * TEAM_THREADS)
+            prefetch_line(box + first + at);
+#endif
     }
 
     // Call last, after a barrier that follows the constructor.

@@ -17,6 +17,10 @@ DEVICE uint64_t rank_of(uint32_t score, int key) {
     return uint64_t(score) << INDEX_BITS | (INDEX_MASK - key);
 }
 
+DEVICE uint32_t score_of(uint64_t rank) {
+    return uint32_t(rank >> INDEX_BITS);
+}
+
 DEVICE int key_of(uint64_t rank) {
     return int(~uint32_t(rank) & INDEX_MASK);
 }
@@ -56,18 +60,15 @@ struct Cut {
 };
 
 // A Source offers:
-//   for_each(visit)  calls visit(rank) for this thread's candidates; all lanes of a warp call it together
+//   for_each(visit)  calls visit(score, key) for this thread's candidates; all lanes of a warp call it together
 //   widen()          makes every visible key a candidate, after the first window turned out to start too high
 //   ceiling()        a rank above all others
-//   meanwhile()      work for the warps that would idle during the first exchange
 class TeamSelect {
     Team &team;
     SelectShared &shared;
     int32_t *indices;
     int need;
     Cut cut = {};
-
-    static constexpr int FIRST_POLLER = TEAM_THREADS - BINS;
 
     DEVICE int exchange_bin(int bin) {
         int higher = 0;
@@ -78,6 +79,7 @@ class TeamSelect {
         send(team.counts(round, Team::peer()) + bin, uint32_t(own) << TAG_BITS | (round & TAG_MASK));
 
         int total = 0, before = 0;
+#pragma unroll 1
         for (int first = 0; first < Team::peers(); first += Team::POLL_BATCH) {
             uint32_t words[Team::POLL_BATCH];
             receive(words, team.counts(round, first) + bin, BINS, Team::peers() - first, round, TAG_MASK);
@@ -93,19 +95,21 @@ class TeamSelect {
     }
 
     // The highest bin that has `need` keys in or above it, or -1.
-    template <class Source> DEVICE int find_bin(Source &source, Window window, bool is_first) {
-        source.for_each([&](uint64_t rank) {
-            if (rank < window.low) return;
-            const uint64_t bin = (rank - window.low) >> window.shift;
-            atomicAdd(&shared.histogram[bin < BINS ? bin : BINS - 1], 1);
+    template <class Source> DEVICE int find_bin(Source &source, Window window) {
+        // Bins of whole scores, the usual kind, need neither the key nor 64-bit arithmetic.
+        const bool by_score = window.shift >= INDEX_BITS && window.low % (1 << INDEX_BITS) == 0;
+        const uint32_t low_score = score_of(window.low);
+        source.for_each([&](uint32_t score, int key) {
+            if (score < low_score) return;
+            if (by_score) {
+                atomicAdd(&shared.histogram[min((score - low_score) >> (window.shift - INDEX_BITS), BINS - 1U)], 1);
+            } else if (const uint64_t rank = rank_of(score, key); rank >= window.low) {
+                atomicAdd(&shared.histogram[min((rank - window.low) >> window.shift, uint64_t(BINS - 1))], 1);
+            }
         });
         __syncthreads();
         team.epoch.rounds++;
-        int total = 0;
-        if (threadIdx.x >= FIRST_POLLER)
-            total = exchange_bin(int(threadIdx.x) - FIRST_POLLER);
-        else if (is_first)
-            source.meanwhile();
+        const int total = threadIdx.x < BINS ? exchange_bin(int(threadIdx.x)) : 0;
         return __syncthreads_count(total >= need) - 1;
     }
 
@@ -127,11 +131,10 @@ class TeamSelect {
     DEVICE TeamSelect(Team &own_team, SelectShared &memory, int32_t *list, int count)
         : team(own_team), shared(memory), indices(list), need(count) {}
 
-    // Returns the number of rounds that it took.
-    template <class Source> DEVICE int find_cut(Source &source, Window window) {
-        for (int rounds = 1;; rounds++) {
-            const int bin = find_bin(source, window, rounds == 1);
-            if (bin >= 0 && try_cut(window, bin)) return rounds;
+    template <class Source> DEVICE void find_cut(Source &source, Window window) {
+        for (;;) {
+            const int bin = find_bin(source, window);
+            if (bin >= 0 && try_cut(window, bin)) return;
             if (bin < 0) source.widen();
             if (bin < 0)
                 window = Window::spanning(0, window.low);
@@ -146,11 +149,12 @@ class TeamSelect {
 
     // Writes this peer's sure winners and publishes its ties.
     template <class Source> DEVICE void list(Source &source) {
-        source.for_each([&](uint64_t rank) {
+        source.for_each([&](uint32_t score, int key) {
+            const uint64_t rank = rank_of(score, key);
             if (rank >= cut.sure_from) {
                 const int place = atomicAdd(&shared.winner_count, 1);
-                indices[cut.sure_before + place] = key_of(rank);
-                if (place < HELD_WINNERS) shared.winners[place] = key_of(rank);
+                indices[cut.sure_before + place] = key;
+                if (place < HELD_WINNERS) shared.winners[place] = key;
             } else if (rank >= cut.ties_from) {
                 const int place = atomicAdd(&shared.tie_count, 1);
                 shared.ties[place] = uint32_t(rank - cut.ties_from);
@@ -172,13 +176,15 @@ class TeamSelect {
     // One warp ranks this peer's ties from `first` on, one for each of its first TIE_BATCH lanes, and writes those that
     // win. Returns whether the lane's does.
     DEVICE bool settle_ties(int first) const {
-        constexpr int BATCH = 4;
+        constexpr int BATCH = 8;
         const int count = min(TIE_BATCH, shared.tie_count - first);
         int place = cut.sure_total;
+#pragma unroll 1
         for (int from = 0; from < cut.tie_total; from += 32 * BATCH) {
             uint64_t rivals[BATCH];
             const int mine = from + lane_id();
             receive(rivals, team.ties() + mine, 32, CEIL_DIV(cut.tie_total - mine, 32), team.epoch.rounds, ALL_LANES);
+#pragma unroll 2
             for (int i = 0; i < count; i++) {
                 int better = 0;
                 for (const uint64_t rival : rivals) better += uint32_t(rival >> 32) > shared.ties[first + i];
@@ -197,6 +203,7 @@ class TeamSelect {
     }
 
     DEVICE void pad(int width) const {
+#pragma unroll 1
         for (int i = need + Team::peer() * TEAM_THREADS + int(threadIdx.x); i < width;
              i += Team::peers() * TEAM_THREADS)
             indices[i] = -1;

@@ -25,58 +25,57 @@ struct DecodeJob {
     Mail mail;
 };
 
-struct RequestScores : FloatSource {
+struct RequestScores {
     const float *scores;
     int2 visible;
 
-    template <class Visit> DEVICE void for_each(Visit visit) const {
-        constexpr int BATCH = 4;
-        const int stride = 4 * Team::peers() * TEAM_THREADS;
+    // A thread first notes which of a batch of its keys pass, so that lanes take their few such keys together.
+    template <class Visit> DEVICE void for_each(uint32_t lowest, Visit visit) const {
+        constexpr int BATCH = 8;
+        const int stride = 4 * Team::peers() * TEAM_THREADS, last_four = (visible.y - 1) / 4 * 4;
+        const float threshold = lowest < ordered_bits(-INFINITY) ? -INFINITY : from_ordered_bits(lowest);
         for (int first = visible.x / 4 * 4 + 4 * (Team::peer() * TEAM_THREADS + int(threadIdx.x)); first < visible.y;
              first += BATCH * stride) {
-            float4 fours[BATCH];
+            uint32_t wanted = 0;
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                fours[i] = first + i * stride < visible.y
-                               ? __ldg(reinterpret_cast<const float4 *>(scores + first + i * stride))
-                               : float4{};
+            for (int i = 0; i < BATCH; i++) {
+                const float4 four =
+                    __ldg(reinterpret_cast<const float4 *>(scores + min(first + i * stride, last_four)));
+                const float values[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
-            for (int i = 0; i < 4 * BATCH; i++) {
-                const float4 &four = fours[i / 4];
-                const uint32_t score = ordered_bits(i % 4 == 0   ? four.x
-                                                    : i % 4 == 1 ? four.y
-                                                    : i % 4 == 2 ? four.z
-                                                                 : four.w);
-                const int key = first + i / 4 * stride + i % 4;
-                if (score >= lowest && key >= visible.x && key < visible.y) visit(rank_of(score, key));
+                for (int j = 0; j < 4; j++)
+                    if (!(values[j] < threshold)) wanted |= 1U << (4 * i + j);
+            }
+            for (; wanted != 0; wanted &= wanted - 1) {
+                const int bit = __ffs(int(wanted)) - 1, key = first + bit / 4 * stride + bit % 4;
+                if (key >= visible.x && key < visible.y) visit(ordered_bits(__ldg(scores + key)), key);
             }
         }
     }
 };
 
-// The least of the known seeds' scores is a safe cutoff if there are `need` distinct ones.
-DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need) {
-    ScoreRange own = {UINT32_MAX, 0, 0};
+// The least of the known seeds' scores is a safe cutoff if there are `need` distinct ones. Has barriers.
+DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need, int &seeds) {
+    __shared__ ScoreRange range;
+    __shared__ int total;
+    if (threadIdx.x == 0) range = {UINT32_MAX, 0}, total = 0;
+    ScoreRange own = {UINT32_MAX, 0};
+    int count = 0;
 #pragma unroll 4
     for (int i = int(threadIdx.x); i < job.known_count; i += TEAM_THREADS) {
         const int key = job.known[size_t(Team::number()) * job.known_count + i];
         const bool seen = key >= visible.x && key < visible.y;
         const uint32_t score = ordered_bits(job.scores[seen ? key : visible.x]);
-        if (seen) own = {min(own.lowest, score), max(own.highest, score), own.count + 1};
+        if (seen) own = {min(own.lowest, score), max(own.highest, score)}, count++;
     }
-    const ScoreRange range = merge_ranges(own);
-    return range.count >= need ? range : ScoreRange{0, UINT32_MAX, range.count};
-}
-
-DEVICE void record_outcome(RowOutcome &outcome, const RequestScores &source, ScoreRange range) {
-    int candidates = 0;
-    RequestScores{{range.lowest}, source.scores, source.visible}.for_each([&](uint64_t) { candidates++; });
-    atomicAdd(&outcome.candidates, candidates);
-    if (threadIdx.x > 0 || Team::peer() > 0) return;
-    outcome.threshold = range.lowest > 0 ? from_ordered_bits(range.lowest) : -INFINITY;
-    outcome.seeds = range.count;
-    outcome.rounds_wasted = source.widened;
-    outcome.visible = source.visible.y - source.visible.x;
+    own = {__reduce_min_sync(ALL_LANES, own.lowest), __reduce_max_sync(ALL_LANES, own.highest)};
+    count = __reduce_add_sync(ALL_LANES, count);
+    __syncthreads();
+    if (lane_id() == 0)
+        atomicMin(&range.lowest, own.lowest), atomicMax(&range.highest, own.highest), atomicAdd(&total, count);
+    __syncthreads();
+    seeds = total;
+    return total >= need ? range : ScoreRange{0, UINT32_MAX};
 }
 
 __global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_constant__ DecodeJob job) {
@@ -90,14 +89,25 @@ __global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_
     selection.pad(job.top_k);
     if (need == 0) return;
 
-    const ScoreRange range = job.known ? range_of_known(job, visible, need)
-                                       : range_of_sample(job.scores + visible.x, visible.y - visible.x, need);
-    RequestScores source = {{range.lowest}, job.scores, visible};
+    const int count = visible.y - visible.x;
+    int seeds = 0;
+    const ScoreRange range = job.known ? range_of_known(job, visible, need, seeds)
+                                       : range_of_sample(job.scores + visible.x, count, float(need) / float(count));
+    const RequestScores scores = {job.scores, visible};
+    FloatCandidates source(scores, range.lowest);
     selection.find_cut(source, range.window());
     selection.list(source);
     selection.settle_all_ties();
-    if (job.outcomes) record_outcome(job.outcomes[Team::number()], source, range);
     team.leave();
+    if (!job.outcomes || threadIdx.x > 0) return;
+
+    RowOutcome &outcome = job.outcomes[Team::number()];
+    atomicAdd(&outcome.candidates, source.passed());
+    if (Team::peer() > 0) return;
+    outcome.threshold = range.lowest > 0 ? from_ordered_bits(range.lowest) : -INFINITY;
+    outcome.seeds = seeds;
+    outcome.rounds_wasted = source.widened;
+    outcome.visible = count;
 }
 
 Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error *error) {
@@ -143,7 +153,8 @@ Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *s
     TRY(scorer.score_requests(cuda, job.rows, keys, scores, error));
     TRY(mark_stage(cuda, "score", error));
     Grid grid = {};
-    TRY(form_teams(cuda, chunk.rows, chunk.keys / chunk.rows, 0, job.mail, grid, error));
+    TRY(form_teams(cuda, chunk.rows, sizeof(float) * chunk.keys / chunk.rows, 0, job.mail, grid, error));
+    grid.shared_bytes = FLOAT_LIST_BYTES;
     TRY(launch(cuda, error, grid, select_requests, job));
     TRY(mark_stage(cuda, "select", error));
     return report ? fill_report(cuda, job, *report, error) : STATUS_OK;

@@ -1,0 +1,57 @@
+// Thresholds from a sample. Every peer takes the same even sample of the keys, so all agree without talking. Each
+// warp's part of it spans all the keys, and a mark is the warps' mean score at some rank within their parts.
+#pragma once
+
+#include "cuda/attention/team.cuh"
+
+constexpr int WARP_SAMPLE = 4 * 32;
+
+// Ranks from 1, or the scores there.
+struct SampleMarks {
+    int candidate; // the last winner is almost surely above this one; a rank past the sample stands for any score
+    int likely;    // keys above this one are worth fetching early; rank 0 for none
+    int sure;      // and it is almost surely below this one
+
+    // For a selection of this share of the keys. Neighbours score alike, so a thread's four keys count as one draw.
+    static __host__ __device__ SampleMarks ranks_for(float share) {
+        constexpr float DEVIATIONS = 3.5F;
+        const float margin = DEVIATIONS * sqrtf(share * (1 - share) / TEAM_THREADS);
+        return {int(WARP_SAMPLE * (share + margin) + 1.5F), 0, int(fmaxf(WARP_SAMPLE * (share - margin), 1))};
+    }
+};
+
+// The thread's place in the sample, among `count`.
+DEVICE unsigned sample_site(unsigned count) {
+    return __umulhi(count, (2 * (lane_id() * TEAM_WARPS + warp_id()) + 1) * (0x80000000U / TEAM_THREADS));
+}
+
+// The scores at the ranks in the part of warp lane % 16, from each thread's four. Their magnitudes are at most `bound`,
+// below 2^26. Has a barrier.
+DEVICE SampleMarks scores_at(SampleMarks ranks, int (&scores)[4], int bound) {
+    __shared__ SampleMarks of_warps[TEAM_WARPS];
+    const auto order = [&](int high, int low) {
+        const int larger = max(scores[high], scores[low]);
+        scores[low] = min(scores[high], scores[low]);
+        scores[high] = larger;
+    };
+    order(0, 1), order(2, 3), order(0, 2), order(1, 3), order(1, 2);
+    SampleMarks own = {-bound, bound, bound};
+    const int last = ranks.candidate <= WARP_SAMPLE ? ranks.candidate : 0;
+#pragma unroll 1
+    for (int rank = 1; rank <= last; rank++) {
+        // The lane's number below the score makes one lane the best, however many scores are equal.
+        const int head = scores[0] * 32 + lane_id(), best = __reduce_max_sync(ALL_LANES, head);
+        own.candidate = best >> 5;
+        if (rank == ranks.likely) own.likely = own.candidate;
+        if (rank == ranks.sure) own.sure = own.candidate;
+        if (head == best) scores[0] = scores[1], scores[1] = scores[2], scores[2] = scores[3], scores[3] = -bound;
+    }
+    if (lane_id() == 0) of_warps[warp_id()] = own;
+    __syncthreads();
+    return of_warps[lane_id() % TEAM_WARPS];
+}
+
+// Where winners are rare even the sample's best may lose, so a window goes on past the sure mark for as far again.
+template <class Score> DEVICE Score window_top(Score candidate, Score sure) {
+    return sure + (sure - candidate);
+}
