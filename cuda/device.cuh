@@ -93,7 +93,7 @@ template <class T> struct Same { using Type = T; };
 template <class... Parameters>
 Status launch(Cuda &cuda, Error *error, const Grid &grid, void (*kernel)(Parameters...),
               typename Same<Parameters>::Type... arguments) {
-    void *addresses[] = {&arguments...};
+    void *addresses[] = {static_cast<void *>(&arguments)...};
     return launch_kernel(cuda, reinterpret_cast<const void *>(kernel), grid, addresses, error);
 }
 

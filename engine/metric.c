@@ -19,6 +19,7 @@ const Metric METRICS[] = {
     {"residual_appended", "later residual", UNIT_FRACTION, -1, "the same for keys encoded after the fit"},
     {"keys_read", "keys read", UNIT_COUNT, -1, "distinct KV rows per KV head and step"},
     {"bytes_read", "bytes read", UNIT_BYTES, -1, "all that one step of one layer reads, index included"},
+    {"slow_path", "slow path", UNIT_FRACTION, -1, "share of the lists of keys that left the GPU step's fast path"},
     {"index_bytes", "index size", UNIT_BYTES, -1, "memory that one layer's index holds"},
     {"survival", "survival", UNIT_FRACTION, -1, "share of visible non-seed pairs that were scored in full"},
     {"mismatches", "mismatches", UNIT_COUNT, -1, "IDs that differ from full scoring on the same back end", FOLD_SUM},

@@ -68,7 +68,7 @@ DEVICE void record_bit(const Codes &codes, int stream, int key, bool real, int b
 
 // `backwards` alternates, so that a pass starts on the keys that the last one left in L2.
 template <DType Type, int Chunks>
-__global__ __launch_bounds__(THREADS, 4) void split_keys(FitJob job, int bit, bool backwards) {
+__global__ __launch_bounds__(THREADS, 3) void split_keys(FitJob job, int bit, bool backwards) {
     __shared__ NibbleTable table;
     __shared__ int disagreements[WARPS][MOST_BITS];
     __shared__ float sums[WARPS][Chunks * CHUNK_DIM];

@@ -38,7 +38,8 @@ class Projector {
     static constexpr int PARTS = 8, SPAN = 16 * PARTS, ROUND_BITS = 8 * TEAM_WARPS;
     const BinaryIndex &index;
     const float *basis;
-    const uint16_t *query; // of head lane / 4, or NULL
+    const uint16_t *query; // of head lane / 4
+    bool has_query;
     float4 rows[PARTS] = {};
     uint2 queries[PARTS] = {};
     float2 projections[2] = {}; // of heads 2 (lane % 4) and the next
@@ -52,7 +53,7 @@ class Projector {
 
     DEVICE void load(int round, int start) {
         const int first = start + lane_id() % 4 * 4, columns = index.dim - first;
-        const int row_columns = own_bit(round) < index.bits ? columns : 0, query_columns = query ? columns : 0;
+        const int row_columns = own_bit(round) < index.bits ? columns : 0, query_columns = has_query ? columns : 0;
         const float4 *row = reinterpret_cast<const float4 *>(basis + own_bit(round) * index.dim + first);
         const uint2 *elements = reinterpret_cast<const uint2 *>(query + first);
 #pragma unroll
@@ -78,8 +79,8 @@ class Projector {
   public:
     DEVICE Projector(const BinaryIndex &given, int stream, const void *q, int first_head, int heads)
         : index(given), basis(given.basis + size_t(stream) * (given.bits * given.dim)),
-          query(lane_id() / 4 < heads ? static_cast<const uint16_t *>(q) + (first_head + lane_id() / 4) * given.dim
-                                      : nullptr) {
+          query(static_cast<const uint16_t *>(q) + (first_head + lane_id() / 4) * given.dim),
+          has_query(lane_id() / 4 < heads) {
         if (has_bits(0)) load(0, 0);
     }
 

@@ -32,7 +32,12 @@ struct StepShared {
     SelectShared select;
     Attention::Shared attend;
     Weights weights;
-    PlaneTable planes;
+
+    // The popcount scan is over before there are any ties, so its table borrows their room.
+    DEVICE PlaneTable &planes() {
+        static_assert(sizeof(PlaneTable) <= sizeof select.ties, "the table must fit");
+        return reinterpret_cast<PlaneTable &>(select.ties);
+    }
 };
 
 extern __shared__ __align__(16) char warp_memory[];
@@ -68,7 +73,7 @@ struct ScanAgain {
         __syncwarp();
         Scan<SparseScorer<0>> scan(input, own_ring(job), first, end);
         scan.codes.fill_ring();
-        return scan.run(SparseScorer<0>(shared.weights, shared.planes, job.shape), job.format, threshold,
+        return scan.run(SparseScorer<0>(shared.weights, shared.planes(), job.shape), job.format, threshold,
                         own_list(job));
     }
 };
@@ -86,7 +91,7 @@ DEVICE void prefetch_rows(const KvCache &cache, unsigned stream, const Candidate
 }
 
 DEVICE SampleMarks mean_of_warps(SampleMarks marks) {
-    const auto mean = [](int score) { return __reduce_add_sync(ALL_LANES, score) >> 5; };
+    const auto mean = [](int score) { return int(__reduce_add_sync(ALL_LANES, score)) >> 5; };
     return {mean(marks.candidate), mean(marks.likely), mean(marks.sure)};
 }
 
@@ -140,8 +145,8 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     // hold up the shared-memory traffic of the next steps.
     scan.codes.template fill_ring<0, 2>();
     projector.quantise_into(shared.weights);
-    Scorer::prepare(shared.weights, shared.planes, job.shape);
-    const Scorer scorer(shared.weights, shared.planes, job.shape);
+    Scorer::prepare(shared.weights, shared.planes(), job.shape);
+    const Scorer scorer(shared.weights, shared.planes(), job.shape);
     clock.end_stage(PROJECT);
     int sample_scores[4];
     scorer.score(sample_scores, sample);
@@ -172,6 +177,10 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     else
         selection.settle_all_ties();
     team.leave();
+}
+
+__global__ void mark_slow(int32_t *slow_lists) {
+    slow_lists[blockIdx.x] = 1;
 }
 
 SampleMarks sample_ranks(const StepJob &job) {
@@ -205,8 +214,8 @@ bool plan_step(const Cuda &cuda, StepJob &job, Grid &grid) {
         job.attend_warps = std::min(TEAM_WARPS, int(grid.shared_bytes) / Attention::TILE_BYTES);
     job.marks = sample_ranks(job);
     const int warp_keys = CEIL_DIV(tiles, warps) * CODE_TILE;
-    return job.shape.heads <= TILE_HEADS && job.cache.type != DTYPE_F32 && job.cache.dim % 4 == 0 &&
-           warp_keys <= std::min(job.format.place_values, MOST_PEER_KEYS / TEAM_WARPS);
+    return job.format.room >= CODE_TILE && job.shape.heads <= TILE_HEADS && job.cache.type != DTYPE_F32 &&
+           job.cache.dim % 4 == 0 && warp_keys <= std::min(job.format.place_values, MOST_PEER_KEYS / TEAM_WARPS);
 }
 
 auto choose_kernel(ScanKernel scan, ScorerShape shape) {
@@ -232,6 +241,7 @@ Status cuda_binary_step(Backend *backend, const KvCache *cache, const BinaryInde
         TRY(mark_stage(cuda, nullptr, error));
         if (job.attend_warps > 0) return STATUS_OK;
     } else {
+        if (decode->slow_lists) TRY(launch(cuda, error, {dim3(grid.blocks.x), 1}, mark_slow, decode->slow_lists));
         TRY(binary_select_plainly(cuda, *cache, *index, *decode, error));
     }
     return decode->output ? cuda_attend_listed(backend, cache, decode, nullptr, error) : STATUS_OK;

@@ -48,15 +48,15 @@ template <class Scores> class FloatCandidates {
     // Has barriers.
     DEVICE FloatCandidates(const Scores &all, uint32_t threshold) : scores(all), lowest(threshold) {
         extern __shared__ uint2 listed[];
-        __shared__ int length;
+        __shared__ unsigned length;
         list = listed;
         if (threadIdx.x == 0) length = 0;
         __syncthreads();
         scores.for_each(lowest, [&](uint32_t score, int key) {
-            if (const int place = atomicAdd(&length, 1); place < FLOAT_ROOM) list[place] = {score, uint32_t(key)};
+            if (const unsigned place = atomicAdd(&length, 1); place < FLOAT_ROOM) list[place] = {score, uint32_t(key)};
         });
         __syncthreads();
-        count = length;
+        count = int(length);
     }
 
     DEVICE int passed() const {
@@ -65,7 +65,7 @@ template <class Scores> class FloatCandidates {
     template <class Visit> DEVICE void for_each(Visit visit) const {
         if (widened || count > FLOAT_ROOM) return scores.for_each(lowest, visit);
 #pragma unroll 1
-        for (int i = int(threadIdx.x); i < count; i += TEAM_THREADS) visit(list[i].x, int(list[i].y));
+        for (unsigned i = threadIdx.x; i < unsigned(count); i += TEAM_THREADS) visit(list[i].x, int(list[i].y));
     }
     static DEVICE uint64_t ceiling() {
         return uint64_t(1) << (32 + INDEX_BITS);

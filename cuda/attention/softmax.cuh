@@ -26,7 +26,7 @@ struct WeighedMean {
 // The mean's last bits give way to the tag, which leaves it 15 significant ones.
 DEVICE void send_mean(const Team &team, unsigned place, WeighedMean part) {
     const uint32_t rounded = (__float_as_uint(part.mean) + TAG_MASK / 2) & ~TAG_MASK;
-    send(team.partial(place, Team::peer()),
+    send(*team.partial(place, Team::peer()),
          uint64_t(__float_as_uint(part.log_sum)) << 32 | rounded | (team.epoch.merges & TAG_MASK));
 }
 

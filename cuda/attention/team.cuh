@@ -28,12 +28,12 @@ struct Mail {
 // Sizes a launch of `teams` teams that read about `bytes` each and merge up to `outputs` numbers.
 Status form_teams(Cuda &cuda, int teams, size_t bytes, int outputs, Mail &mail, Grid &grid, Error *error);
 
-DEVICE void send(uint32_t *to, uint32_t word) {
-    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+DEVICE void send(uint32_t &to, uint32_t word) {
+    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(&to), "r"(word) : "memory");
 }
 
-DEVICE void send(uint64_t *to, uint64_t word) {
-    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+DEVICE void send(uint64_t &to, uint64_t word) {
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(&to), "l"(word) : "memory");
 }
 
 DEVICE uint32_t load_relaxed(const uint32_t *from) {

@@ -43,7 +43,7 @@ struct SelectShared {
     int histogram[BINS];
     int totals[BINS + 1], before[BINS + 1]; // keys in a bin or above: of all peers, and of the peers before this one
     int winner_count, tie_count;
-    uint32_t ties[MOST_TIES]; // ranks above Cut::ties_from
+    alignas(16) uint32_t ties[MOST_TIES]; // ranks above Cut::ties_from
     int winners[HELD_WINNERS];
 
     // A barrier must follow before the selection starts.
@@ -76,7 +76,7 @@ class TeamSelect {
         for (int step = 32; step < BINS; step += 32) higher += bin + step < BINS ? shared.histogram[bin + step] : 0;
         const int own = suffix_sum(shared.histogram[bin]) + __reduce_add_sync(ALL_LANES, higher);
         const uint32_t round = team.epoch.rounds;
-        send(team.counts(round, Team::peer()) + bin, uint32_t(own) << TAG_BITS | (round & TAG_MASK));
+        send(team.counts(round, Team::peer())[bin], uint32_t(own) << TAG_BITS | (round & TAG_MASK));
 
         int total = 0, before = 0;
 #pragma unroll 1
@@ -109,7 +109,7 @@ class TeamSelect {
         });
         __syncthreads();
         team.epoch.rounds++;
-        const int total = threadIdx.x < BINS ? exchange_bin(int(threadIdx.x)) : 0;
+        const int own_bin = int(threadIdx.x % TEAM_THREADS), total = own_bin < BINS ? exchange_bin(own_bin) : 0;
         return __syncthreads_count(total >= need) - 1;
     }
 
@@ -158,7 +158,7 @@ class TeamSelect {
             } else if (rank >= cut.ties_from) {
                 const int place = atomicAdd(&shared.tie_count, 1);
                 shared.ties[place] = uint32_t(rank - cut.ties_from);
-                send(team.ties() + cut.ties_before + place, (rank - cut.ties_from) << 32 | team.epoch.rounds);
+                send(team.ties()[cut.ties_before + place], (rank - cut.ties_from) << 32 | team.epoch.rounds);
             }
         });
         __syncthreads();

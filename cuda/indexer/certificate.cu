@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int THREADS = 128, WARPS = THREADS / 32;
+constexpr int THREADS = 128, WARPS = THREADS / 32, PROBES = 2 * BEST_PROBES;
 
 struct Head {
     float weight;
@@ -116,6 +116,16 @@ class Planner {
         __syncthreads();
     }
 
+    // Half are the row's best known keys, which resemble those that will compete. The others are spread evenly, since
+    // a negative head that is silent on the winners may be just what rejects the rest.
+    DEVICE int probe(int i) const {
+        if (i < BEST_PROBES) return job.probes[row * BEST_PROBES + i];
+        const int2 visible = job.rows.visible(int(row), job.keys.count);
+        return visible.x == visible.y
+                   ? -1
+                   : visible.x + int(int64_t(visible.y - visible.x) * (2 * (i - BEST_PROBES) + 1) / PROBES);
+    }
+
     DEVICE void load_vectors() const {
         for (int column = 4 * lane_id(); column < columns; column += 128) {
             const auto four = [&](int i) -> float4 & { return *reinterpret_cast<float4 *>(vector(i) + column); };
@@ -125,7 +135,7 @@ class Planner {
                     load_any_four(job.vector_type, job.rows.vectors, row * job.rows.width + i, job.keys.dim, column);
 #pragma unroll 4
             for (int i = warp_id(); i < PROBES; i += WARPS) {
-                const int key = job.probes[row * PROBES + i];
+                const int key = probe(i);
                 four(layout.vectors + i) =
                     key < 0 ? float4{} : load_any_four(job.keys.type, job.keys.vectors, key, job.keys.dim, column);
             }
@@ -134,14 +144,14 @@ class Planner {
         __syncthreads();
     }
 
-    // Positive heads come first, strongest first; then the negative ones that a straight line would fit worst. The
-    // probes are the row's best known keys, which resemble those that will compete. Returns whether any is projected.
+    // Positive heads come first, strongest first; then the negative ones that a straight line would fit worst. Returns
+    // whether any is projected.
     DEVICE bool choose_heads() const {
         store_products(layout.vectors, PROBES);
         for (int i = thread; i < layout.heads; i += THREADS) {
             Head &head = heads[i];
-            for (int probe = 0; probe < PROBES; probe++) {
-                const float product = products[i * product_pitch + probe];
+            for (int j = 0; j < PROBES; j++) {
+                const float product = products[i * product_pitch + j];
                 head.above += fmaxf(product, 0), head.below += fmaxf(-product, 0);
             }
             head.need =

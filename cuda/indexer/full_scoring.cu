@@ -10,7 +10,7 @@ static RowChoice part_of(RowChoice all, int first, int count) {
 void FullScoring::carve_from(Carver &carve, size_t score_bytes, size_t least_bytes) {
     // Selection runs two rows on each SM at a time, so batches come in whole waves where there is room for one.
     const size_t fitting = std::max<size_t>(score_bytes / sizeof(float) / keys.pitch(), 1),
-                 wave = size_t(2) * cuda.multiprocessors;
+                 wave = std::max(2 * cuda.multiprocessors, 1);
     batch_rows = int(std::min<size_t>(fitting > wave ? fitting / wave * wave : fitting, chunk.rows));
     carve(keys.stats, keys.pitch());
     buffer.carve_for(carve, scorer, batch_rows, scorer.score_width(chunk.heads), chunk.dim);

@@ -71,7 +71,7 @@ void Screener::carve_from(Carver &carve) {
     bounds.carve_for(carve, full.scorer, slab_rows, bound_width, chunk.dim);
     carve(counters, 1);
     if (bound_width && screening.certificate == CERTIFICATE_CENTERED) carve(centre, chunk.dim);
-    if (bound_width) carve(probes, count * PROBES);
+    if (bound_width) carve(probes, count * BEST_PROBES);
     carve(claims, full.keys.pitch());
     carve(pilot_ids, size_t(PILOT_ROWS) * chunk.top_k);
     carve(pool.scores, count * pool.pitch);

@@ -43,7 +43,7 @@ Status gather_keys(Cuda &cuda, const KeySet &keys, const int32_t *list, const Ke
 
 // ---- threshold.cu ----
 
-constexpr int PROBES = 32;
+constexpr int BEST_PROBES = 16;
 
 // Fully scored keys, from which a row takes its threshold and its probes.
 struct Pool {
@@ -64,7 +64,7 @@ Status rank_seeds(Cuda &cuda, const int32_t *ids, int id_count, const int32_t *e
 Status mark_known(Cuda &cuda, const ScanJob &job, BitOrder order, const int32_t *known, int known_count,
                   RowChoice choice, Cutoff *cutoffs, Error *error);
 
-// Writes each row's cutoff with no allowance, and its best PROBES keys of the pool, padded with -1.
+// Writes each row's cutoff with no allowance, and its BEST_PROBES best keys of the pool, padded with -1.
 Status find_thresholds(Cuda &cuda, const Pool &pool, const RowSet &rows, int top_k, Cutoff *cutoffs, int32_t *probes,
                        Error *error);
 

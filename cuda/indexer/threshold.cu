@@ -75,7 +75,7 @@ __global__ __launch_bounds__(THREADS) void find_threshold(Pool pool, RowSet rows
     auto best = best_ranks<THREADS>(count, rank, load);
     const float threshold = best.found == rank ? best.lowest_score() : -INFINITY;
     if (threadIdx.x == 0) cutoffs[row] = {threshold};
-    if (probes) best_ranks<THREADS>(count, PROBES, load).list(probes + row * PROBES, PROBES);
+    if (probes) best_ranks<THREADS>(count, BEST_PROBES, load).list(probes + row * BEST_PROBES, BEST_PROBES);
 }
 
 Grid thread_for_each(int count) {

@@ -110,10 +110,13 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     plan->bytes_per_key = cache->streams * (code_bytes + (protected > 0 ? 1.0 / 8 : 0));
     plan->bytes = (double)cache->streams * coder->basis.bits * cache->dim * sizeof(float);
 
+    const size_t lists = (size_t)decode_lists(cache, decode->rule);
+    // Only a device's step has a slow path.
+    if (prompt->backend->memory != &host_allocator)
+        decode->slow_lists = BACKEND_NEW(prompt->backend, arena, int32_t, lists);
     const int64_t wanted = (int64_t)decode->budget * settings_int(prompt->settings, "rerank", 1);
     const int count = (int)MIN(wanted, cache->capacity);
-    if (count == decode->budget) return STATUS_OK;
-    const size_t lists = (size_t)decode_lists(cache, decode->rule);
+    if (count == decode->budget) return arena_check(arena, error);
     Candidates *candidates = plan->state = ARENA_NEW(arena, Candidates, 1);
     TRY(arena_check(arena, error));
     *candidates = (Candidates){.count = count, .keys = BACKEND_NEW(prompt->backend, arena, int32_t, lists * count)};

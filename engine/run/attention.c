@@ -1,6 +1,8 @@
 // Takes one attention layer through a method's stages, each of them cached.
 #include "engine/run/attention.h"
 
+#include <string.h>
+
 #include "engine/bitmap.h"
 #include "engine/clock.h"
 #include "engine/methods/registry.h"
@@ -82,6 +84,7 @@ Outcome outcome_allocate(const Prepared *prepared, Arena *arena) {
         .indices = decode->indices ? ARENA_NEW(arena, int32_t, (size_t)lists * decode->budget) : NULL,
         .output = ARENA_NEW(arena, float, heads * cache->dim),
         .log_sums = ARENA_NEW(arena, float, heads),
+        .slow_lists = decode->slow_lists ? ARENA_NEW(arena, int32_t, lists) : NULL,
         .marks = ARENA_NEW(arena, uint32_t, bitmap_words(cache->capacity)),
     };
 }
@@ -92,7 +95,11 @@ Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Err
     const Query query = scene_query(prepared->scene, step);
     const size_t heads = (size_t)cache->streams * cache->group;
     Decode decode = prepared->plan->decode;
+    const size_t flag_bytes = outcome->lists * sizeof(int32_t);
+    if (outcome->slow_lists)
+        TRY(backend->upload(backend, decode.slow_lists, memset(outcome->slow_lists, 0, flag_bytes), flag_bytes, error));
     TRY(method_step(prepared->method, &prepared->prompt, prepared->built->index, prepared->plan, &query, error));
+    if (outcome->slow_lists) TRY(backend->download(backend, outcome->slow_lists, decode.slow_lists, flag_bytes, error));
     TRY(backend->download(backend, outcome->output, decode.output, heads * cache->dim * sizeof(float), error));
     if (prepared->method->attention.biased) {
         decode.q = query.q, decode.first = query.first, decode.end = query.end;

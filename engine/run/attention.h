@@ -52,7 +52,8 @@ typedef struct {
     int lists, width;
     int32_t *indices; // NULL if the method attends to every key
     float *output, *log_sums;
-    uint32_t *marks; // a clear bitmap of all keys, for count_common and its like
+    int32_t *slow_lists; // NULL unless the step has a slow path
+    uint32_t *marks;     // a clear bitmap of all keys, for count_common and its like
 } Outcome;
 
 // The caller checks the arena.

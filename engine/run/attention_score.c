@@ -23,7 +23,7 @@ typedef struct {
     NeedleTally needles;
     double *by_head[HEAD_METRICS]; // [heads of one request], means over requests and steps
     double *mass_by_step;
-    double keys_read, bytes_read;
+    double keys_read, bytes_read, slow_lists;
 } Scorer;
 
 static void add_value(const Scorer *scorer, HeadMetric metric, int head, double value) {
@@ -78,6 +78,8 @@ static void score_step(Scorer *scorer, int step) {
     }
     needle_tally_add(&scorer->needles, scorer->scene, step, outcome, scorer->dense->log_sums + first_head);
     const double keys = count_keys_read(scorer->prepared, &query, outcome);
+    for (int list = 0; outcome->slow_lists && list < outcome->lists; list++)
+        scorer->slow_lists += outcome->slow_lists[list];
     scorer->keys_read += keys;
     scorer->bytes_read += count_bytes_read(scorer->prepared, &query, keys);
 }
@@ -140,6 +142,8 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     if (layer->v && layer->output) values_set(metrics, "model_error", distance_from_model(scorer));
     values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->scene));
     values_set(metrics, "keys_read", scorer->keys_read / scorer->scene->steps);
+    if (scorer->outcome.slow_lists)
+        values_set(metrics, "slow_path", scorer->slow_lists / scorer->outcome.lists / scorer->scene->steps);
     values_set(metrics, "bytes_read", scorer->bytes_read / scorer->scene->steps);
     return add_series(scorer, result, error);
 }
