@@ -112,14 +112,15 @@ static void what_version_1_stored_still_opens(void **state) {
     (void)state;
     size_t size = 0;
     const char *bytes = scratch_read(TEST_DATA "/version1/runs.db", &size);
-    const char *copy = scratch_write("version1.db", bytes, size);
+    const char *copy = scratch_write("version1.db", bytes, size),
+               *workload = TEST_DATA "/version1/workload.safetensors";
     assert_int_equal(json_array_size(KEYSIEVE_JSON("runs", "tag=kept", "note~version 1", "--db", copy)), 1);
     json_t *run = KEYSIEVE_JSON("show", "1", "--db", copy);
     assert_near(json_number_at(run, "metrics.mass"), 0.796979629532634, 1e-15);
     assert_near(json_number_at(run, "series.residual.y.8"), 0.554195936063911, 1e-6);
     assert_near(json_number_at(KEYSIEVE_JSON("rerun", "1", "--db", copy, UNTIMED), "metrics.mass_exact"), 0.998878,
                 1e-4);
-    run = KEYSIEVE_JSON("run", TEST_DATA "/version1/workload.safetensors", "--budget", "16", UNTIMED);
+    run = KEYSIEVE_JSON("run", workload, "--budget", "16", UNTIMED);
     assert_near(json_number_at(run, "metrics.mass_exact"), 0.998878, 1e-4);
 }
 
