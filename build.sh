@@ -51,7 +51,7 @@ compile() {
     local packages=(build-essential cmake pkg-config libncurses-dev libsqlite3-dev libjansson-dev libxxhash-dev
         libzip-dev)
     command -v gnuplot >/dev/null || packages+=(gnuplot-nox fonts-dejavu-core)
-    [[ $testing == OFF ]] || packages+=(libcmocka-dev tmux)
+    [[ $testing == OFF ]] || packages+=(libcmocka-dev tmux locales)
     need "${packages[@]}"
     read -ra options <<<"${CMAKE_OPTIONS:-}"
     cmake -S "$root" -B "$build" --log-level=NOTICE -DBUILD_TESTING="$testing" "${options[@]}" >&2

@@ -13,8 +13,11 @@ constexpr int PORTABLE_SHARED_LIMIT = 99 << 10;
 Status cuda_check(cudaError_t result, Error *error) {
     if (result == cudaSuccess) return STATUS_OK;
     cudaGetLastError();
-    if (result == cudaErrorMemoryAllocation) return FAIL(error, STATUS_BAD_INPUT, "not enough GPU memory");
-    return FAIL(error, STATUS_FAILED, "CUDA error %s: %s", cudaGetErrorName(result), cudaGetErrorString(result));
+    if (result != cudaErrorMemoryAllocation)
+        return FAIL(error, STATUS_FAILED, "CUDA error %s: %s", cudaGetErrorName(result), cudaGetErrorString(result));
+    error_describe(error, "not enough GPU memory");
+    error->lacks_memory = true;
+    return STATUS_BAD_INPUT;
 }
 
 Status Buffer::reserve(size_t wanted, Error *error) {

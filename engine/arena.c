@@ -1,13 +1,17 @@
 #include "engine/arena.h"
 
+#include <malloc.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, PAGE = 4096, HUGE_PAGE = 2 << 20 };
+#include "engine/system.h"
+
+enum { ALIGNMENT = 64, PAGE = 4096, HUGE_PAGE = 2 << 20, CHECKED_BYTES = 16 << 20 };
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -15,12 +19,21 @@ struct ArenaBlock {
     void *memory;
 };
 
+static atomic_size_t host_bytes; // in all arenas
+
+size_t host_free_bytes(void) {
+    const size_t most = system_memory(""), held = host_bytes;
+    return most > held ? most - held : 0;
+}
+
+// Linux would grant more than there is and kill the process later, so large blocks are checked first.
 // calloc leaves large blocks untouched until they are used, which aligned_alloc and memset would not. The byte before
 // the aligned block holds its distance from calloc's.
 static void *host_allocate(Allocator *self, size_t size) {
     (void)self;
-    unsigned char *start = size <= PTRDIFF_MAX - ALIGNMENT ? calloc(1, size + ALIGNMENT) : NULL;
+    unsigned char *start = size < CHECKED_BYTES || size <= host_free_bytes() ? calloc(1, size + ALIGNMENT) : NULL;
     if (!start) return NULL;
+    host_bytes += malloc_usable_size(start);
     const size_t distance = ALIGNMENT - (uintptr_t)start % ALIGNMENT;
     // Large arrays are read at random, where huge pages save most misses of the address cache. It is only advice.
     if (size >= 2 * (size_t)HUGE_PAGE) madvise(start + PAGE - (uintptr_t)start % PAGE, size - PAGE, MADV_HUGEPAGE);
@@ -30,8 +43,9 @@ static void *host_allocate(Allocator *self, size_t size) {
 
 static void host_release(Allocator *self, void *block) {
     (void)self;
-    unsigned char *aligned = block;
-    free(aligned - aligned[-1]);
+    unsigned char *aligned = block, *start = aligned - aligned[-1];
+    host_bytes -= malloc_usable_size(start);
+    free(start);
 }
 
 Allocator host_allocator = {.name = "memory", .allocate = host_allocate, .release = host_release};
@@ -73,6 +87,7 @@ char *arena_print(Arena *arena, const char *format, ...) {
 
 void arena_describe_refusal(const Arena *arena, Error *error) {
     error_describe(error, "not enough %s for another %.1f MiB", arena->refused_by, (double)arena->refused / (1 << 20));
+    error->lacks_memory = true;
 }
 
 void arena_free(Arena *arena) {

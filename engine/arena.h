@@ -27,6 +27,9 @@ typedef struct {
 
 extern Allocator host_allocator;
 
+// What it could still hand out.
+size_t host_free_bytes(void);
+
 // Zeroed room for `count` items. NULL if this or an earlier allocation of the arena failed.
 void *arena_allocate(Arena *arena, Allocator *allocator, size_t count, size_t item_size);
 char *arena_copy_text(Arena *arena, const char *text);

@@ -6,63 +6,35 @@
 #include <string.h>
 #include <time.h>
 
+#include "engine/backend_set.h"
 #include "engine/catalog.h"
-#include "engine/cpu/cpu.h"
 #include "engine/formats/safetensors.h"
 #include "engine/numbers.h"
-#include "engine/reference/reference.h"
 #include "engine/run/run.h"
 
-#define BACKEND_NAMES "cuda|cpu|reference"
-enum { CUDA, CPU, REFERENCE, BACKEND_COUNT };
-
 struct Engine {
-    BackendOpener *openers[BACKEND_COUNT];
-    Backend *backends[BACKEND_COUNT];
-    bool lacks_gpu; // auto has tried
+    BackendSet backends;
     Cache cache;
 };
 
 Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error) {
     *engine = malloc(sizeof **engine);
     if (!*engine) return FAIL(error, STATUS_FAILED, "out of memory");
-    **engine = (Engine){.openers = {open_cuda, cpu_backend_open, reference_backend_open}, .cache.limit = SIZE_MAX};
+    **engine = (Engine){.backends = backend_set_make(open_cuda), .cache.limit = SIZE_MAX};
     return STATUS_OK;
 }
 
 void engine_destroy(Engine *engine) {
     if (!engine) return;
     cache_clear(&engine->cache);
-    for (int i = 0; i < BACKEND_COUNT; i++)
-        if (engine->backends[i]) engine->backends[i]->close(engine->backends[i]);
+    backend_set_close(&engine->backends);
     free(engine);
 }
 
 // The cache may fill a third of the smallest memory in use, which leaves room for a run and its cold copies.
-static Status open_backend(Engine *engine, int place, Backend **backend, Error *error) {
-    if (!engine->backends[place]) {
-        if (!engine->openers[place]) return FAIL(error, STATUS_BAD_INPUT, "this program has no CUDA back end");
-        TRY(engine->openers[place](backend, error));
-        engine->backends[place] = *backend;
-        const size_t room = (*backend)->free_bytes(*backend) / 3;
-        engine->cache.limit = MIN(engine->cache.limit, room);
-    }
-    *backend = engine->backends[place];
-    return STATUS_OK;
-}
-
 Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error) {
-    if (name && strcmp(name, "auto") != 0) {
-        const int place = param_word_index(BACKEND_NAMES, name);
-        if (place < 0) return FAIL(error, STATUS_BAD_INPUT, "--backend takes auto|" BACKEND_NAMES ", not '%s'", name);
-        if (place != CUDA) return open_backend(engine, place, backend, error);
-    }
-    // The cpu back end opens either way, since layers lie in host memory too.
-    TRY(open_backend(engine, CPU, backend, error));
-    if (name && strcmp(name, "auto") != 0) return open_backend(engine, CUDA, backend, error);
-    Backend *gpu = NULL;
-    engine->lacks_gpu = engine->lacks_gpu || open_backend(engine, CUDA, &gpu, error) != STATUS_OK;
-    if (!engine->lacks_gpu) *backend = gpu;
+    TRY(backend_set_open(&engine->backends, name, backend, error));
+    engine->cache.limit = engine->backends.least_free / 3;
     return STATUS_OK;
 }
 
@@ -229,10 +201,25 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
                               : STATUS_OK;
 }
 
+// What earlier runs left in the cache must not be why a run lacks memory, so it gets a second try without them.
+static Status run_with_room(Engine *engine, const Settings *given, const RunOptions *options, Result *result,
+                            Error *error) {
+    const bool was_empty = cache_bytes(&engine->cache) == 0;
+    const Status status = run_job(engine, given, options, result, error);
+    if (status == STATUS_OK || !error->lacks_memory) return status;
+    cache_clear(&engine->cache);
+    if (was_empty) return status;
+    result_free(result);
+    return run_with_room(engine, given, options, result, error);
+}
+
 Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
     SCOPED_RESULT(fresh);
-    const Status status = run_job(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
+    const Status status = run_with_room(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
     result_free(result);
-    if (status == STATUS_OK) *result = fresh, fresh.arena = (Arena){0};
+    if (status == STATUS_OK)
+        *result = fresh, fresh.arena = (Arena){0};
+    else
+        TRY(backend_set_check_gpu(&engine->backends, error));
     return status;
 }

@@ -9,6 +9,7 @@ void error_describe(Error *error, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
+    error->lacks_memory = false;
 }
 
 void error_add_context(Error *error, const char *format, ...) {

@@ -1,6 +1,8 @@
 // How fallible functions report: they return a Status and describe a failure in an Error.
 #pragma once
 
+#include <stdbool.h>
+
 // The first three values are the program's exit statuses.
 typedef enum {
     STATUS_OK = 0,
@@ -12,6 +14,7 @@ typedef enum {
 // One sentence that names the cause, in lower case and without a full stop. It may quote users' text unescaped.
 typedef struct {
     char message[1024];
+    bool lacks_memory; // the same call may succeed once some is freed
 } Error;
 
 // Fills `error` and yields `status`. A macro, so that the analyser sees which status a caller returns.

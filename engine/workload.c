@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "engine/formats/folder.h"
@@ -11,6 +10,7 @@
 #include "engine/formats/samples.h"
 #include "engine/generators/generator.h"
 #include "engine/numbers.h"
+#include "engine/system.h"
 
 static const Generator *const GENERATORS[] = {&NEEDLE_GENERATOR, &INDEXER_GENERATOR};
 
@@ -65,9 +65,9 @@ static Status open_generated(Workload *workload, Error *error) {
     workload->info = (WorkloadInfo){
         .kind = workload->generator->kind, .generated = true, .layer_count = 1, .layer_numbers = &ONLY_LAYER};
     TRY(workload->generator->check(&workload->settings, &workload->info.layer_bytes, error));
-    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double memory = (double)system_memory("");
     if (workload->info.layer_bytes <= memory) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "the workload needs %.1f GiB of memory and this machine has %.1f GiB",
+    return FAIL(error, STATUS_BAD_INPUT, "the workload needs %.1f GiB of memory and %.1f GiB are free",
                 workload->info.layer_bytes / (1 << 30), memory / (1 << 30));
 }
 

@@ -2,6 +2,7 @@
 // work.
 #include "app/lib/keysieve.h"
 
+#include <locale.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -17,12 +18,20 @@ static Engine *engine; // while there are any sieves
 static int sieve_count;
 static _Thread_local Error last_error;
 
-static void unlock(const int *locked) {
-    (void)locked;
+// Takes the lock and returns the caller's locale. Until leave(), numbers are read and written with a decimal point.
+static locale_t enter(void) {
+    static locale_t plain;
+    pthread_mutex_lock(&lock);
+    if (!plain) plain = newlocale(LC_ALL_MASK, "C", NULL);
+    return uselocale(plain);
+}
+
+static void leave(const locale_t *callers) {
+    uselocale(*callers);
     pthread_mutex_unlock(&lock);
 }
 
-#define HOLD_LOCK() SCOPED(unlock) const int locked = pthread_mutex_lock(&lock)
+#define HOLD_LOCK() SCOPED(leave) locale_t callers = enter()
 
 static void release(Keysieve *sieve) {
     decoder_close(&sieve->decoder);

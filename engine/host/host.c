@@ -1,11 +1,10 @@
 #include "engine/host/host.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "engine/clock.h"
+#include "engine/system.h"
 
 static Status copy_bytes(Backend *backend, void *to, const void *from, size_t size, Error *error) {
     (void)backend, (void)error;
@@ -18,25 +17,9 @@ static Status finish(Backend *backend, Error *error) {
     return STATUS_OK;
 }
 
-// The text after "NAME...: " on a line of a file such as /proc/cpuinfo.
-static bool read_field(const char *path, const char *name, char *value, size_t size) {
-    FILE *file = fopen(path, "re");
-    if (!file) return false;
-    char line[512];
-    const char *colon = NULL;
-    while (!colon && fgets(line, sizeof line, file))
-        if (strncmp(line, name, strlen(name)) == 0) colon = strstr(line, ": ");
-    fclose(file);
-    if (colon) snprintf(value, size, "%.*s", (int)strcspn(colon + 2, "\n"), colon + 2);
-    return colon != NULL;
-}
-
 static size_t free_bytes(Backend *backend) {
     (void)backend;
-    char kibibytes[64];
-    if (read_field("/proc/meminfo", "MemAvailable", kibibytes, sizeof kibibytes))
-        return strtoull(kibibytes, NULL, 10) * 1024;
-    return (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return host_free_bytes();
 }
 
 // One is enough, because the timer flushes the caches.
@@ -71,7 +54,7 @@ Status host_open(const char *name, const AttentionKernels *attention, const Inde
         .read_bandwidth = host_read_bandwidth,
         .close = close_host,
     };
-    read_field("/proc/cpuinfo", "model name", host->backend.device, sizeof host->backend.device);
+    system_field("/proc/cpuinfo", "model name", host->backend.device, sizeof host->backend.device);
     *backend = &host->backend;
     return STATUS_OK;
 }

@@ -3,8 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/numbers.h"
 #include "tests/app/program.h"
 #include "tests/check.h"
+#include "tests/decimal_comma.h"
 #include "tests/scratch.h"
 
 #define SMALL "gen:needle", "--keys", "512", "--dim", "32", "--queries", "4"
@@ -124,6 +126,26 @@ static void what_version_1_stored_still_opens(void **state) {
     assert_near(json_number_at(run, "metrics.mass_exact"), 0.998878, 1e-4);
 }
 
+static void a_decimal_comma_changes_no_output(void **state) {
+    (void)state;
+    static const char *const FILES[] = {"out", "plot.csv", "plot.gp", "plot.svg", "table.tex"};
+    const char *texts[2][COUNT_OF(FILES)];
+    build_comma_locale();
+    for (int comma = 0; comma < 2; comma++) {
+        setenv("LC_ALL", comma ? COMMA_LOCALE : "C", 1);
+        program_use_new_database(NULL);
+        json_t *run = KEYSIEVE_JSON("run", SMALL, UNTIMED, "--budget", "2.5%", "--strength", "1.25");
+        assert_near(json_number_at(run, "params.strength"), 1.25, 0);
+        assert_near(json_number_at(run, "metrics.keys_read"), 13, 0);
+        assert_int_equal(KEYSIEVE("export", "residual", "-o", scratch_path("plot.svg")).status, 0);
+        assert_int_equal(KEYSIEVE("export", "table", "-o", scratch_path("table.tex")).status, 0);
+        assert_int_equal(KEYSIEVE("export", "residual", "mass>0.001").status, 0);
+        for (int i = 0; i < COUNT_OF(FILES); i++) texts[comma][i] = scratch_read(scratch_path(FILES[i]), NULL);
+    }
+    unsetenv("LC_ALL");
+    for (int i = 0; i < COUNT_OF(FILES); i++) assert_string_equal(texts[1][i], texts[0][i]);
+}
+
 static void the_program_describes_itself(void **state) {
     (void)state;
     assert_contains(KEYSIEVE("--help").out, "niah");
@@ -145,6 +167,7 @@ int main(void) {
         cmocka_unit_test(the_samples_are_real_and_consistent),
         cmocka_unit_test(a_grid_is_a_run_for_each_cell),
         cmocka_unit_test(what_version_1_stored_still_opens),
+        cmocka_unit_test(a_decimal_comma_changes_no_output),
         cmocka_unit_test(the_program_describes_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

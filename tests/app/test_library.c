@@ -1,4 +1,5 @@
 // libkeysieve against the engine: the same keys, fed one at a time, give the output that a run saves.
+#include <locale.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "engine/formats/tensor_set.h"
 #include "engine/numbers.h"
 #include "tests/check.h"
+#include "tests/decimal_comma.h"
 #include "tests/engine/loaded.h"
 #include "tests/scratch.h"
 
@@ -71,6 +73,18 @@ static void a_small_budget_is_the_engines(void **state) {
                       (const void *)tensor_set_find(&saved, "output")->storage.bytes, STEPS);
 }
 
+static void the_callers_locale_neither_matters_nor_changes(void **state) {
+    (void)state;
+    Keysieve *sieve = NULL;
+    build_comma_locale();
+    assert_non_null(setlocale(LC_NUMERIC, COMMA_LOCALE));
+    const int status = keysieve_create(&LAYER, (const char *[]){"budget", "2.5%", "eas", "0.125", NULL}, &sieve);
+    keysieve_destroy(sieve);
+    assert_string_equal(localeconv()->decimal_point, ",");
+    setlocale(LC_NUMERIC, "C");
+    assert_int_equal(status, KEYSIEVE_OK);
+}
+
 #define assert_rejected(call, cause)                                                                                   \
     (assert_near((call), KEYSIEVE_BAD_INPUT, 0), assert_contains(keysieve_error(), (cause)))
 
@@ -96,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_budget_is_the_models_attention),
         cmocka_unit_test(a_small_budget_is_the_engines),
+        cmocka_unit_test(the_callers_locale_neither_matters_nor_changes),
         cmocka_unit_test(misuse_is_refused_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

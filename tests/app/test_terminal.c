@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "engine/numbers.h"
+#include "engine/system.h"
 #include "tests/app/program.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
@@ -92,6 +93,19 @@ static void every_signal_gives_the_terminal_back(void **state) {
     }
 }
 
+static void a_dropped_connection_ends_it_and_keeps_its_runs(void **state) {
+    (void)state;
+    start("A=B");
+    const Label status = label_of("/proc/%ld/status", strtol(scratch_read(scratch_path("pid"), NULL), NULL, 10));
+    PRESS("Enter", "55", "Enter");
+    wait_for("‹ 55 ›");
+    assert_non_null(TMUX("kill-session", "-t", target().text));
+    char phase[32];
+    for (int tries = 0; system_field(status.text, "State", phase, sizeof phase) && *phase != 'Z'; usleep(20000))
+        assert_true(tries++ < 3000);
+    assert_true(json_array_size(KEYSIEVE_JSON("runs", "origin=explore", "--db", scratch_path("runs.db"))) > 0);
+}
+
 static void it_refuses_to_start_without_a_terminal(void **state) {
     (void)state;
     assert_usage_error("needs a terminal", "gen:needle");
@@ -108,6 +122,7 @@ int main(void) {
         cmocka_unit_test(a_session_changes_resizes_exports_and_quits),
         cmocka_unit_test(it_does_without_unicode_and_colour),
         cmocka_unit_test(every_signal_gives_the_terminal_back),
+        cmocka_unit_test(a_dropped_connection_ends_it_and_keeps_its_runs),
         cmocka_unit_test_setup(it_refuses_to_start_without_a_terminal, program_use_new_database),
     };
     return cmocka_run_group_tests(tests, NULL, stop_tmux);

@@ -220,12 +220,22 @@ static void indexer_methods_agree_in_both_phases(void) {
     }
 }
 
+static void a_refused_allocation_spoils_nothing(void) {
+    SCOPED_ARENA(arena);
+    running_backend = tested->name;
+    assert_null(BACKEND_NEW(tested, &arena, char, 2 * tested->free_bytes(tested)));
+    assert_refused(arena_check(&arena, &test_error), tested_is_gpu() ? "not enough GPU memory" : "not enough memory");
+    assert_ok(tested->finish(tested, &test_error));
+    assert_ok(run_source("gen:needle", "keys=100 budget=100"));
+    assert_near(measured("mass"), 1, 1e-3);
+}
+
 int main(int argc, char **argv) {
     static const KernelTest TESTS[] = {
         KERNEL_TEST(a_budget_above_the_context_is_dense),          KERNEL_TEST(a_partial_last_tile_adds_nothing),
         KERNEL_TEST(selections_are_distinct_visible_and_attended), KERNEL_TEST(a_step_knows_nothing_of_later_ones),
         KERNEL_TEST(one_run_leaves_nothing_behind_for_the_next),   KERNEL_TEST(every_method_is_timed_beside_dense),
-        KERNEL_TEST(indexer_methods_agree_in_both_phases),
+        KERNEL_TEST(indexer_methods_agree_in_both_phases),         KERNEL_TEST(a_refused_allocation_spoils_nothing),
     };
     return run_kernel_tests(argc, argv, TESTS, COUNT_OF(TESTS));
 }
