@@ -64,6 +64,15 @@ DEVICE void copy_async_16(uint32_t to, const void *from, bool real = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(real ? 16 : 0) : "memory");
 }
 
+// The same for a long run of memory that is read once: L2 fetches 256 bytes at a time, and drops them first.
+DEVICE void stream_async_16(uint32_t to, const void *from, bool real) {
+    uint64_t policy = 0;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
+                 "r"(real ? 16 : 0), "l"(policy)
+                 : "memory");
+}
+
 DEVICE void copy_async_4(uint32_t to, const void *from, bool real = true) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(real ? 4 : 0) : "memory");
 }

@@ -35,7 +35,7 @@ template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(con
         const int row = (tile * Team::peers() + Team::peer()) * TILE_ROWS + lane_id() % TILE_ROWS;
         const size_t place = size_t(list) * job.rows + row;
         const int key = row >= job.rows ? -1 : job.listed ? job.decode.indices[place] : job.decode.first + row;
-        attention.request(key);
+        job.listed ? attention.request(key) : attention.template request<true>(key);
         return key < 0 ? -INFINITY : job.bias ? job.bias[place] : 0;
     };
     float bias = warp < used_warps ? request(warp) : 0;

@@ -45,5 +45,8 @@ Status attend_plainly(Cuda &cuda, const KvCache &cache, const Decode &decode, bo
 Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
                              Error *error);
 
+// The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
+Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);
+
 // Writes each stream's basis times its transpose.
 Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error);

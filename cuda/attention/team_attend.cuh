@@ -137,8 +137,8 @@ template <int Dim> class TeamAttend {
     }
 
     // Starts fetching the keys that the first TILE_ROWS lanes name. For -1 it fetches key 0, which add() must leave
-    // out.
-    DEVICE void request(int key) const {
+    // out. Keys are `Streamed` if they are part of one long run.
+    template <bool Streamed = false> DEVICE void request(int key) const {
         const uint32_t to = own_tile() + lane_id() / 16 * 2 * Dim + lane_id() % 16 * 16;
         __syncwarp();
 #pragma unroll
@@ -146,8 +146,8 @@ template <int Dim> class TeamAttend {
             const char *from = source + size_t(__shfl_sync(ALL_LANES, unsigned(max(key, 0)), row)) * (2U * cache.dim);
 #pragma unroll
             for (int part = 0; part < Dim / 128; part++)
-                copy_async_16(to + row * PITCH + 256 * part, from + 256 * part,
-                              128 * part + lane_id() % 16 * 8 < cache.dim);
+                (Streamed ? stream_async_16 : copy_async_16)(to + row * PITCH + 256 * part, from + 256 * part,
+                                                             128 * part + lane_id() % 16 * 8 < cache.dim);
         }
         commit_copies();
     }
