@@ -1,26 +1,11 @@
-// Encoding without a residual. With t_i the rest's product with basis row i and G the Gram matrix, changing sign i by
-// d changes the squared error by d (d G_ii - 2 t_i), and every other t_l by -d G_il.
+// Encodes many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key.
+#include "cuda/attention/bit_visit.cuh"
 #include "cuda/attention/codes.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/elements.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
-
-// One visit of a key's bits in order. The first two start with no bit assigned.
-enum Visit { CHOOSE, REPLAY, SWEEP };
-
-// Returns the change of a bit's sign, and updates the bit and the error.
-DEVICE float visit_bit(Visit visit, float product, float norm, bool &negative, float &error) {
-    const float stored = negative ? -1.0F : 1.0F;
-    if (visit == CHOOSE) negative = product < 0;
-    if (visit == SWEEP) negative ^= fmaf(stored, product, norm) < 0;
-    const float change = (negative ? -1.0F : 1.0F) - (visit == SWEEP ? stored : 0);
-    error = fmaf(change, fmaf(change, norm, -2 * product), error);
-    return change;
-}
-
-// ---- Many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key ----
 
 constexpr int SPAN = 64, WARPS = 4;
 
@@ -191,89 +176,13 @@ Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, V
     return STATUS_OK;
 }
 
-// ---- A decode step's one key: a block takes the products, and one warp visits the bits, two to a lane ----
-
-constexpr int ONE_THREADS = 512, ONE_LANES = ONE_THREADS / SPAN;
-
-// All lanes hold the key's code and error, and each lane two of its products.
-struct OneKey {
-    float products[2], error;
-    uint32_t code[2];
-
-    // A few bits share one round of shuffles, whose latency would otherwise be most of the time.
-    template <Visit Kind> DEVICE void visit(const float (*gram)[SPAN], int bits) {
-        constexpr int RUN = 4;
-#pragma unroll
-        for (int word = 0; word < 2; word++)
-#pragma unroll 4
-            for (int first = 0; first < min(32, bits - 32 * word); first += RUN) {
-                float run[RUN];
-#pragma unroll
-                for (int i = 0; i < RUN; i++) run[i] = __shfl_sync(ALL_LANES, products[word], first + i);
-#pragma unroll
-                for (int i = 0; i < RUN; i++) {
-                    const float *row = gram[32 * word + first + i], *near = row + 32 * word + first;
-                    bool negative = code[word] >> (first + i) & 1;
-                    const float change = visit_bit(Kind, run[i], near[i], negative, error);
-                    code[word] = (code[word] & ~(1U << (first + i))) | uint32_t(negative) << (first + i);
-#pragma unroll
-                    for (int later = i + 1; later < RUN; later++) run[later] = fmaf(-change, near[later], run[later]);
-                    products[0] = fmaf(-change, row[lane_id()], products[0]);
-                    products[1] = fmaf(-change, row[32 + lane_id()], products[1]);
-                }
-            }
-    }
-};
-
-// Bits past the code's end have zeros for their products and their rows of the Gram matrix, so they stay clear.
-template <DType Type>
-__global__ __launch_bounds__(ONE_THREADS) void encode_one(KeyRange keys, BinaryIndex index, int sweeps) {
-    __shared__ __align__(16) float gram[SPAN][SPAN];
-    __shared__ float products[SPAN], norm;
-    const int stream = int(blockIdx.x), bits = index.bits, row = int(threadIdx.x) / ONE_LANES;
-#pragma unroll
-    for (unsigned i = threadIdx.x; i < SPAN * SPAN; i += ONE_THREADS) {
-        const bool real = int(max(i / SPAN, i % SPAN)) < bits;
-        copy_async_4(shared_address(&gram[0][0] + i),
-                     index.gram + size_t(stream) * bits * bits + (real ? i / SPAN * bits + i % SPAN : 0), real);
-    }
-    commit_copies();
-    const size_t basis_row = (size_t(stream) * bits + min(row, bits - 1)) * keys.dim,
-                 key_row = size_t(stream) * keys.pitch * keys.dim;
-    float product = 0, square = 0;
-    for (int start = 0; start < keys.dim; start += 16 * ONE_LANES)
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int wanted = start + 4 * (i * ONE_LANES + lane_id() % ONE_LANES), column = min(wanted, keys.dim - 4);
-            const float4 key =
-                add_scaled({}, float(column == wanted), load_aligned_four<Type>(keys.rows, key_row + column));
-            product = add_dot(product, key, load_aligned_four<DTYPE_F32>(index.basis, basis_row + column));
-            square = add_dot(square, key, key);
-        }
-    product = lanes_sum(product, 1, ONE_LANES);
-    square = lanes_sum(square, 1, ONE_LANES);
-    if (threadIdx.x % ONE_LANES == 0) products[row] = row < bits ? product : 0;
-    if (threadIdx.x == 0) norm = square;
-    await_copies<0>();
-    __syncthreads();
-    if (warp_id() > 0) return;
-
-    OneKey key = {{products[lane_id()], products[32 + lane_id()]}, norm, {}};
-    key.visit<CHOOSE>(gram, bits);
-    for (int sweep = 0; sweep < sweeps; sweep++) key.visit<SWEEP>(gram, bits);
-    if (32 * lane_id() < bits) Codes(index).at(stream, keys.first, lane_id()) = lane_id() ? key.code[1] : key.code[0];
-    if (lane_id() == 0) index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(key.error, 0);
-}
-
 } // namespace
 
 Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
                           Error *error) {
     Cuda &cuda = cuda_of(backend);
-    if (keys->count == 1 && index->bits <= SPAN && keys->dim % 4 == 0 && !keep_codes)
-        TRY(with_cache_type(keys->type, [&](auto type) {
-            return launch(cuda, error, {dim3(keys->streams), ONE_THREADS}, encode_one<type()>, *keys, *index, sweeps);
-        }));
+    if (keys->count == 1 && keys->dim % 4 == 0 && !keep_codes)
+        TRY(encode_one(cuda, *keys, *index, sweeps, error));
     else
         TRY(encode_many(cuda, *keys, *index, keep_codes ? REPLAY : CHOOSE, sweeps, error));
     return mark_stage(cuda, "encode", error);

@@ -100,6 +100,10 @@ class SampleCodes {
         first_words[1] = input.words > 1 ? __ldg(codes + 32) : uint4{};
     }
 
+    DEVICE void prefetch_later_words(unsigned words) const {
+        for (unsigned word = 2; word < words; word++) prefetch_line(codes + 32 * word);
+    }
+
     DEVICE uint4 operator()(int word) const {
         return word == 0 ? first_words[0] : word == 1 ? first_words[1] : __ldg(codes + 32 * word);
     }

@@ -139,6 +139,7 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     shared.select.clear();
     Scan<Scorer> scan(input, own_ring(job), 0, input.turns);
     const SampleCodes sample(input);
+    if (!Scorer::FIXED_WORDS) sample.prefetch_later_words(input.words);
     projector.project(job.cache.type, shared.weights);
 
     // Any earlier, and the basis would wait in DRAM's queues behind megabytes of codes. Any more, and the copies would

@@ -4,7 +4,7 @@
 
 #include "cuda/attention/team.cuh"
 
-constexpr int WARP_SAMPLE = 4 * 32;
+constexpr int WARP_SAMPLE = 4 * 32, SAMPLE_SITES = TEAM_THREADS / 2;
 
 // Ranks from 1, or the scores there.
 struct SampleMarks {
@@ -12,17 +12,18 @@ struct SampleMarks {
     int likely;    // keys above this one are worth fetching early; rank 0 for none
     int sure;      // and it is almost surely below this one
 
-    // For a selection of this share of the keys. Neighbours score alike, so a thread's four keys count as one draw.
+    // For a selection of this share of the keys. Neighbours score alike, so the eight at a site count as one draw.
     static __host__ __device__ SampleMarks ranks_for(float share) {
         constexpr float DEVIATIONS = 3.5F;
-        const float margin = DEVIATIONS * sqrtf(share * (1 - share) / TEAM_THREADS);
+        const float margin = DEVIATIONS * sqrtf(share * (1 - share) / SAMPLE_SITES);
         return {int(WARP_SAMPLE * (share + margin) + 1.5F), 0, int(fmaxf(WARP_SAMPLE * (share - margin), 1))};
     }
 };
 
-// The thread's place in the sample, among `count`.
+// The thread's place in the sample, among `count` places of four keys. Two lanes share a site, and so a sector.
 DEVICE unsigned sample_site(unsigned count) {
-    return __umulhi(count, (2 * (lane_id() * TEAM_WARPS + warp_id()) + 1) * (0x80000000U / TEAM_THREADS));
+    const unsigned site = lane_id() / 2 * TEAM_WARPS + warp_id();
+    return min(__umulhi(count, (2 * site + 1) * (0x80000000U / SAMPLE_SITES)) ^ lane_id() % 2, count - 1);
 }
 
 // The scores at the ranks in the part of warp lane % 16, from each thread's four. Their magnitudes are at most `bound`,

@@ -6,7 +6,7 @@
 #include "tests/backends/attention_case.h"
 
 // One for each of SHAPES, in turn.
-static const int BITS[] = {64, 64, 128, 33, 32, 64, 64, 128, 63, 65, 256, 1, 64, 9, 64, 64};
+static const int BITS[] = {64, 64, 128, 33, 32, 64, 64, 128, 63, 65, 256, 1, 130, 9, 64, 64};
 
 static int bits_for(int shape) {
     return BITS[shape % COUNT_OF(BITS)];
@@ -206,6 +206,7 @@ static void encode_equals_the_reference(void) {
             int first, count, keep_codes, sweeps;
         } ways[] = {{0, MIN(keys, 1500), 0, 0},
                     {keys - 1, 1, 0, 0},
+                    {keys / 2, 1, 0, 3},
                     {keys / 3, MIN(CEIL_DIV(keys, 2), 300), 0, 2},
                     {keys / 2, MIN(CEIL_DIV(keys, 3), 300), 1, 1}};
         for (int w = 0; w < COUNT_OF(ways); w++) {
@@ -230,7 +231,7 @@ static void transform_equals_the_reference(void) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_normal);
         const size_t channels = (size_t)SHAPES[i].streams * SHAPES[i].dim;
         const float *center = draw_normal(channels), *matrix = draw_normal(channels * SHAPES[i].dim);
-        const int first = SHAPES[i].keys / 4, count = MIN(SHAPES[i].keys - first, 150);
+        const int first = SHAPES[i].keys / 4, count = i % 3 == 1 ? 1 : MIN(SHAPES[i].keys - first, 150);
         const float *results[2];
         for (int s = 0; s < 2; s++) {
             Backend *backend = s == 0 ? tested : reference;
