@@ -92,6 +92,7 @@ typedef struct {
     const Progress *progress; // the caller's
     int first, count, done;
     Result *results; // [count]
+    Arena arena;
     uint64_t hash;
     Saved saved;
 } Job;
@@ -103,7 +104,7 @@ static bool report_progress(void *context, Stage stage, double done) {
 
 static void end_job(Job *job) {
     for (int i = 0; job->results && i < job->count; i++) result_free(&job->results[i]);
-    free(job->results);
+    arena_free(&job->arena);
     arena_free(&job->saved.arena);
     if (job->run.backend) job->run.backend->progress = NULL;
 }
@@ -189,8 +190,8 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     if (options->explain) job.count = 1;
     TRY(engine_backend(engine, settings_get(&result->params, "backend"), &job.run.backend, error));
     job.run.backend->progress = options->progress ? &progress : NULL;
-    job.results = calloc((size_t)job.count, sizeof *job.results);
-    if (!job.results) return FAIL(error, STATUS_FAILED, "out of memory");
+    job.results = ARENA_NEW(&job.arena, Result, job.count);
+    TRY(arena_check(&job.arena, error));
     for (; job.done < job.count; job.done++) TRY(run_layer(&job, error));
 
     result->created = time(NULL);

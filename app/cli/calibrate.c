@@ -49,9 +49,10 @@ static Status calibrate(const Arguments *arguments, Error *error) {
         TRY(workload_expand(arguments->operands[i], &inputs.arena, &sources, error));
     inputs.workloads = ARENA_NEW(&inputs.arena, Workload *, sources.count);
     TRY(arena_check(&inputs.arena, error));
-    for (; inputs.count < sources.count; inputs.count++) {
-        TRY(resolve(arguments, sources.names[inputs.count], &settings, error));
-        TRY(workload_open(&settings, &inputs.workloads[inputs.count], error));
+    for (int i = 0; i < sources.count; i++) {
+        TRY(resolve(arguments, sources.names[i], &settings, error));
+        TRY(workload_open(&settings, &inputs.workloads[i], error));
+        inputs.count++;
     }
     calibration.workloads = inputs.workloads;
     calibration.count = inputs.count;

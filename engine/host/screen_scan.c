@@ -25,7 +25,7 @@ static void scan_tile_row(Screen *screen, int slot, bool bounded, const float *t
     RowPlan *plan = &screen->plans[slot];
     const int first = MAX(start, plan->first), visible = MIN(start + KEY_TILE, plan->end) - first;
     if (visible <= 0) return;
-    int32_t places[KEY_TILE], keys[KEY_TILE];
+    int32_t places[KEY_TILE], keys[KEY_TILE] = {0};
     float scores[KEY_TILE];
     for (int i = 0; i < visible; i++) places[i] = first - start + i, keys[i] = first + i;
     const int survivors = bounded ? keep_survivors(screen, plan, tile, places, keys, visible) : visible;

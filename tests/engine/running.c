@@ -72,7 +72,7 @@ SavedValues saved_values(const char *name) {
 void check_indices(int first, const int *expected, int count, const char *file, int line) {
     const SavedValues indices = saved_values("indices");
     assert_true(first + count <= indices.count);
-    for (int i = 0; i < count && first + i < indices.count; i++)
+    for (int i = 0; indices.values && i < count && first + i < indices.count; i++)
         check_near(indices.values[first + i], expected[i], 0, file, line);
 }
 
