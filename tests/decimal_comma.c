@@ -9,5 +9,6 @@
 void build_comma_locale(void) {
     if (!OUTPUT_OF("localedef", "-i", "de_DE", "-f", "ISO-8859-1", scratch_path(COMMA_LOCALE))) skip();
     setenv("LOCPATH", scratch_path(""), 1);
-    assert_string_equal(OUTPUT_OF("env", "LC_ALL=" COMMA_LOCALE, "locale", "decimal_point"), ",\n");
+    static const char CHOSEN[] = "LC_ALL=" COMMA_LOCALE;
+    assert_string_equal(OUTPUT_OF("env", CHOSEN, "locale", "decimal_point"), ",\n");
 }
