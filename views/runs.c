@@ -34,6 +34,10 @@ double run_number(const Result *run, const char *name) {
     return isnan(number) ? settings_number(&run->facts, name, NAN) : number;
 }
 
+bool run_is_noisy(const Result *run) {
+    return result_number(run, "spread") > 0.5;
+}
+
 // The one value that the runs have for a name; NULL if they have none or several.
 static const char *shared_text(Runs runs, const char *name, bool *varies) {
     const char *shared = NULL;
@@ -104,10 +108,11 @@ Label run_label_among(Runs runs, int index) {
 
 void runs_describe(Runs runs, bool timed, char *text, size_t size) {
     static const char *const MAIN[] = {"method", "keys", "budget", "bits", "top-k", "device"};
-    bool varies = false, generated = false, untuned = false;
+    bool varies = false, generated = false, untuned = false, noisy = false;
     for (int i = 0; i < runs.count; i++) {
         generated |= settings_is(&runs.items[i]->facts, "data", "generated");
         untuned |= settings_is(&runs.items[i]->facts, "kernel", "untuned");
+        noisy |= run_is_noisy(runs.items[i]);
     }
     const char *source = shared_text(runs, "source", &varies);
     snprintf(text, size, "%s%s", source ? format_setting(source).text : "several workloads",
@@ -119,6 +124,7 @@ void runs_describe(Runs runs, bool timed, char *text, size_t size) {
         if (value) text_append(text, size, ", %s", setting_label(MAIN[i], value).text);
     }
     if (timed && untuned) text_append(text, size, ", with untuned kernels");
+    if (timed && noisy) text_append(text, size, ", with noisy timings");
 }
 
 Names runs_reported(Runs runs) {

@@ -33,6 +33,9 @@ const char *run_text(const Result *run, const char *name);
 // As result_number, and failing that a numeric fact.
 double run_number(const Result *run, const char *name);
 
+// Whether its step's samples lie too far apart to trust their median, as on a busy machine.
+bool run_is_noisy(const Result *run);
+
 // The parameters that two of the runs have with different values, and "device" if that differs. "method" leads.
 Names runs_varying(Runs runs);
 

@@ -130,8 +130,14 @@ static Status scroll_across(Ui *ui) {
     return STATUS_OK;
 }
 
+static Status ask_side_file(Ui *ui, Prompt *prompt) {
+    TRY(ask_table_file(ui, prompt));
+    prompt->help = ".csv, .md or .tex for the table; .pdf, .svg or .png for the first chart";
+    return STATUS_OK;
+}
+
 static Status export_side(Ui *ui) {
-    return export_as_table(ui, &ui->compare.table);
+    return export_is_figure(ui->argument) ? export_front_chart(ui) : export_as_table(ui, &ui->compare.table);
 }
 
 static Status next_series(Ui *ui) {
@@ -187,7 +193,7 @@ static const Action TABLE_ACTIONS[] = {
     {"up", "k|Up", "scroll up", scroll_down, -1},
     {"right", "l|Right", "scroll right", scroll_across, 1},
     {"left", "h|Left", "scroll left", scroll_across, -1},
-    {"export", "e", "export the table", export_side, .hint = "e export", .ask = ask_table_file},
+    {"export", "e", "export the table", export_side, .hint = "e export", .ask = ask_side_file},
     {0},
 };
 

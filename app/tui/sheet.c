@@ -52,7 +52,8 @@ static void draw_help(Ui *ui, Area body) {
     ui->sheet.first = MAX(MIN(ui->sheet.first, rows - inside.height), 0);
     for (int i = 0; i < count; i++) {
         if (!lines[i]) continue;
-        const Area line = area_part(inside, (Rect){i / rows * width, i % rows - ui->sheet.first, width - 1, 1});
+        const Area line =
+            area_part(inside, (Rect){i / rows * width, i % rows - ui->sheet.first, width - (columns > 1 ? 3 : 1), 1});
         Label keys = label_of("%s", lines[i]->keys ? lines[i]->keys : "");
         for (char *bar = NULL; (bar = strchr(keys.text, '|'));) *bar = ' ';
         area_text(line, 0, 0, ACCENT, keys.text);

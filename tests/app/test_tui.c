@@ -140,6 +140,8 @@ static void charts_and_tables_export_under_a_free_name(void **state) {
     assert_contains(scratch_read("mass-kept-by-budget.csv", NULL), "exact top-k,0.02,");
     replay(ui, "Esc b Right 3 e Enter");
     assert_contains(scratch_read("compare.md", NULL), "| budget | 2% | 3% |");
+    replay(ui, ":export both.svg");
+    assert_contains(scratch_read("both.csv", NULL), "budget");
 }
 
 static void the_engine_fills_every_view(void **state) {

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "tests/check.h"
 #include "tests/views/examples.h"
 #include "views/charts/charts.h"
@@ -54,6 +56,19 @@ static void stages_add_up_to_the_step(void **state) {
     assert_near(chart_bar_length(&chart, 1, chart.trace_count), 40, 1e-9);
     assert_string_equal(chart_read(&chart, (ChartCursor){0, 0}).text, "bits 64, scan: 20.0 µs (32%)");
     assert_string_equal(chart_read(&chart, (ChartCursor){0, 2}).text, "dense, dense: 200 µs (100%)");
+}
+
+static void a_noisy_timing_is_named_under_the_title(void **state) {
+    (void)state;
+    char subject[256];
+    example_run("bits=64", "step_us=60 spread=0.1");
+    runs_describe(example_runs(), true, subject, sizeof subject);
+    assert_null(strstr(subject, "noisy"));
+    example_run("bits=32", "step_us=40 spread=3");
+    runs_describe(example_runs(), true, subject, sizeof subject);
+    assert_contains(subject, "with noisy timings");
+    runs_describe(example_runs(), false, subject, sizeof subject);
+    assert_null(strstr(subject, "noisy"));
 }
 
 static void a_map_tells_zero_from_pending_and_failed(void **state) {
@@ -133,6 +148,7 @@ int main(void) {
         cmocka_unit_test_teardown(seeds_give_an_interval_and_repeats_do_not, examples_free),
         cmocka_unit_test_teardown(shares_beside_counts_become_counts, examples_free),
         cmocka_unit_test_teardown(stages_add_up_to_the_step, examples_free),
+        cmocka_unit_test_teardown(a_noisy_timing_is_named_under_the_title, examples_free),
         cmocka_unit_test_teardown(a_map_tells_zero_from_pending_and_failed, examples_free),
         cmocka_unit_test_teardown(a_difference_keeps_only_cells_that_both_have, examples_free),
         cmocka_unit_test_teardown(a_chart_of_nothing_is_refused, examples_free),

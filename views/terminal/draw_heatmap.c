@@ -100,7 +100,7 @@ void draw_heatmap(Area area, const Chart *chart, const ChartCursor *cursor) {
                           chart->x.names[column * across.merged]);
     if (titled) {
         area_print(area, 0, 0, MUTED, "%s%s", chart->y.label,
-                   across.merged * down.merged > 1 ? " (a cell shows the lowest that it covers)" : "");
+                   across.merged * down.merged > 1 ? " (lowest in each cell)" : "");
         area_text_centred(area, gutter + across.blocks * across.size / 2, floor + 1, MUTED, chart->x.label);
     }
     draw_scale(area_part(area, (Rect){0, floor + 1 + titled, area.width, 1}), chart);

@@ -149,7 +149,10 @@ void draw_lines(Area area, const Chart *chart, const ChartCursor *cursor) {
     const Trace *read = cursor && chart->traces[cursor->row].count ? &chart->traces[cursor->row] : NULL;
     if (chart->mark_name) draw_upright(&plot, chart->mark, MUTED, L'┊');
     if (read) draw_upright(&plot, read->points[cursor->column].x, MUTED, L'│');
-    for (int i = chart->trace_count - 1; i >= 0; i--) draw_trace(&plot, &chart->traces[i]);
+    // The first trace lies on top, but for lone points, which a line would hide.
+    for (int lone = 0; lone < 2; lone++)
+        for (int i = chart->trace_count - 1; i >= 0; i--)
+            if ((chart->traces[i].count == 1) == lone) draw_trace(&plot, &chart->traces[i]);
     if (!read) return;
     const Dot dot = locate(&plot, read->points[cursor->column].x, read->points[cursor->column].y);
     area_put(plot.area, dot.x / 2, dot.y / 4, CHOSEN, L'◆');
