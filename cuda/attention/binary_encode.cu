@@ -181,7 +181,7 @@ Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, V
 Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
                           Error *error) {
     Cuda &cuda = cuda_of(backend);
-    if (keys->count == 1 && keys->dim % 4 == 0 && !keep_codes)
+    if (keys->count == 1 && !keep_codes && can_encode_one(cuda, *index))
         TRY(encode_one(cuda, *keys, *index, sweeps, error));
     else
         TRY(encode_many(cuda, *keys, *index, keep_codes ? REPLAY : CHOOSE, sweeps, error));

@@ -8,67 +8,67 @@ namespace {
 
 constexpr int THREADS = 512, ROW_LANES = 8, ROWS_AT_ONCE = THREADS / ROW_LANES;
 
-extern __shared__ __align__(16) float held_gram[];
+// The Gram matrix is symmetric, so shared memory holds a square for each pair of words, padded to be read either way.
+// Bits past the code's end have zeros for their products and their rows, so they stay clear.
+using Square = float[32][33];
+extern __shared__ Square squares[];
 
-// Bits past the code's end have zeros for their products and their rows of the Gram matrix, so they stay clear.
-template <int Words> struct Gram {
-    static constexpr int BITS = 32 * Words;
-    static constexpr bool HELD = Words <= 4; // a larger one does not fit in shared memory, and is read from L2
-    const float *stored;
-    int bits;
+constexpr int square_of(int low_word, int high_word) {
+    return high_word * (high_word + 1) / 2 + low_word;
+}
 
-    // The copies must be awaited, and a barrier passed.
-    DEVICE void request() const {
-        if constexpr (HELD) {
-#pragma unroll 8
-            for (unsigned i = threadIdx.x; i < BITS * BITS; i += THREADS) {
-                const bool real = int(max(i / BITS, i % BITS)) < bits;
-                copy_async_4(shared_address(held_gram + i), stored + (real ? i / BITS * bits + i % BITS : 0), real);
+DEVICE float gram(int word, int bit, int other_word, int other_bit) {
+    return word <= other_word ? squares[square_of(word, other_word)][bit][other_bit]
+                              : squares[square_of(other_word, word)][other_bit][bit];
+}
+
+// The copies must be awaited, and a barrier passed.
+template <int Words> DEVICE void request_gram(const float *stored, int bits) {
+#pragma unroll
+    for (int high = 0; high < Words; high++)
+#pragma unroll
+        for (int low = 0; low <= high; low++)
+#pragma unroll
+            for (int first = 0; first < 32; first += THREADS / 32) {
+                const int bit = first + warp_id(), row = 32 * low + bit, column = 32 * high + lane_id();
+                const bool real = max(row, column) < bits;
+                copy_async_4(shared_address(&squares[square_of(low, high)][bit][lane_id()]),
+                             stored + (real ? row * bits + column : 0), real);
             }
-        } else {
-            for (int i = 16 * int(threadIdx.x); i < bits * bits; i += 16 * THREADS) prefetch_line(stored + i);
-        }
-        commit_copies();
-    }
-
-    DEVICE float operator()(int row, int column) const {
-        if constexpr (HELD) return held_gram[row * BITS + column];
-        return max(row, column) < bits ? __ldg(stored + row * bits + column) : 0;
-    }
-};
+    commit_copies();
+}
 
 // All lanes hold the key's code and error, and each lane one product for each word.
 template <int Words> struct OneKey {
-    Gram<Words> gram;
     float error, products[Words];
     uint32_t code[Words];
 
-    DEVICE void apply(int bit, float change) {
+    DEVICE void apply(int word, int bit, float change) {
 #pragma unroll
-        for (int word = 0; word < Words; word++)
-            products[word] = fmaf(-change, gram(bit, 32 * word + lane_id()), products[word]);
+        for (int other = 0; other < Words; other++)
+            products[other] = fmaf(-change, gram(word, bit, other, lane_id()), products[other]);
     }
 
     // A few bits share one round of shuffles, whose latency would otherwise be most of the time.
-    DEVICE void choose() {
+    DEVICE void choose(int bits) {
         constexpr int RUN = 4;
 #pragma unroll
         for (int word = 0; word < Words; word++)
 #pragma unroll(Words == 2 ? 4 : 1)
-            for (int first = 0; first < min(32, gram.bits - 32 * word); first += RUN) {
+            for (int first = 0; first < min(32, bits - 32 * word); first += RUN) {
                 float run[RUN];
 #pragma unroll
                 for (int i = 0; i < RUN; i++) run[i] = __shfl_sync(ALL_LANES, products[word], first + i);
 #pragma unroll
                 for (int i = 0; i < RUN; i++) {
-                    const int bit = 32 * word + first + i;
+                    const int bit = first + i;
                     bool negative = false;
-                    const float change = visit_bit(CHOOSE, run[i], gram(bit, bit), negative, error);
-                    code[word] |= uint32_t(negative) << (first + i);
+                    const float change = visit_bit(CHOOSE, run[i], gram(word, bit, word, bit), negative, error);
+                    code[word] |= uint32_t(negative) << bit;
 #pragma unroll
                     for (int later = i + 1; later < RUN; later++)
-                        run[later] = fmaf(-change, gram(bit, bit + later - i), run[later]);
-                    apply(bit, change);
+                        run[later] = fmaf(-change, gram(word, bit, word, first + later), run[later]);
+                    apply(word, bit, change);
                 }
             }
     }
@@ -77,7 +77,7 @@ template <int Words> struct OneKey {
     DEVICE void sweep() {
 #pragma unroll
         for (int word = 0; word < Words; word++) {
-            const float norm = gram(32 * word + lane_id(), 32 * word + lane_id());
+            const float norm = gram(word, lane_id(), word, lane_id());
             for (uint32_t ahead = ALL_LANES;;) {
                 bool negative = code[word] >> lane_id() & 1;
                 float own_error = error;
@@ -87,7 +87,7 @@ template <int Words> struct OneKey {
                 error = __shfl_sync(ALL_LANES, own_error, bit);
                 code[word] ^= 1U << bit;
                 ahead = ~1U << bit;
-                apply(32 * word + bit, __shfl_sync(ALL_LANES, change, bit));
+                apply(word, bit, __shfl_sync(ALL_LANES, change, bit));
             }
         }
     }
@@ -127,16 +127,15 @@ template <DType Type, int Words>
 __global__ __launch_bounds__(THREADS, 1) void encode(KeyRange keys, BinaryIndex index, int sweeps) {
     __shared__ float products[32 * Words];
     const int stream = int(blockIdx.x), bits = index.bits;
-    OneKey<Words> key = {{index.gram + size_t(stream) * bits * bits, bits}};
-    key.gram.request();
-    key.error = find_products<Type>(keys, index, products);
+    request_gram<Words>(index.gram + size_t(stream) * bits * bits, bits);
+    OneKey<Words> key = {find_products<Type>(keys, index, products)};
     await_copies<0>();
     __syncthreads();
     if (warp_id() > 0) return;
 
 #pragma unroll
     for (int word = 0; word < Words; word++) key.products[word] = products[32 * word + lane_id()];
-    key.choose();
+    key.choose(bits);
     for (int sweep = 0; sweep < sweeps; sweep++) key.sweep();
     if (lane_id() > 0) return;
 #pragma unroll
@@ -145,17 +144,25 @@ __global__ __launch_bounds__(THREADS, 1) void encode(KeyRange keys, BinaryIndex 
     index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(key.error, 0);
 }
 
-template <int Words>
-Status launch_encode(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, int sweeps, Error *error) {
-    using Own = Gram<Words>;
-    const Grid grid = {dim3(keys.streams), THREADS, Own::HELD ? sizeof(float) * Own::BITS * Own::BITS : 0};
-    return with_cache_type(
-        keys.type, [&](auto type) { return launch(cuda, error, grid, encode<type(), Words>, keys, index, sweeps); });
+int words_for(int bits) {
+    return bits <= 64 ? 2 : bits <= 128 ? 4 : 8;
+}
+
+int gram_bytes(int bits) {
+    return square_of(0, words_for(bits)) * int(sizeof(Square));
 }
 
 } // namespace
 
+bool can_encode_one(const Cuda &cuda, const BinaryIndex &index) {
+    return index.dim % 4 == 0 && gram_bytes(index.bits) + int(sizeof(float)) * MOST_BITS <= cuda.shared_limit;
+}
+
 Status encode_one(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, int sweeps, Error *error) {
-    const auto launcher = index.bits <= 64 ? launch_encode<2> : index.bits <= 128 ? launch_encode<4> : launch_encode<8>;
-    return launcher(cuda, keys, index, sweeps, error);
+    const int words = words_for(index.bits);
+    return with_cache_type(keys.type, [&](auto type) {
+        const auto kernel = words == 2 ? encode<type(), 2> : words == 4 ? encode<type(), 4> : encode<type(), 8>;
+        return launch(cuda, error, {dim3(keys.streams), THREADS, size_t(gram_bytes(index.bits))}, kernel, keys, index,
+                      sweeps);
+    });
 }

@@ -48,7 +48,8 @@ Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex
 // The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
 Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);
 
-// binary_encode for one new key of each stream, whose dimension is a multiple of 4.
+// binary_encode for one new key of each stream, where the shape and the card allow it.
+bool can_encode_one(const Cuda &cuda, const BinaryIndex &index);
 Status encode_one(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, int sweeps, Error *error);
 
 // Writes each stream's basis times its transpose.
