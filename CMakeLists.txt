@@ -32,7 +32,8 @@ add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
 set(c_options -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat-security
               -Wno-missing-field-initializers -Wno-format-truncation -ffp-contract=off -fno-math-errno)
 if(CMAKE_C_COMPILER_ID MATCHES Clang)
-  list(APPEND c_options -Wno-unknown-warning-option)
+  # "omp simd" only allows vectors, and a loop that stays scalar is still right.
+  list(APPEND c_options -Wno-unknown-warning-option -Wno-pass-failed)
 endif()
 if(KEYSIEVE_WERROR)
   list(APPEND c_options -Werror)

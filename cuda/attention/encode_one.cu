@@ -51,10 +51,10 @@ template <int Words> struct OneKey {
 
     // A few bits share one round of shuffles, whose latency would otherwise be most of the time.
     DEVICE void choose(int bits) {
-        constexpr int RUN = 4;
+        constexpr int RUN = 4, UNROLLED = Words == 2 ? 4 : 1;
 #pragma unroll
         for (int word = 0; word < Words; word++)
-#pragma unroll(Words == 2 ? 4 : 1)
+#pragma unroll UNROLLED
             for (int first = 0; first < min(32, bits - 32 * word); first += RUN) {
                 float run[RUN];
 #pragma unroll
@@ -101,7 +101,7 @@ DEVICE float find_products(const KeyRange &keys, const BinaryIndex &index, float
     const size_t key_row = size_t(blockIdx.x) * keys.pitch * dim;
     const float *basis = index.basis + size_t(blockIdx.x) * index.bits * dim;
     float sums[ROWS] = {}, square = 0;
-    for (int start = 0; start < dim; start += 16 * ROW_LANES)
+    for (int start = 0; start < dim; start += 16 * ROW_LANES) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int wanted = start + 4 * (i * ROW_LANES + lane_id() % ROW_LANES), column = min(wanted, dim - 4);
@@ -114,6 +114,7 @@ DEVICE float find_products(const KeyRange &keys, const BinaryIndex &index, float
                 sums[j] = add_dot(sums[j], key, load_aligned_four<DTYPE_F32>(basis, row * dim + column));
             }
         }
+    }
 #pragma unroll
     for (int j = 0; j < ROWS; j++) {
         const int row = first_row + j * ROWS_AT_ONCE;
