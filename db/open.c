@@ -47,8 +47,9 @@ static Status connect_to(Store *store, const char *path, Error *error) {
     if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL) != SQLITE_OK)
         return sql_fail(store, error);
     sqlite3_busy_timeout(store->db, BUSY_MILLISECONDS);
-    // The rollback journal stays, because a write-ahead log does not work on NFS.
-    TRY(sql_execute(store, "PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL", error));
+    // The rollback journal stays, because a write-ahead log does not work on NFS. Deleting it is what commits, and
+    // only EXTRA waits until the deletion is on the disk.
+    TRY(sql_execute(store, "PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA", error));
     return schema_prepare(store, error);
 }
 
