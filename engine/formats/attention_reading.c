@@ -25,7 +25,9 @@ static Status measure_as(const LayerTensors *tensors, Layout layout, AttentionLa
                     heads, kv_heads);
     const Tensor *positions = tensors->tensors[ROLE_POSITIONS];
     if (positions && !TENSOR_FITS(positions, queries) && !TENSOR_FITS(positions, batch, queries))
-        return FAIL(error, STATUS_BAD_INPUT, "'%s' %s does not hold one position for each of %" PRId64 " queries",
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "'%s' %s does not hold one position for each of %" PRId64
+                    " queries (--tensors positions=none leaves it out)",
                     positions->name, tensor_shape_text(positions).text, queries);
     if (!positions && queries > keys)
         return FAIL(error, STATUS_BAD_INPUT, "%" PRId64 " queries outnumber the %" PRId64 " keys", queries, keys);
@@ -102,6 +104,8 @@ Status attention_measure(const LayerTensors *tensors, const Settings *metadata, 
     TRY(reading_number(metadata, "scale", 1e-20, 1e20, &scale, error));
     TRY(reading_number(metadata, "softcap", 0, 1e20, &softcap, error));
     TRY(reading_number(metadata, "window", 0, INT32_MAX, &window, error));
+    if (window != floor(window))
+        return FAIL(error, STATUS_BAD_INPUT, "the window of %g keys is not a whole number", window);
     layer->type = type == DTYPE_E4M3 ? DTYPE_BF16 : type;
     layer->scale = (float)scale;
     layer->softcap = (float)softcap;

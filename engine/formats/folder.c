@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/formats/roles.h"
+#include "engine/formats/constants.h"
 #include "engine/numbers.h"
 
 bool path_is_folder(const char *path) {
@@ -74,8 +74,10 @@ static Status add_part(TensorSet *set, const char *path, Error *error) {
     TRY(tensor_set_add_file(set, path, error));
     const char *file = strrchr(path, '/') + 1;
     const int stem = (int)(strrchr(file, '.') - file);
+    const bool is_numbered = (int)strcspn(file, "0123456789") < stem;
     for (int i = first; i < set->count; i++) {
         const char *inner = set->tensors[i].name;
+        if (!is_numbered && !strchr(inner, '.') && constant_named(inner)) continue; // it holds for all the parts
         set->tensors[i].name = arena_print(&set->arena, "%.*s%s%s", stem, file, *inner ? "." : "", inner);
     }
     return arena_check(&set->arena, error);

@@ -62,8 +62,10 @@ Status npy_read(TensorSet *set, const char *name, const Storage *file, Error *er
     TRY(arena_check(&scratch, error));
     TRY(copy_out(file, start, length, header, error));
     Tensor tensor = {.name = name, .offset = start + length, .storage = *file};
-    const char *type = value_of(header, "descr"), *order = value_of(header, "fortran_order");
-    if (!*type || (*order != 'T' && *order != 'F') || !parse_shape(value_of(header, "shape"), &tensor))
+    const char *type = value_of(header, "descr"),
+               *fields_end = strrchr(header, ']'); // of a structured type, whose fields may have any name
+    const char *rest = fields_end ? fields_end : header, *order = value_of(rest, "fortran_order");
+    if (!*type || (*order != 'T' && *order != 'F') || !parse_shape(value_of(rest, "shape"), &tensor))
         return FAIL(error, STATUS_BAD_INPUT, "the array's header lacks a type, an order or a shape of at most %d axes",
                     MOST_AXES);
     parse_type(type, &tensor);

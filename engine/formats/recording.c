@@ -3,9 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/formats/constants.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/layer_file.h"
 #include "engine/formats/samples.h"
+#include "engine/numbers.h"
+#include "engine/system.h"
 
 const Param RECORDING_PARAMS[] = {
     {"layout", PARAM_CHOICE, STAGE_WORKLOAD, "auto", .words = "auto|" LAYOUT_WORDS,
@@ -14,21 +17,6 @@ const Param RECORDING_PARAMS[] = {
      .help = "names a file's tensors by hand, as in q=NAME,k=NAME,v=none"},
     {0},
 };
-
-// NumPy and PyTorch files have no metadata, so people save such numbers as tensors without axes.
-static Status note_scalars(TensorSet *set, Error *error) {
-    for (int i = 0; i < set->count; i++) {
-        const Tensor *tensor = &set->tensors[i];
-        if (tensor_count(tensor) != 1 || param_word_index("scale|window|softcap|layer_count|top_k", tensor->name) < 0)
-            continue;
-        double number = 0;
-        char text[32];
-        TRY(tensor_read_scalar(tensor, &number, error));
-        snprintf(text, sizeof text, "%.17g", number);
-        tensor_set_note(set, tensor->name, text);
-    }
-    return STATUS_OK;
-}
 
 static Status find_stated_layout(Recording *recording, const Settings *settings, Error *error) {
     const bool is_given = !settings_is(settings, "layout", "auto");
@@ -42,6 +30,18 @@ static Status find_stated_layout(Recording *recording, const Settings *settings,
     return STATUS_OK;
 }
 
+// Models such as Gemma slide a window in some layers only. A layer's own constants lie under "layers.N." or beside its
+// q.
+static Status read_own_constants(const TensorSet *set, const LayerTensors *layer, Settings *constants, Error *error) {
+    const char *q = layer->tensors[ROLE_Q]->name, *dot = strrchr(q, '.');
+    char prefix[512];
+    snprintf(prefix, sizeof prefix, "layers.%d.", layer->number);
+    TRY(constants_read(set, layer, prefix, constants, error));
+    if (!dot) return STATUS_OK;
+    snprintf(prefix, sizeof prefix, "%.*s", (int)(dot + 1 - q), q);
+    return constants_read(set, layer, prefix, constants, error);
+}
+
 static Status measure(const Recording *recording, int place, Layout *layout, Layer *layer, Error *error) {
     const LayerTensors *tensors = &recording->layers[place];
     *layer = (Layer){.kind = tensors->tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION, .number = tensors->number};
@@ -49,16 +49,14 @@ static Status measure(const Recording *recording, int place, Layout *layout, Lay
         return FAIL(error, STATUS_BAD_INPUT, "of layers %d and %d, only one has an indexer's weights",
                     recording->layers[0].number, tensors->number);
     if (layer->kind == KIND_INDEXER) return indexer_measure(tensors, layout, &layer->indexer, error);
-    Settings metadata = recording->set.metadata;
-    char name[32]; // models such as Gemma slide a window in some layers only
-    snprintf(name, sizeof name, "layers.%d.window", tensors->number);
-    if (settings_get(&metadata, name)) TRY(settings_set(&metadata, "window", settings_get(&metadata, name), error));
-    return attention_measure(tensors, &metadata, layout, &layer->attention, error);
+    Settings constants = recording->set.metadata;
+    TRY(read_own_constants(&recording->set, tensors, &constants, error));
+    return attention_measure(tensors, &constants, layout, &layer->attention, error);
 }
 
 static Status interpret(Recording *recording, const Settings *settings, const char *by_hand, Error *error) {
-    TRY(note_scalars(&recording->set, error));
     TRY(roles_assign(&recording->set, by_hand, &recording->layers, &recording->layer_count, error));
+    TRY(constants_read(&recording->set, recording->layers, "", &recording->set.metadata, error));
     TRY(find_stated_layout(recording, settings, error));
     recording->kind = recording->layers[0].tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION;
     Layer layer;
@@ -81,8 +79,21 @@ Status recording_open(Recording *recording, const Settings *settings, Error *err
     return status;
 }
 
+static double layer_bytes(const LayerTensors *layer) {
+    double bytes = 0;
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        const Tensor *tensor = layer->tensors[role];
+        if (tensor) bytes += (double)tensor_count(tensor) * (double)element_size(tensor->element);
+    }
+    return bytes;
+}
+
 Status recording_load(const Recording *recording, int place, Layer *layer, Error *error) {
     const LayerTensors *tensors = &recording->layers[place];
+    const double bytes = layer_bytes(tensors), memory = (double)system_memory("");
+    if (bytes > memory)
+        return FAIL(error, STATUS_BAD_INPUT, "layer %d needs %.1f GiB of memory and %.1f GiB are free", tensors->number,
+                    bytes / (1 << 30), memory / (1 << 30));
     Layout layout = recording->layout;
     TRY(measure(recording, place, &layout, layer, error));
     TRY(layer->kind == KIND_INDEXER ? indexer_load(tensors, layout, &layer->arena, &layer->indexer, error)
@@ -93,14 +104,8 @@ Status recording_load(const Recording *recording, int place, Layer *layer, Error
 
 double recording_layer_bytes(const Recording *recording) {
     double largest = 0;
-    for (int place = 0; place < recording->layer_count; place++) {
-        double bytes = 0;
-        for (Role role = 0; role < ROLE_COUNT; role++) {
-            const Tensor *tensor = recording->layers[place].tensors[role];
-            if (tensor) bytes += (double)tensor_count(tensor) * (double)element_size(tensor->element);
-        }
-        if (bytes > largest) largest = bytes;
-    }
+    for (int place = 0; place < recording->layer_count; place++)
+        largest = MAX(largest, layer_bytes(&recording->layers[place]));
     return largest;
 }
 

@@ -32,6 +32,7 @@ static const char FILLER_WORDS[] = "states|state|cache|tensor|rope|embed|fp8|fp1
 typedef struct {
     char stem[STEM_SIZE];
     int layer;
+    bool says_layer; // a word such as "layer" stands before that number
     int last_number; // if the name ends in one, else -1
 } Name;
 
@@ -59,7 +60,7 @@ static const char *take_word(const char *text, char word[STEM_SIZE]) {
 // The layer is the number after a word such as "layer", or failing that the first number.
 static Name parse_name(const char *text) {
     Name name = {.layer = UNNUMBERED, .last_number = -1};
-    bool after_layer_word = false, is_settled = false;
+    bool after_layer_word = false;
     for (char word[STEM_SIZE]; *text;) {
         if (!is_word_character(*text)) {
             text++;
@@ -68,9 +69,9 @@ static Name parse_name(const char *text) {
         text = take_word(text, word);
         const bool is_number = strspn(word, "0123456789") == strlen(word) && strlen(word) < 9;
         name.last_number = is_number ? (int)strtol(word, NULL, 10) : -1;
-        if (is_number && !is_settled && (after_layer_word || name.layer == UNNUMBERED)) {
+        if (is_number && !name.says_layer && (after_layer_word || name.layer == UNNUMBERED)) {
             name.layer = name.last_number;
-            is_settled = after_layer_word;
+            name.says_layer = after_layer_word;
         }
         after_layer_word = param_word_index(LAYER_WORDS, word) >= 0;
         if (!is_number && !after_layer_word && param_word_index(FILLER_WORDS, word) < 0) append_word(&name, word);
@@ -135,14 +136,16 @@ static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
         }
         if (given && parse_name(given).layer == UNNUMBERED && ends_in(name.stem, parse_name(given).stem)) return role;
     }
-    if (naming->by_place && tensor->rank >= 2 && name.last_number >= 0) {
+    Role role = tensor->rank || tensor->is_object ? role_by_alias(name.stem) : ROLE_COUNT;
+    const bool is_cache = ends_in(name.stem, "past_key_values"); // transformers' pairs of k and v
+    if ((naming->by_place || is_cache) && tensor->rank >= 2 && name.last_number >= 0) {
         const char *dot = strrchr(tensor->name, '.');
         char outer[STEM_SIZE];
         snprintf(outer, sizeof outer, "%.*s", dot ? (int)(dot - tensor->name) : 0, tensor->name);
         *layer = parse_name(outer).layer;
-        return name.last_number <= ROLE_V ? (Role)name.last_number : ROLE_COUNT;
+        const int place = (is_cache ? ROLE_K : ROLE_Q) + name.last_number;
+        role = place <= ROLE_V ? (Role)place : ROLE_COUNT;
     }
-    const Role role = tensor->rank ? role_by_alias(name.stem) : ROLE_COUNT;
     return role < ROLE_COUNT && naming->names[role] ? ROLE_COUNT : role;
 }
 
@@ -150,6 +153,7 @@ static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
 static bool is_sequence_of_triples(const TensorSet *set) {
     int places[3] = {0};
     for (int i = 0; i < set->count; i++) {
+        if (set->tensors[i].is_object) continue;
         const Name name = parse_name(set->tensors[i].name);
         if (role_by_alias(name.stem) < ROLE_COUNT || name.last_number > ROLE_V) return false;
         if (name.last_number >= 0) places[name.last_number]++;
@@ -158,6 +162,9 @@ static bool is_sequence_of_triples(const TensorSet *set) {
 }
 
 static Status refuse_missing(const TensorSet *set, Role role, int layer, Error *error) {
+    if (set->count == 0)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "found no tensors; save them in a dictionary, as other objects are skipped");
     char found[400] = "", where[32] = "";
     for (int i = 0; i < MIN(set->count, 8); i++)
         snprintf(found + strlen(found), sizeof found - strlen(found), "%s'%s'", i ? ", " : "", set->tensors[i].name);
@@ -167,13 +174,32 @@ static Status refuse_missing(const TensorSet *set, Role role, int layer, Error *
                 role_name(role));
 }
 
+// For a role that no tensor has. `given` is its name under --tensors, and `object` has such a name; either may be NULL.
+static Status check_absent(Role role, const char *given, const Tensor *object, Error *error) {
+    if (object)
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "'%s' is a list or a NumPy value; save it as a torch tensor, or leave it out with --tensors %s=none",
+            object->name, role_name(role));
+    if (!given || strcmp(given, "none") == 0) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "--tensors names '%s', but there is no such tensor", given);
+}
+
 // `table` has a row for each layer number, after one for tensors that have none.
 static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensors *table, Error *error) {
     bool seen[ROLE_COUNT] = {0};
+    const Tensor *objects[ROLE_COUNT] = {0};
     for (const Tensor *tensor = set->tensors; tensor && tensor < set->tensors + set->count; tensor++) {
         int layer = UNNUMBERED;
         const Role role = find_role(tensor, naming, &layer);
         if (role == ROLE_COUNT) continue;
+        if (tensor->is_object) {
+            objects[role] = tensor;
+            continue;
+        }
+        if (layer >= MOST_LAYERS && parse_name(tensor->name).says_layer)
+            return FAIL(error, STATUS_BAD_INPUT, "the layer of '%s' is over the limit of %d", tensor->name,
+                        MOST_LAYERS - 1);
         if (layer >= MOST_LAYERS) layer = UNNUMBERED; // a length or a step, then
         const Tensor **slot = &table[layer + 1].tensors[role];
         if (*slot)
@@ -184,9 +210,7 @@ static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensor
         if (role == ROLE_Q) table[layer + 1].sees_all = ends_in(parse_name(tensor->name).stem, "q_index");
     }
     for (Role role = 0; role < ROLE_COUNT; role++)
-        if (naming->names[role] && !seen[role] && strcmp(naming->names[role], "none") != 0)
-            return FAIL(error, STATUS_BAD_INPUT, "--tensors names '%s', but there is no such tensor",
-                        naming->names[role]);
+        if (!seen[role]) TRY(check_absent(role, naming->names[role], objects[role], error));
     return STATUS_OK;
 }
 

@@ -43,12 +43,34 @@ static Status read_entry(TensorSet *set, const char *name, json_t *entry, const 
     return STATUS_OK;
 }
 
-static void read_metadata(TensorSet *set, json_t *metadata) {
+static Status read_metadata(TensorSet *set, json_t *metadata, Error *error) {
     const char *name;
     json_t *value;
     json_object_foreach(metadata, name, value) {
-        if (json_is_string(value)) tensor_set_note(set, name, json_string_value(value));
+        if (json_is_string(value)) TRY(tensor_set_note(set, name, json_string_value(value), error));
     }
+    return STATUS_OK;
+}
+
+static int compare_starts(const void *a, const void *b) {
+    const uint8_t *first = (*(const Tensor *const *)a)->storage.bytes,
+                  *second = (*(const Tensor *const *)b)->storage.bytes;
+    return (first > second) - (first < second);
+}
+
+// The format gives each byte to one tensor, so a writer that reuses some has its offsets wrong.
+static Status check_apart(const Tensor *tensors, int count, Error *error) {
+    SCOPED_ARENA(arena);
+    const Tensor **sorted = ARENA_NEW(&arena, const Tensor *, count);
+    TRY(arena_check(&arena, error));
+    int filled = 0;
+    for (int i = 0; i < count; i++)
+        if (tensors[i].storage.size) sorted[filled++] = &tensors[i];
+    qsort((void *)sorted, filled, sizeof *sorted, compare_starts);
+    for (int i = 1; i < filled; i++)
+        if (sorted[i - 1]->storage.bytes + sorted[i - 1]->storage.size > sorted[i]->storage.bytes)
+            return FAIL(error, STATUS_BAD_INPUT, "tensors '%s' and '%s' overlap", sorted[i - 1]->name, sorted[i]->name);
+    return STATUS_OK;
 }
 
 Status safetensors_read(TensorSet *set, const Storage *file, Error *error) {
@@ -59,20 +81,20 @@ Status safetensors_read(TensorSet *set, const Storage *file, Error *error) {
         return FAIL(error, STATUS_BAD_INPUT, "the header is over the limit of %d bytes", MOST_HEADER_BYTES);
     if (length > file->size - LENGTH_SIZE) return FAIL(error, STATUS_BAD_INPUT, "the file is truncated in its header");
     json_error_t fault;
-    json_auto_t *header = json_loadb((const char *)file->bytes + LENGTH_SIZE, length, JSON_REJECT_DUPLICATES, &fault);
+    json_auto_t *header =
+        json_loadb((const char *)file->bytes + LENGTH_SIZE, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
     if (!json_is_object(header))
         return FAIL(error, STATUS_BAD_INPUT, "the header is not a JSON object: %s", header ? "an array" : fault.text);
     const Storage data = {.bytes = file->bytes + LENGTH_SIZE + length, .size = file->size - LENGTH_SIZE - length};
     set->format = "safetensors";
     const char *name;
     json_t *entry;
+    const int first = set->count;
     json_object_foreach(header, name, entry) {
-        if (strcmp(name, "__metadata__") == 0)
-            read_metadata(set, entry);
-        else
-            TRY(read_entry(set, name, entry, &data, error));
+        TRY(strcmp(name, "__metadata__") == 0 ? read_metadata(set, entry, error)
+                                              : read_entry(set, name, entry, &data, error));
     }
-    return STATUS_OK;
+    return set->count > first ? check_apart(set->tensors + first, set->count - first, error) : STATUS_OK;
 }
 
 // Wider elements come first, which keeps every tensor aligned without the gaps that the format forbids.

@@ -41,6 +41,7 @@ typedef struct {
     Element element;
     bool big_endian;
     bool transposed; // by tensor_transpose
+    bool is_object;  // a NumPy value or a list of numbers in a pickle, of which only the name is known
     int rank;
     int64_t shape[MOST_AXES];
     int64_t strides[MOST_AXES]; // in elements, never negative

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/formats/constants.h"
 #include "engine/numbers.h"
 #include "engine/param.h"
 
@@ -32,12 +33,15 @@ Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error) {
     return STATUS_OK;
 }
 
-void tensor_set_note(TensorSet *set, const char *name, const char *value) {
-    const bool needed = param_word_index("scale|window|softcap|layer_count|model|layout|top_k|queries", name) >= 0;
-    const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 2;
-    Error ignored;
-    if (strlen(name) + strlen(value) <= LONGEST_NOTE && (needed || has_room))
-        settings_set(&set->metadata, name, value, &ignored);
+Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error) {
+    const char *earlier = settings_get(&set->metadata, name);
+    if (earlier && constant_named(name) && strcmp(earlier, value) != 0)
+        return FAIL(error, STATUS_BAD_INPUT, "its %s is %s, and another part's is %s", name, value, earlier);
+    const bool is_short = strlen(name) + strlen(value) <= LONGEST_NOTE;
+    const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 4;
+    const bool is_needed =
+        constant_named(name) || param_word_index("model|layout|queries|generator|keys|depth", name) >= 0;
+    return is_short && (is_needed || has_room) ? settings_set(&set->metadata, name, value, error) : STATUS_OK;
 }
 
 Status tensor_set_hold(TensorSet *set, void (*release)(void *, size_t), void *resource, size_t size, Error *error) {

@@ -30,8 +30,9 @@ void tensor_set_close(TensorSet *set);
 // Checks the tensor and adds it, with a copy of its name.
 Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error);
 
-// Keeps a short piece of metadata while there is room. Files carry all sorts, and little of it matters here.
-void tensor_set_note(TensorSet *set, const char *name, const char *value);
+// Keeps a piece of metadata. Files carry all sorts, so what has no bearing on the reading is dropped if it is long or
+// room runs short.
+Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error);
 
 // Has `release` called when the set closes, or at once if this fails.
 Status tensor_set_hold(TensorSet *set, void (*release)(void *, size_t), void *resource, size_t size, Error *error);

@@ -1,9 +1,11 @@
 #include "engine/formats/torch.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/formats/constants.h"
 #include "engine/formats/pickle.h"
 #include "engine/numbers.h"
 #include "engine/param.h"
@@ -43,8 +45,8 @@ static int read_axes(const Pickled *sequence, int64_t axes[MOST_AXES]) {
     return sequence->kind == PICKLED_SEQUENCE ? rank : -1;
 }
 
-// The arguments are a storage, an offset, a shape, strides, two that do not matter and, from version 3, a dtype. A
-// storage is ("storage", class, key, device, size).
+// The arguments are a storage, an offset, a shape, strides, two that do not matter, from version 3 a dtype, and perhaps
+// flags that negate or conjugate the elements. A storage is ("storage", class, key, device, size).
 static Status add_tensor(Walk *walk, const Pickled *arguments, bool has_dtype, Error *error) {
     const Pickled *storage = pickled_at(arguments, 0), *offset = pickled_at(arguments, 1);
     Tensor tensor = {.name = walk->path, .big_endian = walk->storages->big_endian};
@@ -54,6 +56,7 @@ static Status add_tensor(Walk *walk, const Pickled *arguments, bool has_dtype, E
         read_axes(pickled_at(arguments, 3), tensor.strides) != tensor.rank)
         return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' is malformed, or has over %d axes", walk->path, MOST_AXES);
     tensor.element = element_of(has_dtype ? pickled_at(arguments, 6) : pickled_at(storage->argument, 1));
+    if (pickled_at(arguments, has_dtype ? 7 : 6)->first) tensor.element = ELEMENT_OTHER;
     tensor.offset = offset->integer * element_size(tensor.element);
     const Pickled *key = pickled_at(storage->argument, 2);
     char name[PATH_SIZE];
@@ -92,27 +95,64 @@ static Status visit_items(Walk *walk, Pickled *container, int depth, Error *erro
     return STATUS_OK;
 }
 
+// What is not read is still listed, so that positions or a scale in such a form are refused and not passed over.
+static Status add_object(Walk *walk, Error *error) {
+    return tensor_set_add(walk->set, &(Tensor){.name = walk->path, .element = ELEMENT_OTHER, .is_object = true}, error);
+}
+
+static Status add_number(Walk *walk, const Pickled *value, Error *error) {
+    double *number = ARENA_NEW(&walk->set->arena, double, 1);
+    TRY(arena_check(&walk->set->arena, error));
+    *number = value->kind == PICKLED_REAL ? value->real : (double)value->integer;
+    const Tensor tensor = tensor_wrap(walk->path, ELEMENT_F64, number, 0, NULL);
+    return tensor_set_add(walk->set, &tensor, error);
+}
+
+static bool is_number(const Pickled *value) {
+    return value->kind == PICKLED_INTEGER || value->kind == PICKLED_REAL;
+}
+
+// Such as [3, 4] or [(3, 6)].
+static bool is_list_of_numbers(const Pickled *value) {
+    const Pickled *first = pickled_at(value, 0);
+    return is_number(first) || is_number(pickled_at(first, 0));
+}
+
+// The items of a long list have numbers for keys, and are too many to be worth listing.
+static bool has_word_for_key(const Walk *walk) {
+    return *walk->path && !isdigit((unsigned char)walk->path[strlen(walk->path) - 1]);
+}
+
+static Status visit_call(Walk *walk, Pickled *call, int depth, Error *error) {
+    const Pickled *callee = call->callee, *arguments = call->argument;
+    if (pickled_is(callee, "_rebuild_from_type_v2")) { // a subclass, or a tensor with attributes
+        callee = pickled_at(arguments, 0);
+        arguments = pickled_at(arguments, 2);
+    }
+    if (pickled_is(callee, "_rebuild_tensor_v2")) return add_tensor(walk, arguments, false, error);
+    if (pickled_is(callee, "_rebuild_tensor_v3")) return add_tensor(walk, arguments, true, error);
+    if (pickled_is(callee, "_rebuild_parameter") || pickled_is(callee, "_rebuild_parameter_with_state"))
+        return visit(walk, pickled_at(arguments, 0), depth + 1, error);
+    if (pickled_is(callee, "OrderedDict") || pickled_is(callee, "defaultdict"))
+        return visit_items(walk, call, depth, error);
+    const bool is_numpy =
+        pickled_is(callee, "scalar") || pickled_is(callee, "_reconstruct") || pickled_is(callee, "_frombuffer");
+    return is_numpy && has_word_for_key(walk) ? add_object(walk, error) : STATUS_OK;
+}
+
 static Status visit(Walk *walk, Pickled *value, int depth, Error *error) {
     if (depth > MOST_NESTING || ++walk->visits > MOST_VISITS)
         return FAIL(error, STATUS_BAD_INPUT, "the pickle nests over %d deep or holds over %d values", MOST_NESTING,
                     MOST_VISITS);
+    if (is_list_of_numbers(value) && has_word_for_key(walk)) TRY(add_object(walk, error));
     if (value->kind == PICKLED_SEQUENCE || value->kind == PICKLED_DICTIONARY)
         return visit_items(walk, value, depth, error);
-    if (value->kind == PICKLED_CALL) {
-        const Pickled *callee = value->callee;
-        if (pickled_is(callee, "_rebuild_tensor_v2")) return add_tensor(walk, value->argument, false, error);
-        if (pickled_is(callee, "_rebuild_tensor_v3")) return add_tensor(walk, value->argument, true, error);
-        if (pickled_is(callee, "_rebuild_parameter"))
-            return visit(walk, pickled_at(value->argument, 0), depth + 1, error);
-        if (pickled_is(callee, "OrderedDict") || pickled_is(callee, "defaultdict"))
-            return visit_items(walk, value, depth, error);
-    }
-    if (depth == 1 && param_word_index("scale|window|softcap|layer_count|top_k|model|layout", walk->path) >= 0) {
-        char text[PATH_SIZE / 2];
-        spell(value, text, sizeof text);
-        if (*text) tensor_set_note(walk->set, walk->path, text);
-    }
-    return STATUS_OK;
+    if (value->kind == PICKLED_CALL) return visit_call(walk, value, depth, error);
+    if (is_number(value) && constant_named(walk->path)) return add_number(walk, value, error);
+    if (value->kind != PICKLED_TEXT || param_word_index("model|layout", walk->path) < 0) return STATUS_OK;
+    char text[PATH_SIZE / 2];
+    spell(value, text, sizeof text);
+    return tensor_set_note(walk->set, walk->path, text, error);
 }
 
 Status torch_read(TensorSet *set, const uint8_t *pickle, size_t size, const TorchStorages *storages, Error *error) {

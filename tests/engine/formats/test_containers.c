@@ -9,6 +9,7 @@
 
 #include "engine/formats/safetensors.h"
 #include "engine/numbers.h"
+#include "engine/system.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"
 #include "tests/scratch.h"
@@ -84,6 +85,9 @@ static void broken_headers_are_refused(void **state) {
         {"{\"q\":{\"dtype\":\"F32\",\"shape\":[4294967296,4294967296],\"data_offsets\":[0,0]}}", "impossible shape"},
         {"{\"q\":{\"dtype\":\"F32\",\"shape\":[1],\"data_offsets\":[0,8]}}", "not the size"},
         {"{\"q\":{\"dtype\":\"F32\",\"shape\":[1,1,1,1,1,1,1,1,1],\"data_offsets\":[0,4]}}", "over 8 axes"},
+        {"{\"q\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[0,8]},"
+         "\"k\":{\"dtype\":\"F32\",\"shape\":[1],\"data_offsets\":[4,8]}}",
+         "'q' and 'k' overlap"},
     };
     SCOPED_LOADED(file);
     for (int i = 0; i < COUNT_OF(CASES); i++)
@@ -108,6 +112,17 @@ static void a_layer_behind_8_gib_loads_alone(void **state) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     assert_in_range(usage.ru_maxrss, 0, 512 << 10);
+}
+
+static void a_layer_past_the_memory_is_refused_unread(void **state) {
+    (void)state;
+    if (system_memory("") >= (size_t)256 << 30) skip();
+    const char *path =
+        write_header("{\"k\":{\"dtype\":\"F32\",\"shape\":[1,67108864,1024],\"data_offsets\":[0,274877906944]},"
+                     "\"q\":{\"dtype\":\"F32\",\"shape\":[1,1,1024],\"data_offsets\":[274877906944,274877911040]}}",
+                     274877911040);
+    SCOPED_LOADED(file);
+    assert_refused(loaded_open(&file, path, ""), "layer 0 needs 256.0 GiB");
 }
 
 static void a_damaged_archive_fails_its_checksum(void **state) {
@@ -144,9 +159,13 @@ static void a_failed_write_leaves_the_old_file(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_layer_behind_8_gib_loads_alone),       cmocka_unit_test(every_form_loads_as_the_clean_file),
-        cmocka_unit_test(bad_files_are_refused_with_their_cause), cmocka_unit_test(broken_headers_are_refused),
-        cmocka_unit_test(a_damaged_archive_fails_its_checksum),   cmocka_unit_test(a_failed_write_leaves_the_old_file),
+        cmocka_unit_test(a_layer_behind_8_gib_loads_alone),
+        cmocka_unit_test(every_form_loads_as_the_clean_file),
+        cmocka_unit_test(bad_files_are_refused_with_their_cause),
+        cmocka_unit_test(broken_headers_are_refused),
+        cmocka_unit_test(a_damaged_archive_fails_its_checksum),
+        cmocka_unit_test(a_failed_write_leaves_the_old_file),
+        cmocka_unit_test(a_layer_past_the_memory_is_refused_unread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

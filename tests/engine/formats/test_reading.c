@@ -50,6 +50,7 @@ static void names_give_roles_and_layers(void **state) {
                    FLOATS("9.k", 2, 5, 2), TENSOR("positions", ELEMENT_I64, ((int64_t[]){0, 2, 2}), 3)));
     assert_memory_equal(workload_info(file.workload)->layer_numbers, ((int[]){9, 10}), 2 * sizeof(int));
     assert_int_equal(file.layer.attention.positions[1], 2);
+    assert_refused(OPEN("", "", Q_AND_K, FLOATS("layers.4096.v", 2, 5, 2)), "over the limit of 4095");
 }
 
 static void doubt_is_refused_and_settled_by_hand(void **state) {
@@ -104,6 +105,15 @@ static void constants_and_types_are_honoured(void **state) {
     assert_true(layer->scale == 0.25F && layer->softcap == 50 && layer->window == 3 && file.layer.hash != plain);
     assert_ok(OPEN("", "", Q_AND_K, TENSOR("scale", ELEMENT_F64, &(double){2}, 1)));
     assert_near(layer->scale, 2, 0);
+    assert_ok(OPEN("", "Scaling=0.25 sliding_window=4 layers.1.scale=9 lora.scale=9", Q_AND_K));
+    assert_true(layer->scale == 0.25F && layer->window == 4);
+    assert_ok(OPEN("", "scale=9 layers.3.softcap=50", FLOATS("h.3.q", 4, 3, 2), FLOATS("h.3.k", 2, 5, 2),
+                   TENSOR("h.3.scale", ELEMENT_F64, &(double){2}, 1), FLOATS("h.3.norm.scale", 2)));
+    assert_true(layer->scale == 2 && layer->softcap == 50);
+    assert_refused(OPEN("", "scale=1 sm_scale=2", Q_AND_K), "given twice");
+    assert_refused(OPEN("", "window=2.5", Q_AND_K), "not a whole number");
+    assert_refused(OPEN("", "", INDEXER, FLOATS("scale", 5)), "one plain number");
+    assert_ok(OPEN("tensors=k_scale=scale", "", INDEXER, TENSOR("scale", ELEMENT_F32, counting + 1, 5)));
     assert_refused(OPEN("", "scale=-1", Q_AND_K), "'-1' as scale");
     assert_ok(OPEN("", "", TENSOR("q", ELEMENT_E4M3, "\x38\x40", 1, 2), TENSOR("k", ELEMENT_E4M3, "\x38\x40", 1, 2)));
     assert_true(layer->type == DTYPE_BF16 && loaded_item(layer->type, layer->k, 1) == 2);
@@ -151,8 +161,13 @@ static void a_folder_is_one_workload_or_several(void **state) {
     const char *parts = scratch_folder("parts"), *several = scratch_folder("several");
     WRITE("parts/layer3_queries.safetensors", "", FLOATS("tensor", 4, 3, 2));
     WRITE("parts/layer3.safetensors", "", FLOATS("k", 2, 5, 2));
+    WRITE("parts/notes.safetensors", "", TENSOR("scale", ELEMENT_F64, &(double){2}, 1));
     assert_ok(loaded_open(&file, parts, ""));
+    assert_near(file.layer.attention.scale, 2, 0);
     assert_int_equal(file.layer.number, 3);
+    WRITE("parts/a.safetensors", "window=3", FLOATS("a", 1));
+    WRITE("parts/b.safetensors", "window=4", FLOATS("b", 1));
+    assert_refused(loaded_open(&file, parts, ""), "another part's is 3");
     WRITE("several/10.safetensors", "", Q_AND_K);
     WRITE("several/9.safetensors", "", Q_AND_K);
     assert_refused(loaded_open(&file, several, ""), "2 separate workloads");
