@@ -25,7 +25,7 @@ LATENT = dict(
 INDEXER = dict(index_topk=16, index_head_dim=32, index_n_heads=16, first_k_dense_replace=2)
 CONFIGS = {
     "llama": SMALL | dict(num_key_value_heads=2, max_position_embeddings=1024),
-    "gpt2": dict(vocab_size=256, n_embd=64, n_layer=2, n_head=4),
+    "gpt2": dict(vocab_size=256, n_embd=64, n_layer=2, n_head=4, scale_attn_by_inverse_layer_idx=True),
     "gemma2": SMALL | dict(num_key_value_heads=2, head_dim=16, sliding_window=40, attn_logit_softcapping=2.0),
     "deepseek_v32": SMALL | LATENT | INDEXER,
     "glm_moe_dsa": SMALL | LATENT | INDEXER,

@@ -5,6 +5,7 @@ import pytest
 import safetensors.torch
 import torch
 from keysieve.__main__ import main
+from keysieve.arguments import parse_arguments
 from keysieve.prompts import NeedlePrompts
 
 
@@ -79,6 +80,15 @@ def test_bad_input_has_status_2_and_its_cause(saved_model, tmp_path, capsys):
         assert capture(*words, "-o", path) == 2
         assert cause in capsys.readouterr().err
     assert not path.exists()
+
+
+def test_lists_and_flags_read_as_in_the_other_commands():
+    words = ["capture", "model", "-o", "folder"]
+    read = parse_arguments([*words, "--keys", "512..2K:x2,100", "--depth", "0%..1:50%", "--layer", "7,3..5"])
+    assert (read.keys, read.depth, read.layer) == ([100, 512, 1024, 2048], [0, 0.5, 1], [3, 4, 5, 7])
+    for wrong in ("--lay=1", "--keys=0..8:x2", "--keys=1..1M", "--layer=5..3", "--depth=1/0"):
+        with pytest.raises(SystemExit, match="2"):
+            parse_arguments([*words, wrong])
 
 
 def test_a_missing_package_gets_its_install_line(monkeypatch, capsys):

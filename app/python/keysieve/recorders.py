@@ -66,7 +66,7 @@ class AttentionRecorder(Recorder):
     def _note_constants(self, layer: int, dim: int, options: dict[str, Any]) -> None:
         scale = repr(float(options.get("scaling") or dim**-0.5))
         if self.metadata.setdefault("scale", scale) != scale:
-            raise BadInputError("the layers differ in their attention scale; record them apart with --layer")
+            self.metadata[f"layers.{layer}.scale"] = scale
         if options.get("softcap"):
             self.metadata["softcap"] = repr(float(options["softcap"]))
         if options.get("sliding_window"):
