@@ -1,14 +1,11 @@
 #include "engine/formats/roles.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "engine/formats/tensor_name.h"
 #include "engine/numbers.h"
 #include "engine/param.h"
-
-enum { MOST_LAYERS = 4096, STEM_SIZE = 256, UNNUMBERED = -1 };
 
 // A name has the role of the longest of these that it ends in. The first of each is the native name.
 static const char *const ALIASES[ROLE_COUNT + 1] = {
@@ -25,65 +22,6 @@ static const char *const ALIASES[ROLE_COUNT + 1] = {
     [ROLE_KE] = "ke|cu_seqlen_ke",
     [ROLE_COUNT] = "attn_weights|attention_weights|top_k", // look like the others, but have no role
 };
-static const char LAYER_WORDS[] = "layer|layers|l|h|block|blocks|blk";
-static const char FILLER_WORDS[] = "states|state|cache|tensor|rope|embed|fp8|fp16|bf16|fp32";
-
-// "model.Layers.7.key_states" has the stem "model_key" and the layer 7.
-typedef struct {
-    char stem[STEM_SIZE];
-    int layer;
-    bool says_layer; // a word such as "layer" stands before that number
-    int last_number; // if the name ends in one, else -1
-} Name;
-
-static void append_word(Name *name, const char *word) {
-    const size_t used = strlen(name->stem);
-    snprintf(name->stem + used, STEM_SIZE - used, "%s%s", used ? "_" : "", word);
-}
-
-static bool is_word_character(char character) {
-    return isalnum((unsigned char)character) || (unsigned char)character >= 0x80;
-}
-
-// Copies a run of letters and digits in lower case, but stops before the number of "layer7" or "q7".
-static const char *take_word(const char *text, char word[STEM_SIZE]) {
-    int length = 0;
-    for (word[0] = '\0'; is_word_character(*text) && length < STEM_SIZE - 1; word[length] = '\0') {
-        if (isdigit((unsigned char)*text) &&
-            (param_word_index(LAYER_WORDS, word) >= 0 || param_word_index("q|k|v", word) >= 0))
-            break;
-        word[length++] = (char)tolower((unsigned char)*text++);
-    }
-    return text;
-}
-
-// The layer is the number after a word such as "layer", or failing that the first number.
-static Name parse_name(const char *text) {
-    Name name = {.layer = UNNUMBERED, .last_number = -1};
-    bool after_layer_word = false;
-    for (char word[STEM_SIZE]; *text;) {
-        if (!is_word_character(*text)) {
-            text++;
-            continue;
-        }
-        text = take_word(text, word);
-        const bool is_number = strspn(word, "0123456789") == strlen(word) && strlen(word) < 9;
-        name.last_number = is_number ? (int)strtol(word, NULL, 10) : -1;
-        if (is_number && !name.says_layer && (after_layer_word || name.layer == UNNUMBERED)) {
-            name.layer = name.last_number;
-            name.says_layer = after_layer_word;
-        }
-        after_layer_word = param_word_index(LAYER_WORDS, word) >= 0;
-        if (!is_number && !after_layer_word && param_word_index(FILLER_WORDS, word) < 0) append_word(&name, word);
-    }
-    return name;
-}
-
-static bool ends_in(const char *stem, const char *ending) {
-    const size_t length = strlen(stem), size = strlen(ending);
-    return size && length >= size && strcmp(stem + length - size, ending) == 0 &&
-           (length == size || stem[length - size - 1] == '_');
-}
 
 static Role role_by_alias(const char *stem) {
     Role best = ROLE_COUNT;
@@ -91,7 +29,7 @@ static Role role_by_alias(const char *stem) {
     char alias[PARAM_TEXT_SIZE];
     for (Role role = 0; role <= ROLE_COUNT; role++)
         for (int i = 0; param_word_at(ALIASES[role], i, alias); i++)
-            if (strlen(alias) > longest && ends_in(stem, alias)) {
+            if (strlen(alias) > longest && stem_ends_in(stem, alias)) {
                 longest = strlen(alias);
                 best = role;
             }
@@ -126,7 +64,7 @@ static Status parse_naming(const char *by_hand, Arena *arena, Naming *naming, Er
 }
 
 static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
-    const Name name = parse_name(tensor->name);
+    const TensorName name = tensor_name_parse(tensor->name);
     *layer = name.layer;
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const char *given = naming->names[role];
@@ -134,15 +72,17 @@ static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
             if (!*name.stem) *layer = UNNUMBERED; // a place in a tuple
             return role;
         }
-        if (given && parse_name(given).layer == UNNUMBERED && ends_in(name.stem, parse_name(given).stem)) return role;
+        if (given && tensor_name_parse(given).layer == UNNUMBERED &&
+            stem_ends_in(name.stem, tensor_name_parse(given).stem))
+            return role;
     }
     Role role = tensor->rank || tensor->is_object ? role_by_alias(name.stem) : ROLE_COUNT;
-    const bool is_cache = ends_in(name.stem, "past_key_values"); // transformers' pairs of k and v
+    const bool is_cache = stem_ends_in(name.stem, "past_key_values"); // transformers' pairs of k and v
     if ((naming->by_place || is_cache) && tensor->rank >= 2 && name.last_number >= 0) {
         const char *dot = strrchr(tensor->name, '.');
         char outer[STEM_SIZE];
         snprintf(outer, sizeof outer, "%.*s", dot ? (int)(dot - tensor->name) : 0, tensor->name);
-        *layer = parse_name(outer).layer;
+        *layer = tensor_name_parse(outer).layer;
         const int place = (is_cache ? ROLE_K : ROLE_Q) + name.last_number;
         role = place <= ROLE_V ? (Role)place : ROLE_COUNT;
     }
@@ -154,7 +94,7 @@ static bool is_sequence_of_triples(const TensorSet *set) {
     int places[3] = {0};
     for (int i = 0; i < set->count; i++) {
         if (set->tensors[i].is_object) continue;
-        const Name name = parse_name(set->tensors[i].name);
+        const TensorName name = tensor_name_parse(set->tensors[i].name);
         if (role_by_alias(name.stem) < ROLE_COUNT || name.last_number > ROLE_V) return false;
         if (name.last_number >= 0) places[name.last_number]++;
     }
@@ -197,7 +137,7 @@ static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensor
             objects[role] = tensor;
             continue;
         }
-        if (layer >= MOST_LAYERS && parse_name(tensor->name).says_layer)
+        if (layer >= MOST_LAYERS && tensor_name_parse(tensor->name).says_layer)
             return FAIL(error, STATUS_BAD_INPUT, "the layer of '%s' is over the limit of %d", tensor->name,
                         MOST_LAYERS - 1);
         if (layer >= MOST_LAYERS) layer = UNNUMBERED; // a length or a step, then
@@ -207,7 +147,7 @@ static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensor
                         (*slot)->name, tensor->name, role_name(role), role_name(role));
         *slot = tensor;
         seen[role] = true;
-        if (role == ROLE_Q) table[layer + 1].sees_all = ends_in(parse_name(tensor->name).stem, "q_index");
+        if (role == ROLE_Q) table[layer + 1].sees_all = stem_ends_in(tensor_name_parse(tensor->name).stem, "q_index");
     }
     for (Role role = 0; role < ROLE_COUNT; role++)
         if (!seen[role]) TRY(check_absent(role, naming->names[role], objects[role], error));

@@ -3,6 +3,8 @@
 
 #include "engine/formats/tensor_set.h"
 
+enum { MOST_LAYERS = 4096 };
+
 typedef enum {
     ROLE_Q,
     ROLE_K,
