@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/catalog.h"
+#include "engine/formats/roles.h"
 #include "engine/metric.h"
 #include "experiments/value_list.h"
 
@@ -198,6 +199,18 @@ static Status choose(Search *search, Standing *standings, Recommendation *found,
     }
 }
 
+static bool fails_layer(const Recommendation *found, const Brief *brief, int layer) {
+    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
+        const Filter *requirement = &brief->requirements[i % brief->requirement_count];
+        char name[2 * NAME_SIZE];
+        snprintf(name, sizeof name, "%s_by_layer", requirement->name);
+        const Series *series = result_series(found->confirmation.items[i / brief->requirement_count], name);
+        for (int point = 0; series && point < series->count; point++)
+            if (series->x[point] == layer && !filter_accepts(requirement, series->y[point])) return true;
+    }
+    return false;
+}
+
 Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error) {
     SCOPED(search_free) Search search = {.workbench = workbench, .brief = brief};
     TRY(read_budgets(&search, error));
@@ -218,22 +231,22 @@ Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found
         TRY(try_setting(&search, i, standings[i].budget, search.searched, &runs, &standings[i].cost, error));
         TRY(run_list_add(&found->frontier, runs.items[0], error));
     }
-    return choose(&search, standings, found, error);
+    TRY(choose(&search, standings, found, error));
+    found->failing_layers = ARENA_NEW(&found->arena, int, MOST_LAYERS);
+    TRY(arena_check(&found->arena, error));
+    for (int layer = 0; layer < MOST_LAYERS; layer++)
+        if (fails_layer(found, brief, layer)) found->failing_layers[found->failing_count++] = layer;
+    return STATUS_OK;
 }
 
-bool recommendation_fails_layer(const Recommendation *found, const Brief *brief, int layer) {
-    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
-        const Filter *requirement = &brief->requirements[i % brief->requirement_count];
-        char name[2 * NAME_SIZE];
-        snprintf(name, sizeof name, "%s_by_layer", requirement->name);
-        const Series *series = result_series(found->confirmation.items[i / brief->requirement_count], name);
-        for (int point = 0; series && point < series->count; point++)
-            if (series->x[point] == layer && !filter_accepts(requirement, series->y[point])) return true;
-    }
-    return false;
+void recommendation_spell_layers(const Recommendation *found, char text[PARAM_TEXT_SIZE]) {
+    *text = '\0';
+    for (int i = 0, used = 0; i < found->failing_count && used < PARAM_TEXT_SIZE; i++)
+        used += snprintf(text + used, PARAM_TEXT_SIZE - used, "%s%d", i ? ", " : "", found->failing_layers[i]);
 }
 
 void recommendation_free(Recommendation *found) {
+    arena_free(&found->arena);
     run_list_free(&found->frontier);
     run_list_free(&found->confirmation);
 }

@@ -29,12 +29,15 @@ typedef struct {
     RunList confirmation;    // the choice on the unseen queries of each workload; empty if nothing qualifies
     double cost, dense_cost; // means over the workloads
     int rejected;            // settings that passed the search and failed the confirmation
+    // Those that miss the requirement in some confirming run, although the mean over layers meets it. Ascending.
+    int *failing_layers, failing_count;
+    Arena arena;
 } Recommendation;
 
 #define SCOPED_RECOMMENDATION(name) SCOPED(recommendation_free) Recommendation name = {0}
 
 Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error);
 
-// Whether the layer misses the requirement in any confirming run, although the mean over layers meets it.
-bool recommendation_fails_layer(const Recommendation *found, const Brief *brief, int layer);
+// Spells the failing layers, as in "3, 8"; empty if there are none.
+void recommendation_spell_layers(const Recommendation *found, char text[PARAM_TEXT_SIZE]);
 void recommendation_free(Recommendation *found);

@@ -6,7 +6,7 @@
 #include "experiments/sweep.h"
 #include "experiments/value_list.h"
 
-enum { SEEN_SIZE = 1 << 18, MOST_COMBINATIONS = 10 * MOST_POINTS };
+enum { SEEN_SIZE = 1 << 18 };
 
 // The used part of a Settings.
 struct SweepPoint {
@@ -32,9 +32,8 @@ static Status read_axes(const Settings *lists, Arena *arena, Axes *axes, Error *
         axes->combinations *= axes->lists[axes->count].count;
         axes->names[axes->count++] = name;
     }
-    if (axes->combinations <= MOST_COMBINATIONS) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "%.0f combinations are over the limit of %d runs", axes->combinations,
-                MOST_POINTS);
+    if (axes->combinations <= MOST_POINTS) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "%.0f combinations are over the limit of %d", axes->combinations, MOST_POINTS);
 }
 
 static Status add_point(Sweep *sweep, const Settings *settings, Error *error) {

@@ -1,6 +1,5 @@
 #include "experiments/task.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -17,15 +16,6 @@ uint64_t task_key(const Task *task) {
     return key;
 }
 
-static Status note_failing_layers(const Recommendation *found, const Brief *brief, Result *choice, Error *error) {
-    const Series *layers = result_series(choice, "mass_by_layer");
-    char list[PARAM_TEXT_SIZE] = "";
-    for (int i = 0, used = 0; layers && i < layers->count && used < PARAM_TEXT_SIZE; i++)
-        if (recommendation_fails_layer(found, brief, (int)layers->x[i]))
-            used += snprintf(list + used, sizeof list - used, "%s%.0f", used ? ", " : "", layers->x[i]);
-    return *list ? settings_set(&choice->facts, "failing_layers", list, error) : STATUS_OK;
-}
-
 static Status find_recommendation(const Task *task, Workbench *workbench, const Progress *progress, Result *choice,
                                   RunList *frontier, Error *error) {
     SCOPED_ARENA(arena);
@@ -40,7 +30,9 @@ static Status find_recommendation(const Task *task, Workbench *workbench, const 
     if (!found.confirmation.count) return STATUS_OK;
     TRY(result_copy(choice, found.confirmation.items[0], error));
     values_set(&choice->metrics, "dense_bytes", found.dense_cost);
-    return note_failing_layers(&found, &brief, choice, error);
+    char layers[PARAM_TEXT_SIZE];
+    recommendation_spell_layers(&found, layers);
+    return *layers ? settings_set(&choice->facts, "failing_layers", layers, error) : STATUS_OK;
 }
 
 static Status gather(void *runs, const Result *result, bool was_stored, Error *error) {

@@ -74,7 +74,11 @@ static bool shows_curve(const Result *run, const FigureAxes *axes) {
 }
 
 static Status build_curve(Runs runs, const FigureAxes *axes, Chart *chart, Error *error) {
-    return chart_curve(runs, &(CurveSpec){axes->x, axes->y, axes->by}, chart, error);
+    TRY(chart_curve(runs, &(CurveSpec){axes->x, axes->y, axes->by, .over = axes->over}, chart, error));
+    // Against a log axis, a time that grows in proportion would look exponential on a linear one.
+    chart->y.log = chart->x.log && chart->y.unit == UNIT_MICROSECONDS;
+    chart_fit(chart);
+    return STATUS_OK;
 }
 
 const Figure FIGURES[] = {
@@ -83,7 +87,7 @@ const Figure FIGURES[] = {
     {"survival", NULL, NULL, COMPANY_NONE, "the share of pairs that screening lets through", shows_survival,
      build_survival},
     {"latency", NULL, NULL, COMPANY_NONE, "the step by stage, beside dense", shows_latency, build_latency},
-    {"curve", "x|y", "by", COMPANY_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
+    {"curve", "x|y", "by|over", COMPANY_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
      build_curve},
     {"map", "x|y|value", NULL, COMPANY_FAMILY, "--value over the parameters --x and --y", shows_map, build_map},
     {"series", "y", NULL, COMPANY_NONE, "the series that --y names, such as mass_by_head", shows_series, build_series},

@@ -12,7 +12,7 @@ typedef enum {
 
 // Names of parameters, metrics or series. Each is NULL unless the figure takes it.
 typedef struct {
-    const char *x, *y, *by, *value;
+    const char *x, *y, *by, *value, *over;
 } FigureAxes;
 
 typedef struct {

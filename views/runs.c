@@ -3,8 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
-#include "engine/numbers.h"
+#include "engine/catalog.h"
 #include "views/text.h"
 
 bool names_have(const Names *names, const char *name) {
@@ -22,6 +23,13 @@ void names_remove(Names *names, const char *name) {
     for (int i = 0; i < names->count; i++)
         if (strcmp(names->items[i], name) != 0) names->items[kept++] = names->items[i];
     names->count = kept;
+}
+
+Status names_add_list(Names *names, const char *list, Arena *arena, Error *error) {
+    char *rest = arena_copy_text(arena, list ? list : "");
+    TRY(arena_check(arena, error));
+    for (const char *name; (name = strtok_r(rest, ",", &rest));) names_add(names, name);
+    return STATUS_OK;
 }
 
 const char *run_text(const Result *run, const char *name) {
@@ -78,6 +86,15 @@ bool runs_agree(const Result *a, const Result *b, const Names *names) {
     return true;
 }
 
+uint64_t run_hash(const Result *run, const Names *names) {
+    uint64_t hash = 0;
+    for (int i = 0; i < names->count; i++) {
+        const char *value = run_text(run, names->items[i]);
+        hash = XXH3_64bits_withSeed(value ? value : "", value ? strlen(value) + 1 : 0, hash);
+    }
+    return hash;
+}
+
 Label setting_label(const char *name, const char *value) {
     if (strcmp(name, "device") == 0) return label_of("%s", value);
     if (strcmp(name, "method") == 0 || strcmp(name, "source") == 0) return format_setting(value);
@@ -106,22 +123,46 @@ Label run_label_among(Runs runs, int index) {
     return label;
 }
 
+// NULL unless every run names the same.
+static const char *shared_model(Runs runs) {
+    const char *model = runs.count ? run_text(runs.items[0], "model") : NULL;
+    for (int i = 1; i < runs.count && model; i++)
+        if (!settings_is(&runs.items[i]->facts, "model", model)) model = NULL;
+    return model;
+}
+
+// A figure of the refined fit, or of one layer, must not pass for one of the defaults.
+static void add_changed_settings(const Result *run, Names *names) {
+    const ParamList rows =
+        catalog_for(&run->params, settings_is(&run->facts, "kind", "indexer") ? KIND_INDEXER : KIND_ATTENTION);
+    for (int i = 0; i < rows.count; i++) {
+        const Param *row = rows.rows[i];
+        const bool matters = row->stage == STAGE_WORKLOAD ? param_word_index("layer|task", row->name) >= 0
+                                                          : row->stage != STAGE_MEASURE && !name_is_seed(row->name);
+        if (matters && row->initial && !settings_is(&run->params, row->name, row->initial)) names_add(names, row->name);
+    }
+}
+
 void runs_describe(Runs runs, bool timed, char *text, size_t size) {
-    static const char *const MAIN[] = {"method", "keys", "budget", "bits", "top-k", "device"};
+    Names named = {5, {"method", "keys", "budget", "bits", "top-k"}};
     bool varies = false, generated = false, untuned = false, noisy = false;
     for (int i = 0; i < runs.count; i++) {
         generated |= settings_is(&runs.items[i]->facts, "data", "generated");
         untuned |= settings_is(&runs.items[i]->facts, "kernel", "untuned");
         noisy |= run_is_noisy(runs.items[i]);
+        add_changed_settings(runs.items[i], &named);
     }
+    if (timed) names_add(&named, "device");
     const char *source = shared_text(runs, "source", &varies);
-    snprintf(text, size, "%s%s", source ? format_setting(source).text : "several workloads",
+    const char *model = source ? NULL : shared_model(runs);
+    snprintf(text, size, "%s%s%s%s", source ? format_setting(source).text : "several workloads", model ? " from " : "",
+             model ? format_setting(model).text : "",
              !generated ? ""
              : source   ? " (generated data)"
                         : " (with generated data)");
-    for (int i = 0; i < COUNT_OF(MAIN) - !timed; i++) {
-        const char *value = shared_text(runs, MAIN[i], &varies);
-        if (value) text_append(text, size, ", %s", setting_label(MAIN[i], value).text);
+    for (int i = 0; i < named.count; i++) {
+        const char *value = shared_text(runs, named.items[i], &varies);
+        if (value) text_append(text, size, ", %s", setting_label(named.items[i], value).text);
     }
     if (timed && untuned) text_append(text, size, ", with untuned kernels");
     if (timed && noisy) text_append(text, size, ", with noisy timings");

@@ -13,7 +13,7 @@ typedef struct {
 // Of anything that holds `count` results in `items`.
 #define RUNS_OF(list) ((Runs){(list).count, (const Result *const *)(list).items})
 
-enum { MOST_NAMES = 64 };
+enum { MOST_NAMES = 128 };
 
 // Borrowed names of parameters or facts.
 typedef struct {
@@ -26,6 +26,9 @@ bool names_have(const Names *names, const char *name);
 // Adds a name that is not yet there, while there is room.
 void names_add(Names *names, const char *name);
 void names_remove(Names *names, const char *name);
+
+// Adds the names between the commas of `list`, which may be NULL. They lie in the arena.
+Status names_add_list(Names *names, const char *list, Arena *arena, Error *error);
 
 // A parameter, or else a fact. NULL if the run has neither.
 const char *run_text(const Result *run, const char *name);
@@ -50,6 +53,9 @@ bool name_is_seed(const char *name);
 
 bool runs_agree(const Result *a, const Result *b, const Names *names);
 
+// Equal for runs that agree on the names.
+uint64_t run_hash(const Result *run, const Names *names);
+
 // "bits 64", or for a method or a source its name alone.
 Label setting_label(const char *name, const char *value);
 
@@ -59,5 +65,6 @@ Label run_label(const Result *run, const Names *names);
 // run_label by what varies, with the run's number in front where that does not tell it from the others.
 Label run_label_among(Runs runs, int index);
 
-// What the runs share: their source, whether it is generated, the main settings and, if `timed`, the device.
+// What the runs share: their source, whether it is generated, the main settings, those of the method that are not at
+// their defaults and, if `timed`, the device.
 void runs_describe(Runs runs, bool timed, char *text, size_t size);

@@ -41,10 +41,15 @@ void table_free(Table *table);
 // Writes text so that Markdown shows it as it is.
 void markdown_write(FILE *file, const char *text);
 
-// A row for each run: its number, the parameters that vary, and its metrics and timings, or if `brief` the main ones.
+// A row for each run: its number, parameters, facts, metrics and timings. If `brief`, only the parameters that vary and
+// the main values.
 Status table_of_runs(Runs runs, bool brief, Table *table, Error *error);
 
-// A column for each run and a row for each of the same. Later runs also show their change from the first.
+// The brief one, with these metrics and timings.
+Status table_of_values(Runs runs, const Names *values, Table *table, Error *error);
+
+// A column for each run and a row for each value, and for each parameter that varies.
+// Later runs also show their change from the first.
 // Unless it is to stand `alone`, it leaves out the source and the method where the runs share them.
 Status table_of_comparison(Runs runs, bool alone, Table *table, Error *error);
 

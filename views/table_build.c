@@ -17,15 +17,17 @@ static Names telling_settings(Runs runs) {
 }
 
 static void set_setting(Table *table, int row, int column, const Result *run, const char *name) {
-    const char *value = run_text(run, name);
+    const char *taken = strcmp(name, "backend") == 0 ? settings_get(&run->facts, name) : NULL; // and not "auto"
+    const char *value = taken ? taken : run_text(run, name);
     if (value) table_set_text(table, row, column, format_setting(value).text, value);
 }
 
-Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
-    const Names settings = telling_settings(runs), reported = runs_reported(runs);
-    Names values = {0};
-    for (int i = 0; i < reported.count; i++)
-        if (!brief || metric_is_headline(reported.items[i])) names_add(&values, reported.items[i]);
+static void add_all_settings(const Result *run, Names *names) {
+    for (Setting each = {0}; settings_next(&run->params, &each);) names_add(names, each.name);
+    for (Setting each = {0}; settings_next(&run->facts, &each);) names_add(names, each.name);
+}
+
+static Status tabulate(Runs runs, Names settings, Names values, Table *table, Error *error) {
     TRY(table_create(table, 1 + runs.count, 1 + settings.count + values.count, error));
     table_set_text(table, 0, 0, "run", "id");
     for (int i = 0; i < settings.count; i++) table_set_text(table, 0, 1 + i, settings.items[i], NULL);
@@ -40,6 +42,19 @@ Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
                              result_number(run, values.items[i]));
     }
     return arena_check(&table->arena, error);
+}
+
+Status table_of_values(Runs runs, const Names *values, Table *table, Error *error) {
+    return tabulate(runs, telling_settings(runs), *values, table, error);
+}
+
+Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
+    const Names reported = runs_reported(runs);
+    Names settings = telling_settings(runs), values = {0};
+    for (int i = 0; i < runs.count && !brief; i++) add_all_settings(runs.items[i], &settings);
+    for (int i = 0; i < reported.count; i++)
+        if (!brief || metric_is_headline(reported.items[i])) names_add(&values, reported.items[i]);
+    return tabulate(runs, settings, values, table, error);
 }
 
 static void compare_value(Table *table, int row, Runs runs, const char *name) {
@@ -74,8 +89,7 @@ Status table_of_details(const Result *run, Table *table, Error *error) {
     const Runs alone = {1, &run};
     const Names values = runs_reported(alone);
     Names settings = {0};
-    for (Setting each = {0}; settings_next(&run->params, &each);) names_add(&settings, each.name);
-    for (Setting each = {0}; settings_next(&run->facts, &each);) names_add(&settings, each.name);
+    add_all_settings(run, &settings);
     TRY(table_create(table, 1 + values.count + settings.count, 2, error));
     table_set_text(table, 0, 0, "", "name");
     table_set_text(table, 0, 1, label_of("#%" PRId64, run->id).text, NULL);

@@ -27,3 +27,8 @@ int text_line_length(const char *text, int width);
 
 // Appends to the string in `buffer`, and drops what does not fit.
 void text_append(char *buffer, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+// The ending of a noun for so many.
+static inline const char *plural(long long count) {
+    return count == 1 ? "" : "s";
+}

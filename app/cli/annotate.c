@@ -5,10 +5,7 @@
 #include <stdio.h>
 
 #include "app/cli/selection.h"
-
-static const char *plural(int count) {
-    return count == 1 ? "" : "s";
-}
+#include "views/text.h"
 
 static Status tag(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);

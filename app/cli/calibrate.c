@@ -4,6 +4,7 @@
 
 #include "app/cli/command.h"
 #include "cuda/cuda_backend.h"
+#include "views/text.h"
 
 enum { USUAL_SAMPLE = 1 << 17 };
 
@@ -67,8 +68,7 @@ static Status calibrate(const Arguments *arguments, Error *error) {
     TRY(engine_backend(inputs.engine, settings_get(&settings, "backend"), &backend, error));
     TRY(calibrate_basis(backend, &calibration, path, &layers, error));
     fprintf(stderr, "Fitted %d layer%s on %d workload%s. Use it with --basis FILE --bits %d --fit %s\n", layers,
-            layers == 1 ? "" : "s", inputs.count, inputs.count == 1 ? "" : "s", calibration.bits,
-            settings_get(&settings, "fit"));
+            plural(layers), inputs.count, plural(inputs.count), calibration.bits, settings_get(&settings, "fit"));
     return STATUS_OK;
 }
 

@@ -8,6 +8,7 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/python.h"
 #include "app/cli/sweep.h"
+#include "engine/method.h"
 #include "experiments/point.h"
 
 #define PROMPT_PARAMS "keys|depth|task|seed"
@@ -115,6 +116,8 @@ static Status store_answer(Evaluation *evaluation, const char *line, Error *erro
                              {"grid", grid.text},         {0}};
     for (const Setting *each = known; each->name; each++)
         TRY(settings_set(&result.facts, each->name, each->value, error));
+    const Method *method = method_find(settings_get(&setting, "method"));
+    TRY(settings_set_integer(&result.facts, "revision", method->revision, error));
     const char *name;
     json_object_foreach(facts, name, value) TRY(settings_set(&result.facts, name, json_string_value(value), error));
     values_set(&result.metrics, "accuracy", accuracy);

@@ -12,6 +12,7 @@ static const Flag FLAGS[] = {
     {"x", "NAME", "the parameter or metric along the x axis"},
     {"y", "NAME", "the metric, parameter or series along the y axis"},
     {"by", "NAME", "the parameter whose values each get a line"},
+    {"over", "NAMES", "parameters to average a curve over, such as source or depth,keys"},
     {"value", "NAME", "the metric that colours a map"},
     {"minus", "FILTER", "show a map's difference from that of these runs, as in method=topk"},
     {"log", "x|y|xy|none", "the axes with a log scale"},
@@ -31,7 +32,7 @@ static Status read_word(const Arguments *arguments, const char *flag, const char
 }
 
 static Status find_figure(const Arguments *arguments, const Figure **figure, Error *error) {
-    static const char *const AXES[] = {"x", "y", "by", "value"};
+    static const char *const AXES[] = {"x", "y", "by", "value", "over"};
     *figure = figure_find(arguments->operands[0]);
     if (!*figure) {
         char names[256] = "";
@@ -52,7 +53,7 @@ static Status find_figure(const Arguments *arguments, const Figure **figure, Err
 static Status build(const Arguments *chooser, Store *store, const Figure *figure, Chart *chart, Error *error) {
     const Settings *flags = &chooser->flags;
     const FigureAxes axes = {settings_get(flags, "x"), settings_get(flags, "y"), settings_get(flags, "by"),
-                             settings_get(flags, "value")};
+                             settings_get(flags, "value"), settings_get(flags, "over")};
     SCOPED_RUN_LIST(runs);
     TRY(select_for_figure(chooser, 1, store, figure, &axes, &runs, error));
     return figure->build(RUNS_OF(runs), &axes, chart, error);
@@ -64,8 +65,10 @@ static Status subtract(const Arguments *arguments, Store *store, const Figure *f
     Arguments chooser = *arguments;
     chooser.count = 2;
     chooser.operands = (char *[]){arguments->operands[0], (char *)filter, NULL};
+    TRY(settings_set(&chooser.flags, "value", chart->heat.name, error)); // or accuracy might be taken from retention
     SCOPED_CHART(other);
     TRY(build(&chooser, store, figure, &other, error));
+    chart->note = arena_print(&chart->arena, "Subtracted: %s. %s", other.subject, chart->note ? chart->note : "");
     return chart_subtract(chart, &other, strncmp(filter, "method=", 7) == 0 ? filter + 7 : filter, error);
 }
 
@@ -112,7 +115,7 @@ static Status export(const Arguments *arguments, Error *error) {
     TRY(export_chart(&chart, path, (FigureSize)size, error));
     fputs("Wrote ", stderr);
     text_write(stderr, path);
-    fprintf(stderr, " from %d run%s%s.\n", chart.run_count, chart.run_count == 1 ? "" : "s",
+    fprintf(stderr, " from %d run%s%s.\n", chart.run_count, plural(chart.run_count),
             export_is_figure(path) ? ", with its data (.csv) and script (.gp)" : "");
     return STATUS_OK;
 }

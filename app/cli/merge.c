@@ -2,6 +2,7 @@
 
 #include "app/cli/command.h"
 #include "app/cli/json.h"
+#include "views/text.h"
 
 static Status merge(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
@@ -15,7 +16,7 @@ static Status merge(const Arguments *arguments, Error *error) {
     if (arguments_have(arguments, "json"))
         json_print(json_pack("{s:I}", "added", (json_int_t)total));
     else
-        printf("Added %lld runs\n", (long long)total);
+        printf("Added %lld run%s\n", (long long)total, plural(total));
     return STATUS_OK;
 }
 

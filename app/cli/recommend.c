@@ -1,12 +1,11 @@
 #include "experiments/recommend.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "app/cli/json.h"
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
+#include "views/table.h"
 #include "views/text.h"
 
 static Status read_brief(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
@@ -39,20 +38,32 @@ static Status describe_choice(const Result *run, Settings *choice, Error *error)
     return STATUS_OK;
 }
 
-static json_t *list_failing_layers(const Recommendation *found, const Brief *brief) {
+static json_t *json_of_recommendation(const Recommendation *found, const Settings *choice) {
     json_t *layers = json_array();
-    const Series *all = found->confirmation.count ? result_series(found->confirmation.items[0], "mass_by_layer") : NULL;
-    for (int i = 0; all && i < all->count; i++)
-        if (recommendation_fails_layer(found, brief, (int)all->x[i]))
-            json_array_append_new(layers, json_integer((int)all->x[i]));
-    return layers;
+    for (int i = 0; i < found->failing_count; i++)
+        json_array_append_new(layers, json_integer(found->failing_layers[i]));
+    return json_pack("{s:o, s:o, s:o, s:o}", "choice", choice->used ? json_of_params(choice) : json_null(),
+                     "confirmation", json_of_runs(&found->confirmation), "frontier", json_of_runs(&found->frontier),
+                     "dense_layers", layers);
 }
 
-static void print_choice(const Recommendation *found, const Brief *brief, const Settings *choice, json_t *layers) {
+static Status print_frontier(const Recommendation *found, const Brief *brief, Error *error) {
+    SCOPED_TABLE(table);
+    Names values = {0};
+    for (int i = 0; i < brief->requirement_count; i++) names_add(&values, brief->requirements[i].name);
+    names_add(&values, brief->cost);
+    TRY(table_of_values(RUNS_OF(found->frontier), &values, &table, error));
+    puts("The smallest budget at which each candidate met the requirement in the search:\n");
+    table_write(&table, TABLE_TEXT, stdout);
+    putchar('\n');
+    return STATUS_OK;
+}
+
+static void print_choice(const Recommendation *found, const Brief *brief, const Settings *choice) {
     char text[PARAM_TEXT_SIZE] = "";
     for (Setting each = {0}; settings_next(choice, &each);)
         text_append(text, sizeof text, "%s--%s %s", *text ? " " : "", each.name, each.value);
-    puts("\nRecommended");
+    puts("Recommended");
     print_field("setting", "%s", text);
     const Metric *cost = metric_find(brief->cost);
     print_field(cost->label, "%s, against %s for dense attention", format_value(cost->unit, found->cost).text,
@@ -63,9 +74,12 @@ static void print_choice(const Recommendation *found, const Brief *brief, const 
         print_field(i ? "" : "on unseen queries", "%s %.4g in run %lld", name, result_number(run, name),
                     (long long)run->id);
     }
-    if (found->rejected) print_field("rejected", "%d cheaper settings that failed on those queries", found->rejected);
-    json_dumpb(layers, memset(text, 0, sizeof text), sizeof text - 1, JSON_EMBED);
-    if (*text) print_field("keep dense", "layers %s, which miss the requirement on their own", text);
+    if (found->rejected)
+        print_field("rejected", "%d cheaper setting%s that failed on those queries", found->rejected,
+                    plural(found->rejected));
+    recommendation_spell_layers(found, text);
+    if (*text)
+        print_field("keep dense", "layer%s %s, where the requirement is not met", plural(found->failing_count), text);
 }
 
 static Status command(const Arguments *arguments, Error *error) {
@@ -81,17 +95,13 @@ static Status command(const Arguments *arguments, Error *error) {
     TRY(recommend(&workbench, &brief, &found, error));
     progress_bar_clear(&bar);
     if (found.confirmation.count) TRY(describe_choice(found.confirmation.items[0], &choice, error));
-    json_auto_t *layers = list_failing_layers(&found, &brief);
     if (arguments_have(arguments, "json")) {
-        json_print(json_pack("{s:o, s:o, s:o, s:O}", "choice", choice.used ? json_of_params(&choice) : json_null(),
-                             "confirmation", json_of_runs(&found.confirmation), "frontier",
-                             json_of_runs(&found.frontier), "dense_layers", layers));
+        json_print(json_of_recommendation(&found, &choice));
         return STATUS_OK;
     }
-    if (found.frontier.count) puts("The smallest budget at which each candidate met the requirement in the search:\n");
-    TRY(print_runs(arguments, RUNS_OF(found.frontier), error));
+    if (found.frontier.count) TRY(print_frontier(&found, &brief, error));
     if (choice.used)
-        print_choice(&found, &brief, &choice, layers);
+        print_choice(&found, &brief, &choice);
     else
         puts("Nothing qualifies: no setting that was tried meets the requirement for less than dense attention costs.");
     return STATUS_OK;

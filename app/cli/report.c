@@ -14,7 +14,7 @@ static Status report(const Arguments *arguments, Error *error) {
     TRY(export_report(RUNS_OF(runs), folder, error));
     fputs("Wrote ", stderr);
     text_write(stderr, folder);
-    fprintf(stderr, "/report.md from %d run%s.\n", runs.count, runs.count == 1 ? "" : "s");
+    fprintf(stderr, "/report.md from %d run%s.\n", runs.count, plural(runs.count));
     return STATUS_OK;
 }
 

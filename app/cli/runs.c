@@ -5,6 +5,20 @@
 
 enum { USUAL_LIMIT = 50 };
 
+static Status print_annotated_json(Store *store, const Result *run, bool with_series, Error *error) {
+    SCOPED_ARENA(arena);
+    Annotation annotation;
+    Names names = {0};
+    TRY(store_annotation(store, run->id, &arena, &annotation, error));
+    TRY(names_add_list(&names, annotation.tags, &arena, error));
+    json_t *object = json_of_result(run, with_series), *tags = names.count ? json_array() : NULL;
+    for (int i = 0; i < names.count; i++) json_array_append_new(tags, json_of_text(names.items[i]));
+    if (tags) json_object_set_new(object, "tags", tags);
+    if (*annotation.note) json_object_set_new(object, "note", json_of_text(annotation.note));
+    json_print(object);
+    return STATUS_OK;
+}
+
 // One run at a time, so that a long list needs no more memory than a short one.
 static Status stream_json(Store *store, const RunIds *found, Error *error) {
     SCOPED_RESULT(result);
@@ -12,7 +26,7 @@ static Status stream_json(Store *store, const RunIds *found, Error *error) {
     for (int i = 0; i < found->count; i++) {
         TRY(store_load(store, found->ids[i], &result, error));
         if (i) putchar(',');
-        json_print(json_of_result(&result, false));
+        TRY(print_annotated_json(store, &result, false, error));
     }
     puts("]");
     return STATUS_OK;
@@ -48,8 +62,8 @@ static Status show(const Arguments *arguments, Error *error) {
     TRY(arguments_run_id(arguments->operands[0], &id, error));
     TRY(arguments_open_store(arguments, &workbench, error));
     TRY(store_load(workbench.store, id, &result, error));
+    if (arguments_have(arguments, "json")) return print_annotated_json(workbench.store, &result, true, error);
     print_run(arguments, &result);
-    if (arguments_have(arguments, "json")) return STATUS_OK;
     SCOPED_ARENA(arena);
     Annotation annotation;
     TRY(store_annotation(workbench.store, id, &arena, &annotation, error));

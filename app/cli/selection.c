@@ -50,14 +50,13 @@ static Status find_latest(Store *store, const char *filter, const Figure *figure
 }
 
 // Where x is a metric, all of a method's parameters may vary along the curve.
-static bool is_family(const Result *run, const Result *latest, const FigureAxes *axes) {
+static bool is_family(const Result *run, const Result *latest, const Names *free, const char *x) {
     const ParamList all = catalog_all();
-    const Names free = {4, {axes->x, axes->y, axes->by ? axes->by : axes->x, "timing"}};
     for (Setting each = {0}; settings_next(&latest->params, &each);) {
         const Param *row = catalog_find(&all, each.name);
         const char *value = settings_get(&run->params, each.name);
-        if (metric_find(axes->x) && row && row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE) continue;
-        if (value && strcmp(value, each.value) != 0 && !names_have(&free, each.name) && !name_is_seed(each.name))
+        if (metric_find(x) && row && row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE) continue;
+        if (value && strcmp(value, each.value) != 0 && !names_have(free, each.name) && !name_is_seed(each.name))
             return false;
     }
     return true;
@@ -67,20 +66,24 @@ static Status load_family(Store *store, const Result *latest, const FigureAxes *
     SCOPED_ARENA(arena);
     SCOPED_RESULT(run);
     RunIds ids;
+    Names free = {4, {axes->x, axes->y, axes->by ? axes->by : axes->x, "timing"}};
+    TRY(names_add_list(&free, axes->over, &arena, error));
     TRY(store_find(store, &(RunQuery){.limit = MOST_SELECTED}, &arena, &ids, error));
     for (int i = ids.count - 1; i >= 0; i--) {
         TRY(store_load(store, ids.ids[i], &run, error));
-        if (is_family(&run, latest, axes)) TRY(run_list_add(runs, &run, error));
+        if (is_family(&run, latest, &free, axes->x)) TRY(run_list_add(runs, &run, error));
     }
     return STATUS_OK;
 }
 
 static Status select_latest(Store *store, const Figure *figure, const FigureAxes *axes, RunList *runs, Error *error) {
     SCOPED_RESULT(latest);
-    TRY(find_latest(store, figure->company == COMPANY_GRID ? "grid~g" : WITHOUT_DETAILS, figure, axes, &latest, error));
+    TRY(find_latest(store, figure->company == COMPANY_GRID ? "grid~" : WITHOUT_DETAILS, figure, axes, &latest, error));
     if (!latest.id) TRY(find_latest(store, NULL, figure, axes, &latest, error));
     if (!latest.id) return STATUS_OK;
-    if (figure->company == COMPANY_GRID) return run_list_load_grid(runs, store, &latest, error);
+    if (figure->company == COMPANY_GRID && run_grid(&latest)) return run_list_load_grid(runs, store, &latest, error);
+    if (figure->company == COMPANY_GRID) // a sweep over keys and depth is a grid in all but name
+        return load_family(store, &latest, &(FigureAxes){.x = "keys", .y = "depth"}, runs, error);
     if (figure->company == COMPANY_FAMILY) return load_family(store, &latest, axes, runs, error);
     return run_list_add(runs, &latest, error);
 }

@@ -5,6 +5,7 @@
 
 #include "app/cli/progress_bar.h"
 #include "engine/numbers.h"
+#include "views/text.h"
 
 typedef struct {
     ProgressBar *bar;
@@ -24,9 +25,9 @@ Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error
     return STATUS_OK;
 }
 
-// Timing from cold caches takes a second copy of the layer, and the index is small beside it.
+// A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes.
 static void announce(const Sweep *sweep) {
-    fprintf(stderr, "%d runs; the largest needs about %.0f MiB\n", sweep->count,
+    fprintf(stderr, "%d run%s; the largest needs about %.0f MiB\n", sweep->count, plural(sweep->count),
             1 + 2 * sweep->layer_bytes / (1 << 20));
 }
 
@@ -38,7 +39,7 @@ Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origi
     const SweepObserver observer = {gather, &(Gathering){&bar, runs}, &bar.progress, &labels};
     const Status status = sweep_run(workbench, sweep, &observer, error);
     progress_bar_clear(&bar);
-    if (bar.skipped) fprintf(stderr, "%d of them were stored already\n", bar.skipped);
+    if (bar.skipped) fprintf(stderr, "%d stored already\n", bar.skipped);
     return status;
 }
 

@@ -34,6 +34,10 @@ static void export_takes_the_latest_run_and_its_company(void **state) {
     assert_int_equal(lines_of("b.csv"), 3);
     assert_int_equal(KEYSIEVE("export", "table", "bits=16", "-o", scratch_path("c.csv")).status, 0);
     assert_int_equal(lines_of("c.csv"), 4);
+    assert_contains(scratch_read(scratch_path("c.csv"), NULL), ",bits,"); // although the runs share it
+    assert_contains(scratch_read(scratch_path("c.csv"), NULL), ",device,");
+    assert_contains(KEYSIEVE("export", "curve", "--x", "bits", "--y", "mass", "--over", "budget").out,
+                    "3 values of budget");
 }
 
 static void export_says_what_is_wrong(void **state) {
@@ -66,6 +70,8 @@ static void tags_and_deletions_are_all_or_nothing_and_can_be_undone(void **state
     assert_int_equal(KEYSIEVE("note", "it's'); DROP TABLE runs; --", "3").status, 0);
     assert_near(json_number_at(KEYSIEVE_JSON("runs", "note~DROP"), "0.id"), 3, 0);
     assert_contains(KEYSIEVE("show", "3").out, "DROP TABLE");
+    assert_contains(json_text_at(KEYSIEVE_JSON("show", "3"), "note"), "DROP TABLE");
+    assert_string_equal(json_text_at(KEYSIEVE_JSON("runs", "id=4"), "0.tags.0"), "final");
     assert_string_equal(KEYSIEVE("delete", "tag=final").out, "3 4\n");
     assert_usage_error("no run 3", "show", "3");
     assert_int_equal(KEYSIEVE("delete", "--undo", "3", "4").status, 0);
@@ -84,6 +90,12 @@ static void a_needle_map_is_the_newest_grid(void **state) {
     assert_int_equal(lines_of("e.csv"), 3);
     assert_int_equal(KEYSIEVE("export", "niah", "--minus", "method=dense", "-o", scratch_path("e.csv")).status, 0);
     assert_contains(scratch_read(scratch_path("e.csv"), NULL), "256,50%,0,1,10\n");
+    assert_contains(KEYSIEVE("export", "niah", "--minus", "method=dense").out, "Subtracted: gen:needle");
+
+    const char *other = scratch_path("sweep.db");
+    KEYSIEVE_JSON("sweep", "gen:needle", "--keys", "256,512", "--depth", "0%,50%", "--queries", "2", "--timing", "off",
+                  "--db", other);
+    assert_contains(KEYSIEVE("export", "niah", "--db", other, "-o", scratch_path("f.csv")).err, "from 4 runs");
 }
 
 static const char *completed(const char *line) {

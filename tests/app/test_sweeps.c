@@ -44,7 +44,7 @@ static void lists_apply_only_where_they_matter(void **state) {
     assert_near(json_number_at(runs, "0.id"), first, 0);
     assert_usage_error("--top-k does not apply", "sweep", SMALL, "--top-k", "1,2");
     assert_usage_error("not '300'", "sweep", SMALL, "--bits", "8,300");
-    assert_usage_error("over the limit", "sweep", SMALL, "--seed", "1..4000", "--budget", "1..4000");
+    assert_usage_error("over the limit", "sweep", SMALL, "--seed", "1..1000", "--budget", "1..101");
     assert_usage_error("No such file", "sweep", SMALL, scratch_path("absent"));
     assert_usage_error("--shard takes", "sweep", SMALL, "--shard", "0/2");
     assert_int_equal(count_runs("id>0"), 7);
@@ -116,6 +116,7 @@ static void the_recommendation_is_cheapest_and_confirmed_on_other_queries(void *
     assert_null(json_at(found, "confirmation.0.params.skip-queries"));
     assert_near(json_number_at(found, "frontier.0.params.skip-queries"), 4, 0);
     assert_near(json_number_at(found, "dense_layers.0"), 8, 0);
+    assert_contains(KEYSIEVE(SEARCH, "--require", "mass>=0.9").out, "mass kept  bytes read\n");
     assert_true(json_is_null(json_at(KEYSIEVE_JSON(SEARCH, "--require", "mass>=0.9", "--budget", "1,2"), "choice")));
     assert_contains(KEYSIEVE(SEARCH, "--require", "mass>=0.9", "--budget", "1,2").out, "Nothing qualifies");
     json_t *generated = KEYSIEVE_JSON("recommend", SMALL, "--method", "topk", "--require", "mass>0.5");
@@ -147,7 +148,7 @@ static void every_experiment_runs_at_a_small_size(void **state) {
         if (outcome.status) fail_msg("%s: %s", study.name, outcome.err);
         assert_non_null(strchr(scratch_read(table, NULL), '\n'));
     }
-    assert_int_equal(json_array_size(KEYSIEVE_JSON("experiment")), 15);
+    assert_int_equal(json_array_size(KEYSIEVE_JSON("experiment")), 16);
     assert_usage_error("needs --basis", "experiment", "basis");
     assert_usage_error("no experiment 'none'", "experiment", "none");
 }

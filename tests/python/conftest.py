@@ -71,7 +71,7 @@ def program(tmp_path, monkeypatch):
     monkeypatch.setenv("KEYSIEVE_DB", str(tmp_path / "runs.db"))
 
     def run(command, *words, status=0):
-        flags = [] if command in ("capture", "train-spotlight") else ["--json"]
+        flags = [] if command in ("capture", "train-spotlight", "export") else ["--json"]
         done = subprocess.run([PROGRAM, command, *map(str, words), *flags], capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         return done.stderr if status else json.loads(done.stdout) if flags else done.stdout

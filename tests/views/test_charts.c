@@ -2,7 +2,7 @@
 
 #include "tests/check.h"
 #include "tests/views/examples.h"
-#include "views/charts/charts.h"
+#include "views/figures.h"
 #include "views/text.h"
 
 static void a_curve_has_a_line_for_each_other_setting(void **state) {
@@ -33,6 +33,43 @@ static void seeds_give_an_interval_and_repeats_do_not(void **state) {
     assert_near(chart.traces[0].points[0].y, 0.6, 1e-12);
     assert_near(chart.traces[0].points[0].error, 0.24843, 1e-4); // 4.303 * 0.1 / sqrt(3)
     assert_contains(chart.note, "3 seeds");
+}
+
+static void an_interval_over_prompts_counts_each_once(void **state) {
+    (void)state;
+    example_run("budget=1% source=a fit-seed=1", "mass=0.4");
+    example_run("budget=1% source=a fit-seed=2", "mass=0.6");
+    example_run("budget=1% source=b fit-seed=1", "mass=0.6");
+    example_run("budget=1% source=c fit-seed=1", "mass=0.7");
+    SCOPED_CHART(chart);
+    SCOPED_CHART(refused);
+    assert_ok(chart_curve(example_runs(), &(CurveSpec){"budget", "mass", .over = "source"}, &chart, &test_error));
+    assert_int_equal(chart.trace_count, 1);
+    assert_near(chart.traces[0].points[0].y, 0.6, 1e-12);
+    assert_near(chart.traces[0].points[0].error, 0.24843, 1e-4);
+    assert_contains(chart.note, "3 values of source");
+    assert_refused(chart_curve(example_runs(), &(CurveSpec){"budget", "mass", .over = "sorce"}, &refused, &test_error),
+                   "'sorce'");
+}
+
+static void a_setting_off_its_default_is_named_under_the_title(void **state) {
+    (void)state;
+    char subject[256];
+    example_run("bits=32 fit=refined eas=10% layer=8", "mass=0.5");
+    runs_describe(example_runs(), false, subject, sizeof subject);
+    assert_contains(subject, "bits 32, layer 8, fit refined");
+    assert_null(strstr(subject, "eas"));
+}
+
+static void times_over_a_log_axis_get_one_too(void **state) {
+    (void)state;
+    example_run("keys=1024", "step_us=10");
+    example_run("keys=4096", "step_us=40");
+    example_run("keys=16384", "step_us=160");
+    SCOPED_CHART(chart);
+    assert_ok(figure_find("curve")->build(example_runs(), &(FigureAxes){"keys", "step_us"}, &chart, &test_error));
+    assert_true(chart.x.log && chart.y.log);
+    assert_string_equal(chart.title, "Step time by keys");
 }
 
 static void shares_beside_counts_become_counts(void **state) {
@@ -146,6 +183,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_curve_has_a_line_for_each_other_setting, examples_free),
         cmocka_unit_test_teardown(seeds_give_an_interval_and_repeats_do_not, examples_free),
+        cmocka_unit_test_teardown(an_interval_over_prompts_counts_each_once, examples_free),
+        cmocka_unit_test_teardown(a_setting_off_its_default_is_named_under_the_title, examples_free),
+        cmocka_unit_test_teardown(times_over_a_log_axis_get_one_too, examples_free),
         cmocka_unit_test_teardown(shares_beside_counts_become_counts, examples_free),
         cmocka_unit_test_teardown(stages_add_up_to_the_step, examples_free),
         cmocka_unit_test_teardown(a_noisy_timing_is_named_under_the_title, examples_free),

@@ -138,12 +138,16 @@ static void a_report_says_how_its_runs_were_made(void **state) {
         assert_ok(settings_set(&run->facts, "build", "1.2.3", &test_error));
         assert_ok(settings_set(&run->facts, "evaluated_queries", "64", &test_error));
     }
+    Result *answer = example_run("source=some/model task=single", "accuracy=1");
+    assert_ok(settings_set(&answer->facts, "model", "some/model", &test_error));
     assert_ok(export_report(example_runs(), scratch_path("report"), &test_error));
     const char *text = scratch_read(scratch_path("report/report.md"), NULL);
     static const char *const PARTS[] = {"keysieve 1.2.3", "on Test device",      "gen:needle is generated",
                                         "seeds: 1 and 2", "queries per run: 64", "cold caches",
                                         "at most 2.0%",   "(01-latency.png)"};
     for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) assert_contains(text, PARTS[i]);
+    assert_contains(text, "greedy replies of some/model");
+    assert_null(strstr(text, "captured from"));
     assert_int_equal(access(scratch_path("report/01-latency.pdf"), F_OK), 0);
 }
 

@@ -21,10 +21,16 @@ Status chart_finish(Chart *chart, const char *title, Runs runs, bool timed, Erro
     return STATUS_OK;
 }
 
+// A table's "step" and "vs dense" lean on their column's values, which an axis's title cannot.
+static const char *axis_label(Arena *arena, const Metric *metric) {
+    if (strcmp(metric->name, "speedup") == 0) return "speedup over dense";
+    return arena_print(arena, "%s%s", metric->label, metric->unit == UNIT_MICROSECONDS ? " time" : "");
+}
+
 Axis metric_axis(Arena *arena, const char *name) {
     const Metric metric = metric_or_plain(name);
     return (Axis){.name = arena_copy_text(arena, name),
-                  .label = arena_copy_text(arena, metric.label),
+                  .label = axis_label(arena, &metric),
                   .unit = metric.unit,
                   .from_zero = true,
                   .fixed = metric.unit == UNIT_FRACTION && metric.better > 0,

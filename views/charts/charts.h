@@ -16,12 +16,13 @@ Status chart_latency(Runs runs, Chart *chart, Error *error);
 // Names of parameters, facts, metrics or timings.
 typedef struct {
     const char *x, *y;
-    const char *by; // gives each of its values a line; may be NULL
-    bool joined;    // other parameters that vary follow from x, so they part no lines
+    const char *by;   // gives each of its values a line; may be NULL
+    bool joined;      // other parameters that vary follow from x, so they part no lines
+    const char *over; // parameters between commas to average over, such as "source"; may be NULL
 } CurveSpec;
 
 // Runs that differ only in seeds become one point with a 95% interval. If x is a parameter, each combination of the
-// others that vary is a line of its own.
+// others that vary is a line of its own. Under `over`, seeds are averaged first and the interval is over its values.
 Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error);
 
 // To a curve of the mass kept, adds what exact top-k keeps at the first line's points. Leaves any other as it is.

@@ -5,15 +5,27 @@
 #include "engine/param.h"
 #include "views/charts/building.h"
 
+// Runs that agree on a level's names belong together at that level. Each level divides the one before.
+typedef enum {
+    LEVEL_LINE,
+    LEVEL_POINT,
+    LEVEL_SAMPLE, // one of the values behind a point's mean and interval
+    LEVEL_REPEAT, // the same settings, of which only the newest run counts
+    LEVEL_COUNT,
+} Level;
+
+typedef struct {
+    double x;
+    uint64_t groups[LEVEL_COUNT];
+    bool is_taken; // into a point already, or superseded
+} Member;
+
 typedef struct {
     const CurveSpec *spec;
-    Runs runs;      // those that have both x and y
-    double *places; // each run's x
-    bool *taken;    // into a point already
-    Names line;     // runs that agree on these share a line
-    Names point;    // and on these, a point
-    Names repeat;   // and on these, everything: only the newest counts
-    int most_seeds; // behind one point
+    Runs runs;       // those that have both x and y
+    Member *members; // one for each of them
+    Names over, names[LEVEL_COUNT];
+    int most_samples; // behind one point
     bool x_is_parameter, timed;
 } Curve;
 
@@ -23,32 +35,50 @@ static double critical_t(int freedom) {
     return freedom <= COUNT_OF(TABLE) ? TABLE[freedom - 1] : 1.96 + 2.372 / freedom + 3.1 / freedom / freedom;
 }
 
-static bool is_superseded(const Curve *curve, int index) {
-    const Result *run = curve->runs.items[index];
+// Whether a member is still to be taken, and belongs with the leader.
+static bool waits_with(const Curve *curve, int member, int leader, Level level) {
+    return !curve->members[member].is_taken &&
+           curve->members[member].groups[level] == curve->members[leader].groups[level];
+}
+
+static void drop_superseded(Curve *curve) {
+    Member *members = curve->members;
     for (int i = 0; i < curve->runs.count; i++)
-        if (curve->runs.items[i]->id > run->id && runs_agree(run, curve->runs.items[i], &curve->repeat)) return true;
-    return false;
+        for (int other = 0; other < curve->runs.count && !members[i].is_taken; other++)
+            members[i].is_taken =
+                waits_with(curve, other, i, LEVEL_REPEAT) && curve->runs.items[other]->id > curve->runs.items[i]->id;
+}
+
+static Point take_sample(Curve *curve, int first) {
+    Point mean = {0};
+    int count = 0;
+    for (int i = first; i < curve->runs.count; i++) {
+        if (!waits_with(curve, i, first, LEVEL_SAMPLE)) continue;
+        curve->members[i].is_taken = true;
+        mean.x += (curve->members[i].x - mean.x) / ++count;
+        mean.y += (run_number(curve->runs.items[i], curve->spec->y) - mean.y) / count;
+        mean.run = MAX(mean.run, curve->runs.items[i]->id);
+    }
+    return mean;
 }
 
 static Point take_point(Curve *curve, int first) {
     Point point = {0};
-    double squares = 0, spread = 0;
+    double squares = 0;
     int count = 0;
     for (int i = first; i < curve->runs.count; i++) {
-        const Result *run = curve->runs.items[i];
-        if (curve->taken[i] || !runs_agree(curve->runs.items[first], run, &curve->point)) continue;
-        curve->taken[i] = true;
-        if (is_superseded(curve, i)) continue;
-        const double y = run_number(run, curve->spec->y), change = y - point.y;
-        point.x += (curve->places[i] - point.x) / ++count;
+        if (!waits_with(curve, i, first, LEVEL_POINT)) continue;
+        const Point sample = take_sample(curve, i);
+        const double change = sample.y - point.y;
+        point.x += (sample.x - point.x) / ++count;
         point.y += change / count;
-        point.run = MAX(point.run, run->id);
-        squares += change * (y - point.y);
-        spread = run_number(run, "spread");
+        point.run = MAX(point.run, sample.run);
+        squares += change * (sample.y - point.y);
     }
+    const double spread = run_number(curve->runs.items[first], "spread");
     if (count > 1) point.error = critical_t(count - 1) * sqrt(squares / (count - 1) / count);
     if (count == 1 && strcmp(curve->spec->y, "step_us") == 0 && spread > 0) point.error = point.y * spread / 2;
-    curve->most_seeds = MAX(curve->most_seeds, count);
+    curve->most_samples = MAX(curve->most_samples, count);
     return point;
 }
 
@@ -56,11 +86,10 @@ static Status add_line(Curve *curve, int first, Chart *chart, Error *error) {
     const Result *leader = curve->runs.items[first];
     const bool unordered = curve->x_is_parameter && !chart->x.places;
     Trace *trace = NULL;
-    TRY(chart_add_trace(chart, run_label(leader, &curve->line).text, unordered ? TRACE_DOTS : TRACE_POINTS,
+    TRY(chart_add_trace(chart, run_label(leader, &curve->names[LEVEL_LINE]).text, unordered ? TRACE_DOTS : TRACE_POINTS,
                         curve->runs.count, &trace, error));
     for (int i = first; i < curve->runs.count; i++)
-        if (!curve->taken[i] && runs_agree(leader, curve->runs.items[i], &curve->line))
-            trace->points[trace->count++] = take_point(curve, i);
+        if (waits_with(curve, i, first, LEVEL_LINE)) trace->points[trace->count++] = take_point(curve, i);
     trace_sort(trace);
     return STATUS_OK;
 }
@@ -84,7 +113,7 @@ static Status place_by_parameter(Curve *curve, Chart *chart, Arena *scratch, Err
     TRY(parameter_axis(&chart->arena, curve->spec->x, values, count, true, &chart->x, error));
     for (int i = 0; i < count; i++) {
         const int index = parameter_index(&chart->x, values[i]);
-        curve->places[i] = chart->x.places ? chart->x.places[index] : index;
+        curve->members[i].x = chart->x.places ? chart->x.places[index] : index;
     }
     return STATUS_OK;
 }
@@ -92,30 +121,50 @@ static Status place_by_parameter(Curve *curve, Chart *chart, Arena *scratch, Err
 static void place_by_metric(Curve *curve, Chart *chart) {
     Extent extent = EXTENT_EMPTY;
     for (int i = 0; i < curve->runs.count; i++) {
-        curve->places[i] = run_number(curve->runs.items[i], curve->spec->x);
-        extent_add(&extent, curve->places[i]);
+        curve->members[i].x = run_number(curve->runs.items[i], curve->spec->x);
+        extent_add(&extent, curve->members[i].x);
     }
     chart->x = metric_axis(&chart->arena, curve->spec->x);
     chart->x.log = extent.low > 0 && extent.high >= 20 * extent.low;
 }
 
-static void choose_groups(Curve *curve) {
+static Status read_over(Curve *curve, Arena *scratch, Error *error) {
     const CurveSpec *spec = curve->spec;
-    curve->repeat = runs_varying(curve->runs);
+    const Names varying = runs_varying(curve->runs);
+    TRY(names_add_list(&curve->over, spec->over, scratch, error));
+    for (int i = 0; i < curve->over.count; i++) {
+        const char *name = curve->over.items[i];
+        if (!names_have(&varying, name) || strcmp(name, spec->x) == 0 || (spec->by && strcmp(name, spec->by) == 0))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "--over takes parameters that vary and are not --x or --by, unlike '%s'", name);
+    }
+    return STATUS_OK;
+}
+
+// The first level at which runs that differ in this name part.
+static Level parting_level(const Curve *curve, const char *name) {
+    const CurveSpec *spec = curve->spec;
+    if (spec->by && strcmp(name, spec->by) == 0) return LEVEL_LINE;
+    if (strcmp(name, spec->x) == 0) return LEVEL_POINT;
+    if (names_have(&curve->over, name)) return LEVEL_SAMPLE;
+    if (name_is_seed(name)) return curve->over.count ? LEVEL_REPEAT : LEVEL_SAMPLE;
+    return (curve->x_is_parameter && !spec->joined) || strcmp(name, "method") == 0 ? LEVEL_LINE : LEVEL_POINT;
+}
+
+static void choose_groups(Curve *curve) {
+    Names varying = runs_varying(curve->runs);
     if (!curve->timed) { // how a run was timed has no bearing on its metrics
-        names_remove(&curve->repeat, "timing");
-        names_remove(&curve->repeat, "cache");
+        names_remove(&varying, "timing");
+        names_remove(&varying, "cache");
     }
-    if (spec->by) names_add(&curve->repeat, spec->by);
-    if (curve->x_is_parameter) names_add(&curve->repeat, spec->x);
-    for (int i = 0; i < curve->repeat.count; i++) {
-        const char *name = curve->repeat.items[i];
-        const bool is_x = strcmp(name, spec->x) == 0, is_by = spec->by && strcmp(name, spec->by) == 0;
-        if (name_is_seed(name) && !is_x && !is_by) continue;
-        names_add(&curve->point, name);
-        if (is_by || (curve->x_is_parameter && !spec->joined ? !is_x : strcmp(name, "method") == 0))
-            names_add(&curve->line, name);
-    }
+    if (curve->spec->by) names_add(&varying, curve->spec->by);
+    if (curve->x_is_parameter) names_add(&varying, curve->spec->x);
+    for (int i = 0; i < varying.count; i++)
+        for (Level level = parting_level(curve, varying.items[i]); level < LEVEL_COUNT; level++)
+            names_add(&curve->names[level], varying.items[i]);
+    for (int i = 0; i < curve->runs.count; i++)
+        for (Level level = 0; level < LEVEL_COUNT; level++)
+            curve->members[i].groups[level] = run_hash(curve->runs.items[i], &curve->names[level]);
 }
 
 // A name such as "retained" is both. The metric then stands in if some run left the parameter at a word.
@@ -130,8 +179,7 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
     const Result **items = ARENA_NEW(&scratch, const Result *, runs.count);
     Curve curve = {.spec = spec,
                    .runs.items = items,
-                   .places = ARENA_NEW(&scratch, double, runs.count),
-                   .taken = ARENA_NEW(&scratch, bool, runs.count),
+                   .members = ARENA_NEW(&scratch, Member, runs.count),
                    .x_is_parameter = names_parameter(runs, spec->x)};
     TRY(arena_check(&scratch, error));
     for (int i = 0; i < runs.count; i++) {
@@ -147,11 +195,14 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
     chart->y = metric_axis(&chart->arena, spec->y);
     TRY(arena_check(&chart->arena, error));
     curve.timed = !isnan(values_get(&items[0]->timings, spec->x)) || !isnan(values_get(&items[0]->timings, spec->y));
+    TRY(read_over(&curve, &scratch, error));
     choose_groups(&curve);
+    drop_superseded(&curve);
     for (int i = 0; i < curve.runs.count; i++)
-        if (!curve.taken[i]) TRY(add_line(&curve, i, chart, error));
-    if (curve.most_seeds > 1)
-        chart->note = arena_print(&chart->arena, "Bars are 95%% intervals over up to %d seeds.", curve.most_seeds);
+        if (!curve.members[i].is_taken) TRY(add_line(&curve, i, chart, error));
+    if (curve.most_samples > 1)
+        chart->note = arena_print(&chart->arena, "Bars are 95%% intervals over up to %d %s%s.", curve.most_samples,
+                                  spec->over ? "values of " : "seeds", spec->over ? spec->over : "");
     else if (strcmp(spec->y, "step_us") == 0)
         chart->note = "Bars span the interquartile range of the timed samples.";
     const Label title = label_of("%s by %s", capitalised(chart->y.label).text, metric_or_plain(spec->x).label);

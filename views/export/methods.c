@@ -6,7 +6,7 @@
 
 enum { MOST_LISTED = 12 };
 
-// The names of `values` point into the runs. `condition` names a timing that a run must have, or is NULL.
+// The names of `values` point into the runs. `condition` names a metric or timing that a run must have, or is NULL.
 static Names distinct_values(Runs runs, const char *name, const char *condition) {
     Names values = {0};
     for (int i = 0; i < runs.count; i++) {
@@ -34,14 +34,29 @@ static void write_sentence(FILE *file, Runs runs, const char *before, const char
 }
 
 static void write_sources(FILE *file, Runs runs) {
-    Names generated = {0}, recorded = {0};
+    Names generated = {0}, recorded = {0}, models = {0};
     for (int i = 0; i < runs.count; i++) {
-        const char *source = run_text(runs.items[i], "source");
-        if (source) names_add(settings_is(&runs.items[i]->facts, "data", "generated") ? &generated : &recorded, source);
+        const Result *run = runs.items[i];
+        const char *source = run_text(run, "source"), *model = run_text(run, "model");
+        if (!source || !isnan(run_number(run, "accuracy"))) continue;
+        names_add(settings_is(&run->facts, "data", "generated") ? &generated : &recorded, source);
+        if (model) names_add(&models, model);
     }
     write_values(file, "Data from ", &generated, " is generated, not a model's.\n");
     write_values(file, "Recorded activations come from ", &recorded, ".\n");
-    write_sentence(file, runs, "They were captured from ", "model", ".\n");
+    write_values(file, "They were captured from ", &models, ".\n");
+}
+
+static void write_answers(FILE *file, Runs runs) {
+    static const char *const CLAUSES[][3] = {
+        {"Accuracy is the share of the asked-for numbers in the greedy replies of ", "model", ""},
+        {" (", "dtype", ")"},
+        {", with needles hidden in ", "text", ""},
+        {" and the task ", "task", ".\n"}};
+    for (int i = 0; i < COUNT_OF(CLAUSES); i++) {
+        const Names values = distinct_values(runs, CLAUSES[i][1], "accuracy");
+        write_values(file, CLAUSES[i][0], &values, CLAUSES[i][2]);
+    }
 }
 
 static void write_revisions(FILE *file, Runs runs) {
@@ -82,6 +97,7 @@ void write_methods(FILE *file, Runs runs) {
     write_sentence(file, runs, " on ", "device", ".\n");
     write_revisions(file, runs);
     write_sources(file, runs);
+    write_answers(file, runs);
     write_sentence(file, runs, "Generator seeds: ", "seed", ".\n");
     write_sentence(file, runs, "Index seeds: ", "fit-seed", ".\n");
     write_sentence(file, runs,

@@ -6,6 +6,7 @@
 
 #include "engine/numbers.h"
 #include "views/charts/charts.h"
+#include "views/text.h"
 
 enum { MOST_OVERLAID = 8, MOST_TABLE_ROWS = 200 };
 
@@ -125,7 +126,7 @@ Status export_report(Runs runs, const char *folder, Error *error) {
     TRY(pending_file_open(&output, path, error));
     Report report = {output.stream, folder};
     fprintf(report.file, "# Sparse attention: %d run%s\n\n[runs.csv](runs.csv) has every value.\n", runs.count,
-            runs.count == 1 ? "" : "s");
+            plural(runs.count));
     TRY(add_sections(&report, runs, error));
     fputs("\n## Methods\n\n", report.file);
     write_methods(report.file, runs);
