@@ -66,7 +66,7 @@ static Status check_apart(const Tensor *tensors, int count, Error *error) {
     int filled = 0;
     for (int i = 0; i < count; i++)
         if (tensors[i].storage.size) sorted[filled++] = &tensors[i];
-    qsort((void *)sorted, filled, sizeof *sorted, compare_starts);
+    qsort((void *)sorted, filled, sizeof(const Tensor *), compare_starts);
     for (int i = 1; i < filled; i++)
         if (sorted[i - 1]->storage.bytes + sorted[i - 1]->storage.size > sorted[i]->storage.bytes)
             return FAIL(error, STATUS_BAD_INPUT, "tensors '%s' and '%s' overlap", sorted[i - 1]->name, sorted[i]->name);
