@@ -6,8 +6,9 @@
 
 uint32_t palette_trace(int colour) {
     // Their yellow and black would each vanish on one background, so a violet and an olive stand in.
-    static const uint32_t COLOURS[] = {0x0072B2, 0xE69F00, 0x009E73, 0xD55E00, 0xCC79A7, 0x56B4E9, 0x785EF0, 0x999933};
-    return colour == TRACE_GREY ? 0x8A8A8A : COLOURS[colour % COUNT_OF(COLOURS)];
+    static const uint32_t COLOURS[TRACE_COLOURS] = {0x0072B2, 0xE69F00, 0x009E73, 0xD55E00,
+                                                    0xCC79A7, 0x56B4E9, 0x785EF0, 0x999933};
+    return colour == TRACE_GREY ? 0x8A8A8A : COLOURS[colour % TRACE_COLOURS];
 }
 
 static int channel(uint32_t rgb, int index) {

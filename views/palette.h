@@ -10,7 +10,7 @@ typedef enum {
     SCALE_DIFFERENCE, // orange below the middle, blue above it
 } HeatScale;
 
-enum { TRACE_GREY = -1 };
+enum { TRACE_GREY = -1, TRACE_COLOURS = 8 };
 
 // Okabe and Ito's colours, which colour-blind readers can tell apart. They repeat after eight.
 uint32_t palette_trace(int colour);

@@ -64,6 +64,17 @@ static void users_text_reaches_the_figure_as_it_is(void **state) {
     assert_int_equal(access(path, F_OK), 0);
 }
 
+static void lines_that_share_a_colour_differ_in_dashes(void **state) {
+    (void)state;
+    need_gnuplot();
+    for (int sink = 0; sink <= TRACE_COLOURS; sink++) example_run(label_of("bits=8 sink=%d", sink).text, "mass=0.5");
+    SCOPED_CHART(chart);
+    assert_ok(chart_curve(example_runs(), &(CurveSpec){"bits", "mass"}, &chart, &test_error));
+    assert_ok(export_chart(&chart, scratch_path("nine.svg"), SIZE_PAGE, &test_error));
+    assert_contains(scratch_read(scratch_path("nine.gp"), NULL), "\"#0072B2\" dashtype 2");
+    assert_contains(scratch_read(scratch_path("nine.gp"), NULL), "\"#0072B2\" pointtype");
+}
+
 static void without_gnuplot_the_data_and_script_remain(void **state) {
     (void)state;
     two_runs();
@@ -155,6 +166,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(each_format_comes_with_data_and_script, examples_free),
         cmocka_unit_test_teardown(users_text_reaches_the_figure_as_it_is, examples_free),
+        cmocka_unit_test_teardown(lines_that_share_a_colour_differ_in_dashes, examples_free),
         cmocka_unit_test_teardown(without_gnuplot_the_data_and_script_remain, examples_free),
         cmocka_unit_test(tables_keep_text_as_text),
         cmocka_unit_test_teardown(a_maps_data_has_whole_counts_and_no_made_up_zeros, examples_free),

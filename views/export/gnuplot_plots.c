@@ -11,6 +11,8 @@ static void write_style(const Script *script, const Trace *trace, int index) {
                                          [TRACE_DOTS] = "points",
                                          [TRACE_SPIKES] = "impulses linewidth 2"};
     fprintf(script->file, "with %s linecolor rgb \"#%06X\"", STYLES[trace->style], palette_trace(trace->colour));
+    if (trace->colour >= TRACE_COLOURS && (trace->style == TRACE_LINE || trace->style == TRACE_POINTS))
+        fprintf(script->file, " dashtype %d", 1 + trace->colour / TRACE_COLOURS); // its colour is an earlier line's
     if (trace->style == TRACE_POINTS || trace->style == TRACE_DOTS)
         fprintf(script->file, " pointtype %d pointsize %.3g", MARKERS[index % COUNT_OF(MARKERS)],
                 script->marker * (trace->count > 100 ? 0.4 : 1));
