@@ -31,6 +31,8 @@ typedef struct {
     int budget;           // as asked for, which is what exact top-k gets in a comparison; 0 for a method without one
     double bytes_per_key; // that a step reads for each visible key, over all streams, besides the KV rows it attends to
     double bytes;         // that it reads besides those
+    int reranked;         // keys of each list, the chosen ones among them, whose rows a step reads to choose; or 0
+    int appended;         // keys of the prompt that the index took in after its fit
     void *state;          // the method's own
 } Plan;
 
@@ -72,8 +74,9 @@ typedef struct {
     // The index's squared reconstruction errors [streams, capacity], in the back end's memory.
     const float *(*errors)(const void *index);
 
-    bool every_key; // attends to all that is visible, and writes no indices
-    bool biased;    // changes the logits, so that its log-sums are not dense attention's
+    bool every_key;  // attends to all that is visible, and writes no indices
+    bool unbudgeted; // takes as many keys as it happens to, so no exact top-k compares with it
+    bool biased;     // changes the logits, so that its log-sums are not dense attention's
 } AttentionStages;
 
 // What an indexer method works on: one prefill chunk, or one decode step.

@@ -32,11 +32,6 @@ typedef struct {
     int first_appended; // keys from here on count as drift
 } Index;
 
-typedef struct {
-    int count;
-    int32_t *keys; // [lists, count]
-} Candidates;
-
 static Status append(const Prompt *prompt, void *index, int first, int count, Error *error) {
     const KeyRange keys = cache_keys(&prompt->cache, first, count);
     return count > 0 ? coder_encode(&((Index *)index)->coder, &keys, error) : STATUS_OK;
@@ -109,6 +104,7 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     const int code_bytes = CEIL_DIV(coder->basis.bits, 8);
     plan->bytes_per_key = cache->streams * (code_bytes + (protected > 0 ? 1.0 / 8 : 0));
     plan->bytes = (double)cache->streams * coder->basis.bits * cache->dim * sizeof(float);
+    plan->appended = prompt->count - ((const Index *)index)->first_appended;
 
     const size_t lists = (size_t)decode_lists(cache, decode->rule);
     // Only a device's step has a slow path.
@@ -117,10 +113,8 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     const int64_t wanted = (int64_t)decode->budget * settings_int(prompt->settings, "rerank", 1);
     const int count = (int)MIN(wanted, cache->capacity);
     if (count == decode->budget) return arena_check(arena, error);
-    Candidates *candidates = plan->state = ARENA_NEW(arena, Candidates, 1);
-    TRY(arena_check(arena, error));
-    *candidates = (Candidates){.count = count, .keys = BACKEND_NEW(prompt->backend, arena, int32_t, lists * count)};
-    plan->bytes += (double)(lists * (count - decode->budget) * cache_row_bytes(cache));
+    plan->reranked = count;
+    plan->state = BACKEND_NEW(prompt->backend, arena, int32_t, lists * count); // the candidates
     return arena_check(arena, error);
 }
 
@@ -131,12 +125,12 @@ static Status step(const Prompt *prompt, const void *index, const Plan *plan, co
     const AttentionKernels *kernels = backend->attention;
     const BinaryIndex *codes = &((const Index *)index)->coder.scored;
     const ScanKernel scan = settings_is(prompt->settings, "scan", "popcount") ? SCAN_POPCOUNT : SCAN_FAST;
-    const Candidates *candidates = plan->state;
+    int32_t *candidates = plan->state;
     if (!candidates) return kernels->binary_step(backend, &prompt->cache, codes, decode, scan, error);
     Decode wide = *decode;
-    wide.budget = candidates->count, wide.indices = candidates->keys, wide.output = wide.log_sums = NULL;
+    wide.budget = plan->reranked, wide.indices = candidates, wide.output = wide.log_sums = NULL;
     TRY(kernels->binary_step(backend, &prompt->cache, codes, &wide, scan, error));
-    TRY(kernels->rerank(backend, &prompt->cache, decode, candidates->keys, candidates->count, error));
+    TRY(kernels->rerank(backend, &prompt->cache, decode, candidates, plan->reranked, error));
     return kernels->attend_listed(backend, &prompt->cache, decode, NULL, error);
 }
 

@@ -169,5 +169,10 @@ const Method MAGICPIG_METHOD = {
     .params = {PARAMS, SEED_PARAMS},
     .untuned = true,
     .departure = "every key's buckets are compared with the query's; bytes_read counts table look-ups instead",
-    .attention = {.index = build_index, .plan = make_plan, .step = step, .diagnose = diagnose, .biased = true},
+    .attention = {.index = build_index,
+                  .plan = make_plan,
+                  .step = step,
+                  .diagnose = diagnose,
+                  .unbudgeted = true,
+                  .biased = true},
 };

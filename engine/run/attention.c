@@ -6,6 +6,7 @@
 #include "engine/bitmap.h"
 #include "engine/clock.h"
 #include "engine/methods/registry.h"
+#include "engine/numbers.h"
 #include "engine/run/explain.h"
 
 typedef struct {
@@ -131,8 +132,11 @@ double count_keys_read(const Prepared *prepared, const Query *query, const Outco
 
 double count_bytes_read(const Prepared *prepared, const Query *query, double keys_read) {
     const KvCache *cache = &prepared->prompt.cache;
-    return keys_read * cache->streams * 2 * (double)cache_row_bytes(cache) +
-           prepared->plan->bytes_per_key * (query->end - query->first) + prepared->plan->bytes;
+    const Plan *plan = prepared->plan;
+    const int visible = query->end - query->first, passed_over = MIN(plan->reranked, visible) - plan->decode.budget;
+    const double rows =
+        2 * keys_read * cache->streams + (double)decode_lists(cache, plan->decode.rule) * MAX(passed_over, 0);
+    return rows * (double)cache_row_bytes(cache) + plan->bytes_per_key * visible + plan->bytes;
 }
 
 static Status add_diagnosis(const Prepared *prepared, Result *result, Error *error) {

@@ -124,7 +124,7 @@ static Status add_series(const Scorer *scorer, Result *result, Error *error) {
     TRY(result_add_series(result, "drift_mass", CEIL_DIV(scene->steps, stride), false, &series, error));
     for (int i = 0; i < series->count; i++) {
         const int first = i * stride, end = MIN(first + stride, scene->steps);
-        series->x[i] = scene_query(scene, end - 1).end - scene->prompt.count;
+        series->x[i] = scene_query(scene, end - 1).end - scene->prompt.count + scorer->prepared->plan->appended;
         for (int step = first; step < end; step++) series->y[i] += scorer->mass_by_step[step] / (end - first);
     }
     return STATUS_OK;
@@ -133,7 +133,9 @@ static Status add_series(const Scorer *scorer, Result *result, Error *error) {
 static Status report(const Scorer *scorer, Result *result, Error *error) {
     const AttentionLayer *layer = scorer->scene->layer;
     Values *metrics = &result->metrics;
-    const bool compared = scorer->exact || !scorer->outcome.indices;
+    // A dense layer's recall of 1 must not stand for the run's if the method's own layers have none.
+    const bool compared =
+        scorer->exact || (!scorer->outcome.indices && !scorer->prepared->run->method->attention.unbudgeted);
     if (compared) report_heads(scorer, RECALL, "recall", true, metrics);
     if (compared) report_heads(scorer, MASS_EXACT, "mass_exact", false, metrics);
     report_heads(scorer, MASS, "mass", true, metrics);

@@ -41,9 +41,12 @@ Status selector_prime(const Selector *selector, int step, int32_t *ids, const in
     return selector->run->backend->indexer->select_full(selector->run->backend, &chunk, ids, error);
 }
 
-static void add_report(ScreenReport *total, const ScreenReport *step) {
+// A row that was redone had every pair scored in full. The report does not say which rows those were, so each stands
+// for an average one.
+static void add_report(ScreenReport *total, const ScreenReport *step, int rows) {
+    const double redone = MIN(step->recoveries, rows) / (double)rows;
     total->pairs += step->pairs;
-    total->survivors += step->survivors;
+    total->survivors += step->survivors + (int64_t)(redone * (double)(step->pairs - step->survivors));
     total->recoveries += step->recoveries;
     total->projected_rows += step->projected_rows;
     total->peak_candidates = MAX(total->peak_candidates, step->peak_candidates);
@@ -73,7 +76,7 @@ static Status select_all_steps(const Selector *selector, bool with_ids, Arena *a
         ScreenReport report = {.thresholds = selection->thresholds + step * rows,
                                .row_survival = selection->row_survival + step * rows};
         TRY(selector_run(selector, &chunk, previous, ids[step % 2], &report, error));
-        add_report(&selection->total, &report);
+        add_report(&selection->total, &report, chunk.rows);
         if (with_ids)
             TRY(backend->download(backend, selection->ids + step * size, ids[step % 2], size * sizeof(int32_t), error));
     }

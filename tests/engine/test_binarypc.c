@@ -78,6 +78,17 @@ static void refining_and_reranking_keep_more_mass(void **state) {
     assert_near(measured("recall"), 1, 0);
 }
 
+static void reranking_reads_only_visible_keys(void **state) {
+    (void)state;
+    static const float zeros[100 * 2];
+    const char *source =
+        write_attention("window", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, 100, 2, zeros, zeros, .window = 30});
+    assert_ok(run_source(source, "budget=20"));
+    const double bytes = measured("bytes_read");
+    assert_ok(run_source(source, "budget=20 rerank=4"));
+    assert_near(measured("bytes_read") - bytes, (30 - 20) * 2 * sizeof(float), 1e-9);
+}
+
 static void keys_drift_from_a_basis_fitted_on_the_first_few(void **state) {
     (void)state;
     assert_ok(run_source(SAMPLE, "layer=18"));
@@ -87,7 +98,7 @@ static void keys_drift_from_a_basis_fitted_on_the_first_few(void **state) {
     const Series *residual = result_series(&ran, "drift_residual"), *mass = result_series(&ran, "drift_mass");
     assert_near(residual->x[residual->count - 1], 4096 - 256, 0);
     assert_true(residual->y[residual->count - 1] > residual->y[0]);
-    assert_near(mass->x[mass->count - 1], 64, 0);
+    assert_near(mass->x[mass->count - 1], 4096 - 256, 0);
 }
 
 static Status calibrate(const char *first, const char *second, bool refined, const char *path) {
@@ -152,6 +163,7 @@ int main(void) {
         cmocka_unit_test(a_shorter_code_is_a_prefix_of_a_longer_one),
         cmocka_unit_test(the_safeguard_takes_its_share_of_the_budget),
         cmocka_unit_test(refining_and_reranking_keep_more_mass),
+        cmocka_unit_test(reranking_reads_only_visible_keys),
         cmocka_unit_test(keys_drift_from_a_basis_fitted_on_the_first_few),
         cmocka_unit_test(an_offline_basis_does_about_as_well_as_an_online_one),
         cmocka_unit_test(a_basis_that_does_not_fit_is_refused),

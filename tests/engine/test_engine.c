@@ -103,6 +103,22 @@ static void layers_fold_into_means_and_series(void **state) {
     for (int i = 0; i < ran.metrics.count; i++) assert_non_null(metric_find(ran.metrics.items[i].name));
 }
 
+static void dense_layers_lend_no_recall_to_a_method_without_a_budget(void **state) {
+    (void)state;
+    assert_ok(run_source(SAMPLE, "method=magicpig tables=8 queries=2 dense-layers=10"));
+    assert_true(isnan(measured("recall")) && isnan(measured("recall_worst")) && isnan(measured("mass_exact")));
+    assert_near(result_series(&ran, "mass_by_layer")->y[0], 1, 0);
+}
+
+static void rows_that_are_redone_count_as_scored_in_full(void **state) {
+    (void)state;
+    static const char SHAPE[] = "keys=4K queries=4 top-k=64 retained=14";
+    assert_ok(run_source("gen:indexer", "%s", SHAPE));
+    assert_true(measured("recoveries") == 0 && measured("survival") < 0.5);
+    assert_ok(run_source("gen:indexer", "%s capacity=64", SHAPE));
+    assert_true(measured("recoveries") == 4 && measured("survival") == 1 && measured("cost_model") > 1);
+}
+
 static void no_result_depends_on_the_number_of_threads(void **state) {
     (void)state;
     const int usual = omp_get_max_threads();
@@ -203,6 +219,8 @@ int main(void) {
         cmocka_unit_test(shares_round_up_in_exact_arithmetic),
         cmocka_unit_test(a_new_budget_reuses_the_index),
         cmocka_unit_test(layers_fold_into_means_and_series),
+        cmocka_unit_test(dense_layers_lend_no_recall_to_a_method_without_a_budget),
+        cmocka_unit_test(rows_that_are_redone_count_as_scored_in_full),
         cmocka_unit_test(no_result_depends_on_the_number_of_threads),
         cmocka_unit_test(dosa_explains_its_slack_and_its_choices),
         cmocka_unit_test(cancelled_runs_spoil_nothing),
