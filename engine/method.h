@@ -42,7 +42,7 @@ typedef struct {
     int number; // 0 for the first decode step
 } Query;
 
-// A host array for --save. Its first axis is the stream.
+// A host array for --save. Its first axis is the stream. The runner copies it.
 typedef struct {
     const char *name;
     bool is_bytes; // or else fp32

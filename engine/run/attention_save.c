@@ -34,6 +34,15 @@ void record_step(const StepRecord *record, int step) {
         memcpy(record->output + (head * steps + step) * dim, outcome->output + head * dim, dim * sizeof(float));
 }
 
+static Status save_part(const AttentionLayer *layer, const IndexPart *part, Saved *saved, Error *error) {
+    const int64_t shape[] = {layer->kv_heads, part->rows, part->columns};
+    const size_t size = layer->batch * shape[0] * shape[1] * shape[2] * (part->is_bytes ? 1 : sizeof(float));
+    char *copy = ARENA_NEW(&saved->arena, char, size);
+    TRY(arena_check(&saved->arena, error));
+    memcpy(copy, part->data, size);
+    return saved_add(saved, part->name, part->is_bytes ? ELEMENT_U8 : ELEMENT_F32, copy, layer->batch, 3, shape, error);
+}
+
 Status record_finish(const StepRecord *record, Error *error) {
     const Prepared *prepared = record->prepared;
     const Scene *scene = prepared->scene;
@@ -44,12 +53,9 @@ Status record_finish(const StepRecord *record, Error *error) {
     TRY(saved_add(saved, "indices", ELEMENT_I32, record->indices, layer->batch, 3, lists, error));
     if (layer->v) TRY(saved_add(saved, "output", ELEMENT_F32, record->output, layer->batch, 3, outputs, error));
     if (!prepared->method->attention.save) return STATUS_OK;
+    SCOPED_ARENA(scratch);
     IndexPart parts[MOST_INDEX_PARTS] = {0};
-    TRY(prepared->method->attention.save(&prepared->prompt, prepared->built->index, &saved->arena, parts, error));
-    for (int i = 0; i < MOST_INDEX_PARTS && parts[i].name; i++) {
-        const int64_t shape[] = {layer->kv_heads, parts[i].rows, parts[i].columns};
-        TRY(saved_add(saved, parts[i].name, parts[i].is_bytes ? ELEMENT_U8 : ELEMENT_F32, parts[i].data, layer->batch,
-                      3, shape, error));
-    }
+    TRY(prepared->method->attention.save(&prepared->prompt, prepared->built->index, &scratch, parts, error));
+    for (int i = 0; i < MOST_INDEX_PARTS && parts[i].name; i++) TRY(save_part(layer, &parts[i], saved, error));
     return STATUS_OK;
 }

@@ -1,8 +1,6 @@
 #include "engine/run/cache.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <xxhash.h>
 
 enum { MOST_ENTRIES = 2048 };
 
@@ -65,12 +63,4 @@ void cache_let_go(Cache *cache, CacheEntry *kept) {
 // A child is newer than its parent, and so comes before it in the list.
 void cache_clear(Cache *cache) {
     while (cache->entries) drop(cache, cache->entries);
-}
-
-uint64_t key_with_text(uint64_t key, const char *text) {
-    return XXH3_64bits_withSeed(text ? text : "", text ? strlen(text) + 1 : 0, key);
-}
-
-uint64_t key_with_number(uint64_t key, int64_t number) {
-    return XXH3_64bits_withSeed(&number, sizeof number, key);
 }

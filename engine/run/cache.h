@@ -33,7 +33,3 @@ void cache_let_go(Cache *cache, CacheEntry *kept);
 
 size_t cache_bytes(const Cache *cache);
 void cache_clear(Cache *cache);
-
-// Folds a text, or a number, into a key. Start from 0.
-uint64_t key_with_text(uint64_t key, const char *text);
-uint64_t key_with_number(uint64_t key, int64_t number);

@@ -1,17 +1,10 @@
 // What the parts of the runner share while they work on one layer.
 #pragma once
 
-#include "engine/formats/tensor.h"
 #include "engine/method.h"
 #include "engine/run/cache.h"
-
-// The tensors of --save. {0} is empty.
-typedef struct {
-    int count, capacity;
-    Tensor *tensors;
-    int layer; // for the names' prefix; negative for none
-    Arena arena;
-} Saved;
+#include "engine/run/cache_key.h"
+#include "engine/run/saved.h"
 
 typedef struct {
     Cache *cache;
@@ -37,16 +30,6 @@ Status fold_layers(const Result *results, const int *numbers, int count, Result 
 // Copies the metrics and series of `from` into `to`.
 Status result_include(Result *to, const Result *from, Error *error);
 
-// Folds into a key the settings of the rows up to a stage, and the state of the files that they name.
-uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last);
-uint64_t key_with_file(uint64_t key, const char *path);
-
-// The same for all of a method's rows, and its name.
-uint64_t key_with_method(uint64_t key, const Method *method, const Settings *settings, Stage last);
-
-// The same for how the run is timed.
-uint64_t key_with_timing(uint64_t key, const Settings *settings);
-
 // Timed work as --timing and --cache ask, with one copy and nothing to run yet.
 TimedWork timed_work(const Settings *settings, bool sustained);
 Status record_step_time(const Timing *timing, Result *result, Error *error);
@@ -56,11 +39,6 @@ Status place_array(Backend *backend, Arena *arena, const void *host, size_t size
 
 // A second array in the back end's memory, with the same contents.
 Status duplicate_array(Backend *backend, Arena *arena, const void *from, size_t size, const void **copy, Error *error);
-
-// Adds a tensor [batch, shape...], whose data must last as long as saved->arena. The batch
-// axis is left out if it is 1.
-Status saved_add(Saved *saved, const char *name, Element element, const void *data, int batch, int rank,
-                 const int64_t *shape, Error *error);
 
 // How many of `wanted` [count] are among `chosen` [chosen_count], skipping each -1. `marks` is a bitmap of all keys,
 // and is clear before and after.

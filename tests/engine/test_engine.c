@@ -2,11 +2,14 @@
 #include <omp.h>
 
 #include "engine/catalog.h"
+#include "engine/formats/safetensors.h"
 #include "engine/method.h"
 #include "engine/metric.h"
 #include "engine/run/cache.h"
+#include "engine/run/cache_key.h"
 #include "tests/engine/loaded.h"
 #include "tests/engine/running.h"
+#include "tests/scratch.h"
 
 static const char SAMPLE[] = "sample:smollm2";
 
@@ -158,6 +161,34 @@ static void dosa_explains_its_slack_and_its_choices(void **state) {
     assert_true(settings_is(&ran.facts, "chosen_retained", "32") && measured("survival") == 1);
 }
 
+// So many layers overfill the cache, which drops the first one's index before the file is written.
+static void saved_tensors_outlive_the_cache(void **state) {
+    (void)state;
+    enum { LAYERS = 400 };
+    static const float q[] = {1, 1}, k[] = {3, 5, 1, 1}, zeros[4] = {0};
+    SCOPED_ARENA(arena);
+    Tensor *tensors = ARENA_NEW(&arena, Tensor, 2 * LAYERS);
+    for (int i = 0; i < LAYERS; i++) {
+        tensors[2 * i] = TENSOR(arena_print(&arena, "layers.%d.q", i), ELEMENT_F32, q, 1, 1, 2);
+        tensors[2 * i + 1] = TENSOR(arena_print(&arena, "layers.%d.k", i), ELEMENT_F32, i ? zeros : k, 1, 2, 2);
+    }
+    assert_ok(safetensors_write(scratch_path("deep"), tensors, 2 * LAYERS, NULL, &test_error));
+    assert_ok(run_source(scratch_path("deep"), "bits=1 layout=heads-first"));
+    const SavedValues basis = saved_values("layers.0.basis");
+    assert_true(fabs(basis.values[0]) == 3 && fabs(basis.values[1]) == 5);
+}
+
+static void a_file_rewritten_inside_a_folder_changes_its_key(void **state) {
+    (void)state;
+    const char *folder = scratch_folder("parts");
+    scratch_write("parts/k.npy", "old", 3);
+    const uint64_t before = key_with_file(0, folder);
+    scratch_write("parts/sweep.log", "text", 4);
+    assert_true(key_with_file(0, folder) == before);
+    scratch_write("parts/k.npy", "newer", 5);
+    assert_true(key_with_file(0, folder) != before);
+}
+
 static bool count_down(void *context, Stage stage, double done) {
     assert_true(stage < STAGE_COUNT && done >= 0 && done <= 1);
     return --*(int *)context != 0;
@@ -223,6 +254,8 @@ int main(void) {
         cmocka_unit_test(rows_that_are_redone_count_as_scored_in_full),
         cmocka_unit_test(no_result_depends_on_the_number_of_threads),
         cmocka_unit_test(dosa_explains_its_slack_and_its_choices),
+        cmocka_unit_test(saved_tensors_outlive_the_cache),
+        cmocka_unit_test(a_file_rewritten_inside_a_folder_changes_its_key),
         cmocka_unit_test(cancelled_runs_spoil_nothing),
         cmocka_unit_test(the_cache_drops_the_oldest_leaves_that_are_not_in_use),
     };
