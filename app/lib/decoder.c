@@ -1,10 +1,14 @@
 #include "app/lib/decoder.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "engine/baselines/host_rows.h"
 #include "engine/catalog.h"
 #include "engine/formats/reading.h"
 #include "engine/numbers.h"
+
+enum { CHECKED_ROWS = 4096 };
 
 static Status check_layer(const KeysieveLayer *layer, Error *error) {
     if (layer->dtype < KEYSIEVE_FP32 || layer->dtype > KEYSIEVE_BF16)
@@ -27,7 +31,8 @@ static Status resolve(const char *const *params, Settings *resolved, Error *erro
     const ParamList rows = catalog_for(resolved, KIND_ATTENTION);
     for (Setting each = {0}; settings_next(&given, &each);) {
         const Param *row = catalog_find(&rows, each.name);
-        if (!row || row->stage == STAGE_WORKLOAD)
+        const bool times_runs = row && row->stage == STAGE_MEASURE && strcmp(row->name, "backend") != 0;
+        if (!row || row->stage == STAGE_WORKLOAD || times_runs)
             return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to %s", each.name,
                         settings_get(resolved, "method"));
     }
@@ -56,10 +61,34 @@ Status decoder_open(Decoder *decoder, Engine *engine, const KeysieveLayer *layer
     return engine_backend(engine, settings_get(&decoder->settings, "backend"), &decoder->prompt.backend, error);
 }
 
+// The caller's `array` is [batch, heads, rows, dim]. One NaN among the keys would spoil a whole index, and the steps
+// would still give finite outputs.
+static Status check_finite(const Prompt *prompt, const char *name, const void *array, int heads, int rows,
+                           Error *error) {
+    SCOPED_ARENA(arena);
+    const size_t dim = (size_t)prompt->cache.dim,
+                 total = (size_t)(prompt->cache.streams / prompt->kv_heads) * heads * rows;
+    float *values = ARENA_NEW(&arena, float, MIN(total, CHECKED_ROWS) * dim);
+    TRY(arena_check(&arena, error));
+    for (size_t first = 0; first < total; first += CHECKED_ROWS) {
+        const size_t count = MIN(total - first, CHECKED_ROWS);
+        TRY(download_rows(prompt, array, first * dim, count, values, error));
+        for (size_t i = 0; i < count * dim; i++) {
+            if (isfinite(values[i])) continue;
+            const size_t row = first + i / dim;
+            return FAIL(error, STATUS_BAD_INPUT, "%s is not finite at [%zu, %zu, %zu, %zu]", name, row / rows / heads,
+                        row / rows % heads, row % rows, i % dim);
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status copy_keys(Decoder *decoder, const char *k, const char *v, int first, int keys, Error *error) {
     Backend *backend = decoder->prompt.backend;
     const KvCache *cache = &decoder->prompt.cache;
     const size_t row = cache_row_bytes(cache), size = keys * row;
+    TRY(check_finite(&decoder->prompt, "k", k, decoder->prompt.kv_heads, keys, error));
+    TRY(check_finite(&decoder->prompt, "v", v, decoder->prompt.kv_heads, keys, error));
     for (size_t stream = 0; stream < (size_t)cache->streams; stream++) {
         const size_t place = (stream * cache->capacity + first) * row;
         TRY(backend->upload(backend, decoder->k + place, k + stream * size, size, error));
@@ -71,14 +100,12 @@ static Status copy_keys(Decoder *decoder, const char *k, const char *v, int firs
 static Status copy_earlier_queries(Decoder *decoder, const Prefill *prefill, Error *error) {
     Prompt *prompt = &decoder->prompt;
     const size_t rows = (size_t)prompt->cache.streams * prompt->cache.group * prefill->query_count;
-    SCOPED_ARENA(scratch);
-    char *narrow = ARENA_NEW(&scratch, char, rows *cache_row_bytes(&prompt->cache));
     float *wide = ARENA_NEW(&decoder->arena, float, rows * prompt->cache.dim);
     int32_t *positions = ARENA_NEW(&decoder->arena, int32_t, prefill->query_count);
-    TRY(arena_check(&scratch, error));
     TRY(arena_check(&decoder->arena, error));
-    if (rows) TRY(prompt->backend->download(prompt->backend, narrow, prefill->queries, scratch.bytes, error));
-    dtype_to_float(prompt->cache.type, narrow, 0, rows * prompt->cache.dim, wide);
+    TRY(check_finite(prompt, "queries", prefill->queries, prompt->kv_heads * prompt->cache.group, prefill->query_count,
+                     error));
+    if (rows) TRY(download_rows(prompt, prefill->queries, 0, rows, wide, error));
     for (int i = 0; i < prefill->query_count; i++) positions[i] = prefill->keys - prefill->query_count + i;
     prompt->earlier = prefill->query_count;
     prompt->earlier_q = wide;
@@ -134,10 +161,9 @@ Status decoder_step(Decoder *decoder, const void *q, float *output, Error *error
     const Prompt *prompt = &decoder->prompt;
     Backend *backend = prompt->backend;
     const size_t heads = (size_t)prompt->cache.streams * prompt->cache.group;
-    const Query query = {.q = decoder->q,
-                         .first = prompt_first_visible(prompt, decoder->length - 1),
-                         .end = decoder->length,
-                         .number = decoder->steps++};
+    const Query query = {
+        .q = decoder->q, .first = prompt_first_visible(prompt, decoder->length - 1), .end = decoder->length};
+    TRY(check_finite(prompt, "q", q, prompt->kv_heads * prompt->cache.group, 1, error));
     TRY(backend->upload(backend, decoder->q, q, heads * cache_row_bytes(&prompt->cache), error));
     TRY(method_step(decoder->method, prompt, decoder->index, &decoder->plan, &query, error));
     return backend->download(backend, output, decoder->plan.decode.output, heads * prompt->cache.dim * sizeof(float),
@@ -147,5 +173,5 @@ Status decoder_step(Decoder *decoder, const void *q, float *output, Error *error
 void decoder_close(Decoder *decoder) {
     arena_free(&decoder->arena);
     decoder->index = NULL;
-    decoder->length = decoder->steps = 0;
+    decoder->length = 0;
 }

@@ -10,8 +10,7 @@ typedef struct {
     Settings settings;
     const Method *method;
     Prompt prompt;
-    int length; // keys in the cache; 0 until there is an index
-    int steps;
+    int length;      // keys in the cache; 0 until there is an index
     char *k, *v, *q; // in the back end's memory
     void *index;
     Plan plan;

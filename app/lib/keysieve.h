@@ -4,7 +4,7 @@
 //
 // Arrays are contiguous. They may lie in host memory or, on the cuda back end, in the GPU's; work that writes them must
 // have finished before the call, and the call's own work has finished when it returns. The library keeps its own copy
-// of the keys and values. Any thread may call it, and calls run one after another.
+// of the keys and values. NaN and infinity are refused. Any thread may call it, and calls run one after another.
 #ifndef KEYSIEVE_H
 #define KEYSIEVE_H
 
