@@ -218,9 +218,11 @@ Status engine_run(Engine *engine, const Settings *given, const RunOptions *optio
     SCOPED_RESULT(fresh);
     const Status status = run_with_room(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
     result_free(result);
-    if (status == STATUS_OK)
-        *result = fresh, fresh.arena = (Arena){0};
-    else
+    if (status != STATUS_OK) {
         TRY(backend_set_check_gpu(&engine->backends, error));
-    return status;
+        return status;
+    }
+    *result = fresh;
+    fresh.arena = (Arena){0};
+    return STATUS_OK;
 }

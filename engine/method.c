@@ -35,8 +35,8 @@ const Param SEED_PARAMS[] = {
 static int read_budget(const Prompt *prompt) {
     const char *budget = settings_get(prompt->settings, "budget");
     if (!budget) return 0;
-    const int keys = (int)param_amount_up(budget, prompt->total),
-              least = settings_int(prompt->settings, "min-budget", 0);
+    const int keys = (int)param_amount_up(budget, prompt->total);
+    const int least = settings_int(prompt->settings, "min-budget", 0);
     return MAX(keys, least);
 }
 

@@ -31,7 +31,7 @@ double result_number(const Result *result, const char *name) {
 Status result_add_series(Result *result, const char *name, int count, bool grouped, Series **series, Error *error) {
     if (result->series_count == MOST_SERIES)
         return FAIL(error, STATUS_FAILED, "a run holds at most %d series, and '%s' is one more", MOST_SERIES, name);
-    double *points = ARENA_NEW(&result->arena, double, (size_t)count *(grouped ? 3 : 2));
+    double *points = ARENA_NEW(&result->arena, double, ((size_t)count * (grouped ? 3 : 2)));
     TRY(arena_check(&result->arena, error));
     *series = &result->series[result->series_count++];
     **series = (Series){.count = count, .x = points, .y = points + count};
@@ -46,21 +46,29 @@ const Series *result_series(const Result *result, const char *name) {
     return NULL;
 }
 
+Status result_copy_series(Result *to, const Series *from, Error *error) {
+    Series *copy = NULL;
+    const size_t size = (size_t)from->count * sizeof(double);
+    TRY(result_add_series(to, from->name, from->count, from->group != NULL, &copy, error));
+    memcpy(copy->x, from->x, size);
+    memcpy(copy->y, from->y, size);
+    if (from->group) memcpy(copy->group, from->group, size);
+    return STATUS_OK;
+}
+
+Status result_include(Result *to, const Result *from, Error *error) {
+    for (int i = 0; i < from->metrics.count; i++)
+        values_set(&to->metrics, from->metrics.items[i].name, from->metrics.items[i].value);
+    for (int i = 0; i < from->series_count; i++) TRY(result_copy_series(to, &from->series[i], error));
+    return STATUS_OK;
+}
+
 Status result_copy(Result *to, const Result *from, Error *error) {
     result_free(to);
     *to = *from;
     to->series_count = 0;
     to->arena = (Arena){0};
-    for (int i = 0; i < from->series_count; i++) {
-        const Series *source = &from->series[i];
-        const size_t size = (size_t)source->count * sizeof(double);
-        Series *copy = NULL;
-        TRY(result_add_series(to, source->name, source->count, source->group != NULL, &copy, error));
-        memcpy(copy->x, source->x, size);
-        memcpy(copy->y, source->y, size);
-        if (source->group) memcpy(copy->group, source->group, size);
-    }
-    return STATUS_OK;
+    return result_include(to, from, error);
 }
 
 void result_free(Result *result) {

@@ -59,6 +59,10 @@ Status result_add_series(Result *result, const char *name, int count, bool group
 // NULL if it is absent.
 const Series *result_series(const Result *result, const char *name);
 
+// Add a copy of one series to `to`, or of all the metrics and series of a result.
+Status result_copy_series(Result *to, const Series *from, Error *error);
+Status result_include(Result *to, const Result *from, Error *error);
+
 // Frees what `to` held first.
 Status result_copy(Result *to, const Result *from, Error *error);
 void result_free(Result *result);

@@ -66,8 +66,8 @@ Status decoder_open(Decoder *decoder, Engine *engine, const KeysieveLayer *layer
 static Status check_finite(const Prompt *prompt, const char *name, const void *array, int heads, int rows,
                            Error *error) {
     SCOPED_ARENA(arena);
-    const size_t dim = (size_t)prompt->cache.dim,
-                 total = (size_t)(prompt->cache.streams / prompt->kv_heads) * heads * rows;
+    const size_t dim = (size_t)prompt->cache.dim;
+    const size_t total = (size_t)(prompt->cache.streams / prompt->kv_heads) * heads * rows;
     float *values = ARENA_NEW(&arena, float, MIN(total, CHECKED_ROWS) * dim);
     TRY(arena_check(&arena, error));
     for (size_t first = 0; first < total; first += CHECKED_ROWS) {

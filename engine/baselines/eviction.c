@@ -28,10 +28,10 @@ static Status cast_votes(const Prompt *prompt, int voters, const Ballot *ballot,
     SCOPED_ARENA(arena);
     Backend *backend = prompt->backend;
     const KvCache *cache = &prompt->cache;
-    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->capacity,
-                 dim = (size_t)cache->dim;
-    char *host_q = ARENA_NEW(&arena, char, heads *cache_row_bytes(cache)),
-         *q = BACKEND_NEW(backend, &arena, char, heads *cache_row_bytes(cache));
+    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->capacity;
+    const size_t dim = (size_t)cache->dim;
+    char *host_q = ARENA_NEW(&arena, char, (heads * cache_row_bytes(cache)));
+    char *q = BACKEND_NEW(backend, &arena, char, (heads * cache_row_bytes(cache)));
     float *products = ARENA_NEW(&arena, float, size), *scores = BACKEND_NEW(backend, &arena, float, size);
     TRY(arena_check(&arena, error));
     for (int voter = prompt->earlier - voters; voter < prompt->earlier; voter++) {
@@ -90,8 +90,8 @@ Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Are
             "this method votes with the queries before the evaluated ones, and there are none: lower --queries");
     plan->decode.budget = kept + prompt->cache.capacity - prompt->count;
     Survivors *survivors = plan->state = ARENA_NEW(arena, Survivors, 1);
-    int32_t *keys = ARENA_NEW(arena, int32_t, streams * kept),
-            *lists = ARENA_NEW(arena, int32_t, streams * plan->decode.budget);
+    int32_t *keys = ARENA_NEW(arena, int32_t, streams * kept);
+    int32_t *lists = ARENA_NEW(arena, int32_t, streams * plan->decode.budget);
     Rank *ranks = ARENA_NEW(&scratch, Rank, ballot->open);
     TRY(arena_check(arena, error));
     TRY(arena_check(&scratch, error));

@@ -9,7 +9,7 @@ static inline Status download_rows(const Prompt *prompt, const void *rows, size_
                                    Error *error) {
     SCOPED_ARENA(arena);
     const KvCache *cache = &prompt->cache;
-    char *narrow = ARENA_NEW(&arena, char, count *cache_row_bytes(cache));
+    char *narrow = ARENA_NEW(&arena, char, (count * cache_row_bytes(cache)));
     TRY(arena_check(&arena, error));
     TRY(prompt->backend->download(prompt->backend, narrow, (const char *)rows + first * dtype_size(cache->type),
                                   count * cache_row_bytes(cache), error));

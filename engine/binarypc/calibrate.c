@@ -18,6 +18,10 @@ typedef struct {
     Pool keys, queries;
 } Sample;
 
+static Pool pool_allocate(int pitch, size_t channels, Arena *arena) {
+    return (Pool){.pitch = pitch, .rows = ARENA_NEW(arena, float, (channels * pitch))};
+}
+
 // `from` is [batch, kv_heads, rows, dim]. Takes an even share of what room is left for `remaining` workloads.
 static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, size_t rows, int remaining) {
     const size_t dim = (size_t)layer->dim, offered = layer->batch * rows;
@@ -49,11 +53,9 @@ static Status add_workload(const Calibration *calibration, int which, int number
     const AttentionLayer *layer = &loaded.attention;
     if (which == 0) {
         const size_t channels = (size_t)layer->kv_heads * layer->dim;
-        *sample =
-            (Sample){layer->kv_heads,
-                     layer->dim,
-                     {.pitch = calibration->sample, .rows = ARENA_NEW(arena, float, channels * calibration->sample)},
-                     {.pitch = MOST_QUERIES, .rows = ARENA_NEW(arena, float, channels *MOST_QUERIES)}};
+        *sample = (Sample){.kv_heads = layer->kv_heads, .dim = layer->dim};
+        sample->keys = pool_allocate(calibration->sample, channels, arena);
+        sample->queries = pool_allocate(MOST_QUERIES, channels, arena);
         TRY(arena_check(arena, error));
     }
     if (layer->kv_heads != sample->kv_heads || layer->dim != sample->dim)

@@ -30,13 +30,13 @@ Status coder_create(Backend *backend, const Basis *shape, int capacity, Arena *a
         .gram = BACKEND_NEW(backend, arena, float, streams * shape->bits * shape->bits),
         .codes =
             BACKEND_NEW(backend, arena, char, backend->attention->code_bytes(shape->streams, capacity, shape->bits)),
-        .errors = BACKEND_NEW(backend, arena, float, streams *capacity),
+        .errors = BACKEND_NEW(backend, arena, float, (streams * capacity)),
     };
     if (shape->refined) {
         coder->scored.basis = BACKEND_NEW(backend, arena, float, row_floats(shape));
-        coder->center = BACKEND_NEW(backend, arena, float, streams *dim);
-        coder->whitening = BACKEND_NEW(backend, arena, float, streams *dim *dim);
-        coder->buffer = BACKEND_NEW(backend, arena, float, streams *MIN(BUFFER_KEYS, capacity) * dim);
+        coder->center = BACKEND_NEW(backend, arena, float, (streams * dim));
+        coder->whitening = BACKEND_NEW(backend, arena, float, (streams * dim * dim));
+        coder->buffer = BACKEND_NEW(backend, arena, float, (streams * MIN(BUFFER_KEYS, capacity) * dim));
     }
     return arena_check(arena, error);
 }

@@ -11,10 +11,10 @@ static const double DAMPING = 0.1; // times the mean eigenvalue, added to M's di
 static const double RIDGE = 1e-7;  // for each key: keeps least squares solvable when two bits are the same
 
 // Scaled to a mean eigenvalue of 1 before the damping, which changes no code and keeps fp32 in range.
-static void second_moment(const float *queries, int count, size_t dim, double *moment) {
+static void second_moment(const FitOptions *options, size_t stream, size_t dim, double *moment) {
     double trace = 0;
-    for (int i = 0; i < count; i++) {
-        const float *q = queries + i * dim;
+    for (int i = 0; i < options->query_count; i++) {
+        const float *q = options->queries + (stream * options->query_count + i) * dim;
         trace += dot_floats(q, q, (int)dim);
         for (size_t row = 0; row < dim; row++) {
 #pragma omp simd
@@ -34,11 +34,7 @@ static Status find_whitening(const Basis *basis, const FitOptions *options, floa
 #pragma omp parallel for
     for (int stream = 0; stream < basis->streams; stream++) {
         double *moment = room + 2 * square * stream, *vectors = moment + square;
-        if (options->query_count > 0)
-            second_moment(options->queries + (size_t)stream * options->query_count * dim, options->query_count, dim,
-                          moment);
-        else
-            second_moment(NULL, 0, dim, moment);
+        second_moment(options, (size_t)stream, dim, moment);
         diagonalise(moment, basis->dim, vectors);
         for (size_t e = 0; e < dim; e++) {
             const double root = sqrt(moment[e * dim + e]), *vector = vectors + e * dim;

@@ -31,9 +31,9 @@ static Status add_centered_errors(const Coder *coder, const KeyRange *keys, cons
     SCOPED_ARENA(arena);
     Backend *backend = coder->backend;
     const size_t dim = (size_t)keys->dim, channels = keys->streams * dim;
-    float *host = ARENA_NEW(&arena, float, channels *dim),
-          *identity = BACKEND_NEW(backend, &arena, float, channels *dim);
-    float *buffer = BACKEND_NEW(backend, &arena, float, channels *MIN(keys->count, SLICE_KEYS));
+    float *host = ARENA_NEW(&arena, float, (channels * dim));
+    float *identity = BACKEND_NEW(backend, &arena, float, (channels * dim));
+    float *buffer = BACKEND_NEW(backend, &arena, float, (channels * MIN(keys->count, SLICE_KEYS)));
     TRY(arena_check(&arena, error));
     for (size_t i = 0; i < channels; i++) host[i * dim + i % dim] = 1;
     TRY(backend->upload(backend, identity, host, channels * dim * sizeof *host, error));

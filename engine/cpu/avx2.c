@@ -110,8 +110,8 @@ AVX2_BLOCK void scan_query(const ScanQuery *query, const __m256i *nibbles, int c
 }
 
 AVX2_BLOCK void store_scores(const __m256i scores[2], bool added, float *to) {
-    const __m256i first = _mm256_unpacklo_epi16(scores[0], scores[1]),
-                  second = _mm256_unpackhi_epi16(scores[0], scores[1]);
+    const __m256i first = _mm256_unpacklo_epi16(scores[0], scores[1]);
+    const __m256i second = _mm256_unpackhi_epi16(scores[0], scores[1]);
     const __m128i eights[] = {_mm256_castsi256_si128(first), _mm256_castsi256_si128(second),
                               _mm256_extracti128_si256(first, 1), _mm256_extracti128_si256(second, 1)};
     UNROLLED (i, 4) {

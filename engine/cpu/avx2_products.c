@@ -19,8 +19,8 @@ AVX2_BLOCK void score_block(const HeadSet *set, int first, int halves, const flo
         }
     }
     UNROLLED (half, halves) {
-        const __m256 weights = _mm256_load_ps(set->weights + first + 8 * half),
-                     floors = _mm256_load_ps(set->floors + first + 8 * half);
+        const __m256 weights = _mm256_load_ps(set->weights + first + 8 * half);
+        const __m256 floors = _mm256_load_ps(set->floors + first + 8 * half);
         UNROLLED (i, SCORED_KEYS)
             totals[i] = _mm256_fmadd_ps(weights, _mm256_max_ps(products[i][half], floors), totals[i]);
     }

@@ -150,12 +150,12 @@ static double sum_keys(const Primitives *math, const KeyRange *keys, const Binar
 Status cpu_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
                        Error *error) {
     SCOPED_ARENA(arena);
-    const size_t dim = (size_t)keys->dim, bits = index ? (size_t)index->bits : 0,
-                 size = dim + bits * dim + bits * bits + 1;
-    const int shares = MIN(CEIL_DIV(keys->count, SUMMED_KEYS), CEIL_DIV(MOST_SHARES, keys->streams)),
-              tasks = keys->streams * MAX(shares, 1);
-    float *recent = ARENA_NEW(&arena, float, tasks *size);
-    double *totals = ARENA_NEW(&arena, double, tasks *size);
+    const size_t dim = (size_t)keys->dim, bits = index ? (size_t)index->bits : 0;
+    const size_t size = dim + bits * dim + bits * bits + 1;
+    const int shares = MIN(CEIL_DIV(keys->count, SUMMED_KEYS), CEIL_DIV(MOST_SHARES, keys->streams));
+    const int tasks = keys->streams * MAX(shares, 1);
+    float *recent = ARENA_NEW(&arena, float, (tasks * size));
+    double *totals = ARENA_NEW(&arena, double, (tasks * size));
     TRY(arena_check(&arena, error));
 #pragma omp parallel for schedule(dynamic) if (shares > 1 || tasks > 8)
     for (int task = 0; task < keys->streams * shares; task++) {

@@ -47,8 +47,8 @@ static void take_signs(const Fit *fit, int stream, int start, int count, float *
     ByteTable *tables = tables_of(fit, stream);
     const int bit = fit->bit, bytes = CEIL_DIV(bit, 8);
     for (int i = 0; i < count; i++) {
-        uint8_t *code = first_code_byte(fit->index, stream, fit->keys->first + start + i),
-                *byte = code + bit / 8 * CODE_BLOCK;
+        uint8_t *code = first_code_byte(fit->index, stream, fit->keys->first + start + i);
+        uint8_t *byte = code + bit / 8 * CODE_BLOCK;
         float coded = 0;
         for (int b = 0; b < bytes; b++) coded += tables[b][code[b * CODE_BLOCK]];
         const int negative = products[i] < coded;
@@ -59,8 +59,8 @@ static void take_signs(const Fit *fit, int stream, int start, int count, float *
 }
 
 static void split_part(const Fit *fit, int task) {
-    const int stream = task / fit->parts, first = task % fit->parts * PART_KEYS,
-              end = MIN(first + PART_KEYS, fit->keys->count);
+    const int stream = task / fit->parts, first = task % fit->parts * PART_KEYS;
+    const int end = MIN(first + PART_KEYS, fit->keys->count);
     const int dim = fit->keys->dim, rows = tile_rows(dim), bits = fit->index->bits;
     uint64_t *columns = fit->columns + (size_t)task * bits * PART_WORDS, *own = columns + fit->bit * PART_WORDS;
     float *sum = memset(fit->key_sums + (size_t)task * dim, 0, dim * sizeof *sum);
@@ -109,8 +109,8 @@ static void split_keys(const Fit *fit) {
 Status cpu_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const float *directions,
                       int refinements, Error *error) {
     SCOPED_ARENA(arena);
-    const int parts = CEIL_DIV(keys->count, PART_KEYS), rows = tile_rows(keys->dim),
-              tiles = CEIL_DIV(keys->count, rows);
+    const int parts = CEIL_DIV(keys->count, PART_KEYS), rows = tile_rows(keys->dim);
+    const int tiles = CEIL_DIV(keys->count, rows);
     const size_t streams = (size_t)keys->streams, tasks = streams * parts;
     Fit fit = {
         .math = host_of(backend)->math,

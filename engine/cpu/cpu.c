@@ -45,7 +45,7 @@ Status cpu_backend_open(Backend **backend, Error *error) {
     char *device = (*backend)->device;
     const size_t used = strlen(device);
     const int threads = omp_get_max_threads();
-    snprintf(device + used, sizeof(*backend)->device - used, " (%d thread%s, %s)", threads, threads == 1 ? "" : "s",
+    snprintf(device + used, sizeof((*backend)->device) - used, " (%d thread%s, %s)", threads, threads == 1 ? "" : "s",
              math == &PORTABLE_PRIMITIVES ? "portable" : "AVX2");
     return STATUS_OK;
 }

@@ -52,15 +52,15 @@ static void score_pages(const Primitives *math, const KvCache *cache, const Page
 Status cpu_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
                      Error *error) {
     const int lists = decode_lists(cache, decode->rule), size = index->page_keys;
-    const int first_page = decode->first / size, end_page = CEIL_DIV(decode->end, size),
-              parts = CEIL_DIV(end_page - first_page, PART_PAGES);
+    const int first_page = decode->first / size, end_page = CEIL_DIV(decode->end, size);
+    const int parts = CEIL_DIV(end_page - first_page, PART_PAGES);
     const size_t pitch = (size_t)index->pages * size;
     float *scores = host_scratch(backend, SCRATCH_SCORES, lists * pitch * sizeof *scores, error);
     if (!scores) return STATUS_BAD_INPUT;
 #pragma omp parallel for schedule(dynamic) if (lists * parts > 1)
     for (int task = 0; task < lists * parts; task++) {
-        const int list = task / parts, first = first_page + task % parts * PART_PAGES,
-                  count = MIN(PART_PAGES, end_page - first);
+        const int list = task / parts, first = first_page + task % parts * PART_PAGES;
+        const int count = MIN(PART_PAGES, end_page - first);
         float page_scores[PART_PAGES] = {0}, *to = scores + list * pitch + (size_t)first * size;
         score_pages(host_of(backend)->math, cache, index, decode, list, first, count, page_scores);
         for (int page = 0; page < count; page++) {

@@ -44,8 +44,8 @@ static void score_part(const Primitives *math, const KvCache *cache, const Decod
 
 Status cpu_score_keys(Backend *backend, const KvCache *cache, const Decode *decode, float *scores, Error *error) {
     (void)error;
-    const int lists = decode_lists(cache, decode->rule),
-              tasks = lists * CEIL_DIV(decode->end - decode->first, SCORED_PART);
+    const int lists = decode_lists(cache, decode->rule);
+    const int tasks = lists * CEIL_DIV(decode->end - decode->first, SCORED_PART);
     // Lists change fastest, so that the heads of one stream find its keys in the cache.
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
     for (int task = 0; task < tasks; task++) {
@@ -76,13 +76,13 @@ static void select_list(const Primitives *math, const KvCache *cache, const Deco
     while (taken < decode->budget) indices[taken++] = -1;
 }
 
+// The first threads take the first lists, so a thread that works has a number below `lists`.
 Status cpu_select_pitched(Backend *backend, const KvCache *cache, const Decode *decode, const float *scores,
                           size_t pitch, Error *error) {
     const int lists = decode_lists(cache, decode->rule);
     const size_t room = (size_t)cache->capacity;
     Rank *ranks = host_scratch(backend, SCRATCH_RANKS, MIN(lists, omp_get_max_threads()) * room * sizeof *ranks, error);
     if (!ranks) return STATUS_BAD_INPUT;
-        // The first threads take the first lists, so a thread that works has a number below `lists`.
 #pragma omp parallel for schedule(static, 1) if (lists > 1)
     for (int list = 0; list < lists; list++)
         select_list(host_of(backend)->math, cache, decode, list, scores + list * pitch,

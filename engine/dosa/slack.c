@@ -131,13 +131,13 @@ Status measure_slack(const IndexerJob *job, const Screening *screening, const fl
     const bool bounded = screening->retained < chunk->heads;
     const int rows = MIN(ROWS, chunk->rows), first_row = chunk->rows - rows;
     const size_t keys = (size_t)chunk->keys, dim = (size_t)chunk->dim;
-    float *scores = ARENA_NEW(&arena, float, rows *keys),
-          *bounds = bounded ? ARENA_NEW(&arena, float, rows *keys) : NULL;
+    float *scores = ARENA_NEW(&arena, float, (rows * keys));
+    float *bounds = bounded ? ARENA_NEW(&arena, float, (rows * keys)) : NULL;
     Study study = {
         .chunk = chunk,
         .screening = screening,
-        .q = ARENA_NEW(&arena, float, chunk->heads *dim),
-        .sample = ARENA_NEW(&arena, float, SAMPLE_KEYS *dim),
+        .q = ARENA_NEW(&arena, float, (chunk->heads * dim)),
+        .sample = ARENA_NEW(&arena, float, (SAMPLE_KEYS * dim)),
         .center = ARENA_NEW(&arena, float, dim),
         .ranks = ARENA_NEW(&arena, Rank, keys),
         .bound = bound_allocate(&arena, chunk->heads, chunk->dim),

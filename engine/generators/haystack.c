@@ -108,7 +108,7 @@ Status haystack_generate(Haystack *haystack, const Settings *settings, const Att
                            .turning = turning,
                            .seed = noise_key(1, settings_int(settings, "seed", 0)),
                            .offset_norm = (float)(settings_number(settings, "offset", 0) * sqrt(dim)),
-                           .turns = ARENA_NEW(arena, float, (size_t)HAYSTACK_BLOCK *turning),
+                           .turns = ARENA_NEW(arena, float, ((size_t)HAYSTACK_BLOCK * turning)),
                            .k = ARENA_NEW(arena, uint16_t, streams * shape->keys * dim),
                            .v = ARENA_NEW(arena, uint16_t, streams * shape->keys * dim)};
     TRY(arena_check(arena, error));

@@ -156,7 +156,7 @@ static Status generate(const Settings *settings, const Progress *progress, Layer
     const int64_t rows = (int64_t)made.batch * made.queries, keys = (int64_t)made.batch * made.keys;
     made.q = recipe.q = ARENA_NEW(&layer->arena, uint8_t, rows * made.heads * made.dim);
     made.k = recipe.k = ARENA_NEW(&layer->arena, uint8_t, keys * made.dim);
-    made.weights = recipe.weights = ARENA_NEW(&layer->arena, float, rows *made.heads);
+    made.weights = recipe.weights = ARENA_NEW(&layer->arena, float, (rows * made.heads));
     made.k_scale = recipe.k_scale = ARENA_NEW(&layer->arena, float, keys);
     made.ks = ARENA_NEW(&layer->arena, int32_t, rows);
     int32_t *ke = ARENA_NEW(&layer->arena, int32_t, rows);

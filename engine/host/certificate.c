@@ -15,12 +15,12 @@
 Bound bound_allocate(Arena *arena, int heads, int dim) {
     const size_t rows = (size_t)heads + MOST_AUXILIARY_ROWS;
     return (Bound){
-        .rows = ARENA_NEW(arena, float, rows *dim),
+        .rows = ARENA_NEW(arena, float, (rows * dim)),
         .weights = ARENA_NEW(arena, float, rows),
         .floors = ARENA_NEW(arena, float, rows),
         .roles = ARENA_NEW(arena, HeadRole, heads),
         .norms = ARENA_NEW(arena, double, heads),
-        .residuals = ARENA_NEW(arena, double, (size_t)heads *dim),
+        .residuals = ARENA_NEW(arena, double, ((size_t)heads * dim)),
     };
 }
 

@@ -112,8 +112,8 @@ Status host_select_screened(Backend *backend, const IndexerChunk *chunk, const S
 
 // The scorer works on eight rows at a time, and a survivor is scored again with all of its heads.
 static double relative_cost(const Screen *screen, double survival) {
-    const int rows = ROUND_UP(screen->screening->retained + MOST_AUXILIARY_ROWS, 8),
-              heads = ROUND_UP(screen->chunk->heads, 8);
+    const int rows = ROUND_UP(screen->screening->retained + MOST_AUXILIARY_ROWS, 8);
+    const int heads = ROUND_UP(screen->chunk->heads, 8);
     const double measuring_keys = 1.0 / (screen->chunk->decode ? 1 : screen->chunk->rows), evaluating_bounds = 0.05;
     return (double)rows / heads + 1.1 * survival + measuring_keys + evaluating_bounds;
 }

@@ -13,7 +13,7 @@ static HeadSet head_set_allocate(Arena *arena, int count, int dim) {
     const size_t lanes = ROUND_UP((size_t)count, HEAD_LANES);
     return (HeadSet){
         .dim = dim,
-        .rows = ARENA_NEW(arena, float, lanes *dim),
+        .rows = ARENA_NEW(arena, float, (lanes * dim)),
         .weights = ARENA_NEW(arena, float, lanes),
         .floors = ARENA_NEW(arena, float, lanes),
     };

@@ -1,5 +1,5 @@
 // CompressKV: only a layer's best retrieval heads vote, and one set of keys serves all its KV heads.
-#include <stdlib.h>
+#include <stdio.h>
 
 #include "engine/baselines/eviction.h"
 #include "engine/baselines/retrieval_heads.h"
@@ -39,8 +39,8 @@ static void add_pooled(const float *votes, int open, float *merit) {
 static Status build_index(const Prompt *prompt, Arena *arena, void **index, Error *error) {
     Ballot *ballot = NULL;
     TRY(ballot_count(prompt, arena, &ballot, error));
-    const int heads = prompt->kv_heads * prompt->cache.group,
-              voting = settings_int(prompt->settings, "voting-heads", 1);
+    const int heads = prompt->kv_heads * prompt->cache.group;
+    const int voting = settings_int(prompt->settings, "voting-heads", 1);
     const size_t open = (size_t)ballot->open;
     float ratings[MOST_HEADS] = {0};
     Rank ranks[MOST_HEADS];
@@ -56,19 +56,19 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **index, Erro
 }
 
 static Status read_layer_budget(const char *list, int layer, int *budget, Error *error) {
-    const char *text = list;
+    static const Param ONE = {"layer-budgets", PARAM_COUNT, .low = 1, .high = MOST_KEYS};
     int count = 0;
-    for (char *end = NULL;; text = end + 1) {
-        const long keys = strtol(text, &end, 10);
-        if (keys < 1 || keys > MOST_KEYS || (*end && *end != ','))
+    for (const char *text = list;; text++) {
+        char item[PARAM_TEXT_SIZE], keys[PARAM_TEXT_SIZE];
+        text += snprintf(item, sizeof item, "%.*s", (int)strcspn(text, ","), text);
+        if (param_parse(&ONE, item, keys, error) != STATUS_OK)
             return FAIL(error, STATUS_BAD_INPUT, "--layer-budgets takes counts between commas, or uniform, not '%s'",
                         list);
-        if (count++ == layer) *budget = (int)keys;
-        if (!*end) break;
+        if (count++ == layer) *budget = (int)param_amount_up(keys, 0);
+        if (!*text) break;
     }
-    return layer < count
-               ? STATUS_OK
-               : FAIL(error, STATUS_BAD_INPUT, "--layer-budgets has %d counts, and none for layer %d", count, layer);
+    if (layer < count) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "--layer-budgets has %d counts, and none for layer %d", count, layer);
 }
 
 static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {

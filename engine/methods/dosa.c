@@ -95,8 +95,8 @@ static Status diagnose(const IndexerJob *job, const Screening *screening, const 
                        Error *error) {
     TRY(add_survival_curve(job, screening, result, error));
     if (screening->retained < job->chunk.heads) {
-        const double seeds = values_get(&result->metrics, "seed_share"),
-                     survival = values_get(&result->metrics, "survival");
+        const double seeds = values_get(&result->metrics, "seed_share");
+        const double survival = values_get(&result->metrics, "survival");
         const double bound = (double)(screening->retained + AUXILIARY_ROWS) / job->chunk.heads;
         values_set(&result->metrics, "cost_model", seeds + (1 - seeds) * (bound + survival));
     }

@@ -65,17 +65,19 @@ static void center_keys(float *keys, size_t count, size_t dim) {
 
 static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
     const KvCache *cache = &prompt->cache;
-    const int tables = settings_int(prompt->settings, "tables", 2),
-              bits = settings_int(prompt->settings, "table-bits", 1);
+    const int tables = settings_int(prompt->settings, "tables", 2);
+    const int bits = settings_int(prompt->settings, "table-bits", 1);
     const size_t dim = (size_t)cache->dim, count = (size_t)prompt->count, rows = cache->streams * count;
     Index *index = *built = ARENA_NEW(arena, Index, 1);
-    const Index made = {cpu_primitives(),
-                        tables,
-                        bits,
-                        cache->dim,
-                        ARENA_NEW(arena, float, dim *tables *bits),
-                        ARENA_NEW(arena, float, rows *dim),
-                        ARENA_NEW(arena, uint16_t, rows * tables)};
+    const Index made = {
+        .math = cpu_primitives(),
+        .tables = tables,
+        .bits = bits,
+        .dim = cache->dim,
+        .directions = ARENA_NEW(arena, float, (dim * tables * bits)),
+        .keys = ARENA_NEW(arena, float, (rows * dim)),
+        .buckets = ARENA_NEW(arena, uint16_t, rows * tables),
+    };
     TRY(arena_check(arena, error));
     *index = made;
     for (int i = 0; i < tables * bits; i++)

@@ -17,9 +17,6 @@ static Status append(const Prompt *prompt, void *index, int first, int count, Er
 }
 
 static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
-    if (!prompt->backend->attention->page_step)
-        return FAIL(error, STATUS_BAD_INPUT, "the %s back end has no kernels for quest; use --backend cpu",
-                    prompt->backend->name);
     PageIndex *index = *built = ARENA_NEW(arena, PageIndex, 1);
     TRY(arena_check(arena, error));
     index->page_keys = settings_int(prompt->settings, "page-keys", 1);

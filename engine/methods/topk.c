@@ -1,5 +1,4 @@
-// Exact top-k: softmax over the keys of largest q.k. It reads every key, so it shows what a budget costs, not a
-// speedup.
+// Exact top-k: softmax over the keys of largest q.k. It reads every key, so it shows a budget's loss and no speedup.
 #include "engine/methods/registry.h"
 
 static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {

@@ -107,7 +107,7 @@ Status reference_binary_fit(Backend *backend, const KeyRange *keys, const Binary
                             int refinements, Error *error) {
     SCOPED_ARENA(arena);
     const size_t dim = (size_t)keys->dim;
-    float *rests = ARENA_NEW(&arena, float, keys->count *dim);
+    float *rests = ARENA_NEW(&arena, float, (keys->count * dim));
     TRY(arena_check(&arena, error));
     memcpy(index->basis, directions, (size_t)keys->streams * index->bits * dim * sizeof *directions);
     for (int stream = 0; stream < keys->streams; stream++) {

@@ -34,6 +34,10 @@ typedef struct {
 Status scene_open(const LayerRun *run, CacheEntry **entry, Error *error);
 Query scene_query(const Scene *scene, int step);
 
+// Host. `head` counts over the whole batch, `q` is [dim], and `log_sum` is dense attention's for that query.
+void scene_read_query(const Scene *scene, int step, int head, float *q);
+double scene_probability(const Scene *scene, const float *q, int head, int key, float log_sum);
+
 // One past the last key that any step sees.
 static inline int scene_end(const Scene *scene) {
     return scene_query(scene, scene->steps - 1).end;

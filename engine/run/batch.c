@@ -18,8 +18,8 @@ static Status gather_rows(const IndexerLayer *layer, int queries, bool decode, A
                           Error *error) {
     const size_t rows = (size_t)layer->batch * queries, heads = (size_t)layer->heads;
     const size_t size = heads * layer->dim * dtype_size(layer->type);
-    char *q = ARENA_NEW(arena, char, rows *size);
-    float *weights = ARENA_NEW(arena, float, rows *heads);
+    char *q = ARENA_NEW(arena, char, (rows * size));
+    float *weights = ARENA_NEW(arena, float, (rows * heads));
     int32_t *ks = ARENA_NEW(arena, int32_t, rows), *ke = ARENA_NEW(arena, int32_t, rows);
     TRY(arena_check(arena, error));
     for (int request = 0; request < layer->batch; request++)
@@ -31,18 +31,20 @@ static Status gather_rows(const IndexerLayer *layer, int queries, bool decode, A
             ks[to] = layer->ks[from] + request * layer->keys;
             ke[to] = layer->ke[from] + request * layer->keys;
         }
-    *chunk = (IndexerChunk){layer->type,
-                            (int)rows,
-                            layer->heads,
-                            layer->dim,
-                            layer->batch * layer->keys,
-                            .q = q,
-                            .k = layer->k,
-                            .weights = weights,
-                            .k_scale = layer->k_scale,
-                            .ks = ks,
-                            .ke = ke,
-                            .decode = decode};
+    *chunk = (IndexerChunk){
+        .type = layer->type,
+        .rows = (int)rows,
+        .heads = layer->heads,
+        .dim = layer->dim,
+        .keys = layer->batch * layer->keys,
+        .q = q,
+        .k = layer->k,
+        .weights = weights,
+        .k_scale = layer->k_scale,
+        .ks = ks,
+        .ke = ke,
+        .decode = decode,
+    };
     return STATUS_OK;
 }
 

@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-#include "engine/linalg.h"
-#include "engine/lists.h"
+#include "engine/bitmap.h"
 #include "engine/numbers.h"
 #include "engine/rank.h"
 #include "engine/run/truth.h"
@@ -19,20 +18,8 @@ typedef struct {
     Values *values;
 } Subject;
 
-static double probability(const Subject *subject, const float *q, int step, int head, int key) {
-    const AttentionLayer *layer = subject->layer;
-    const KvCache *cache = &subject->prepared->prompt.cache;
-    float k[MOST_DIM];
-    dtype_to_float(layer->type, layer->k, row_place(cache, head / cache->group, key), (size_t)layer->dim, k);
-    const double scaled = layer->scale * dot_floats(q, k, layer->dim);
-    const float log_sum = subject->dense->log_sums[(size_t)step * layer->batch * layer->heads + head];
-    return exp((layer->softcap > 0 ? layer->softcap * tanh(scaled / layer->softcap) : scaled) - log_sum);
-}
-
-static void read_query(const Subject *subject, int step, int head, float *q) {
-    const AttentionLayer *layer = subject->layer;
-    const size_t row = (size_t)head * layer->queries + subject->prepared->scene->first_query + step;
-    dtype_to_float(layer->type, layer->q, row * layer->dim, (size_t)layer->dim, q);
+static float dense_log_sum(const Subject *subject, int step, int head) {
+    return subject->dense->log_sums[(size_t)step * subject->layer->batch * subject->layer->heads + head];
 }
 
 static int list_of(const AttentionLayer *layer, const Outcome *outcome, int head) {
@@ -51,14 +38,14 @@ static bool is_chosen(const AttentionLayer *layer, const Outcome *outcome, int h
 static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
     const AttentionLayer *layer = subject->layer;
     const Query query = scene_query(subject->prepared->scene, step);
-    const float dense = subject->dense->log_sums[(size_t)step * layer->batch * layer->heads + head];
+    const float dense = dense_log_sum(subject, step, head);
     double weight = -fmin(exp((double)subject->outcome.log_sums[head] - dense), 1);
     int chosen_key = -1;
     float q[MOST_DIM];
-    read_query(subject, step, head, q);
+    scene_read_query(subject->prepared->scene, step, head, q);
     for (const Span *needle = layer->needles; needle < layer->needles + layer->needle_count; needle++)
         for (int key = MAX(needle->start, query.first); key < MIN(needle->end, query.end); key++) {
-            const double mass = probability(subject, q, step, head, key);
+            const double mass = scene_probability(subject->prepared->scene, q, head, key, dense);
             const double own = mass + (is_chosen(layer, &subject->outcome, head, key) ? 1 : 3);
             if (own > weight) weight = own, chosen_key = key;
         }
@@ -135,10 +122,11 @@ static Status survey_head(Subject *subject, Result *result, Error *error) {
         const int key = outcome->indices ? outcome->indices[(size_t)list * outcome->width + i] : query.first + i;
         if (key >= 0) bitmap_add(chosen, key);
     }
-    read_query(subject, subject->step, subject->head, q);
+    scene_read_query(subject->prepared->scene, subject->step, subject->head, q);
+    const float dense = dense_log_sum(subject, subject->step, subject->head);
     Rank heaviest = 0;
     for (int key = query.first; key < query.end; key++) {
-        masses[key] = (float)probability(subject, q, subject->step, subject->head, key);
+        masses[key] = (float)scene_probability(subject->prepared->scene, q, subject->head, key, dense);
         ranks[key - query.first] = rank_of(masses[key], key);
         heaviest = MAX(heaviest, rank_of(bitmap_has(chosen, key) ? masses[key] - 2 : masses[key], key));
     }

@@ -12,23 +12,6 @@ typedef struct {
     int count;
 } Layers;
 
-static Status copy_series(Result *to, const Series *from, Error *error) {
-    Series *copy = NULL;
-    const size_t size = (size_t)from->count * sizeof(double);
-    TRY(result_add_series(to, from->name, from->count, from->group != NULL, &copy, error));
-    memcpy(copy->x, from->x, size);
-    memcpy(copy->y, from->y, size);
-    if (from->group) memcpy(copy->group, from->group, size);
-    return STATUS_OK;
-}
-
-Status result_include(Result *to, const Result *from, Error *error) {
-    for (int i = 0; i < from->metrics.count; i++)
-        values_set(&to->metrics, from->metrics.items[i].name, from->metrics.items[i].value);
-    for (int i = 0; i < from->series_count; i++) TRY(copy_series(to, &from->series[i], error));
-    return STATUS_OK;
-}
-
 typedef enum { PART_METRICS, PART_TIMINGS, PART_STAGES } Part;
 
 static double value_of(const Result *result, Part part, const char *name) {
@@ -93,7 +76,7 @@ static Status fold_series(const Layers *layers, const SeriesKind *kind, Result *
         const Series *part = result_series(&layers->results[i], kind->name);
         if (!part || part->count == 0) continue;
         if (!folded) {
-            TRY(copy_series(result, part, error));
+            TRY(result_copy_series(result, part, error));
             folded = &result->series[result->series_count - 1];
         }
         if (kind->fold == FOLD_FIRST || part->count != folded->count) continue;

@@ -63,8 +63,8 @@ static Status select_all_steps(const Selector *selector, bool with_ids, Arena *a
                       BACKEND_NEW(backend, &scratch, int32_t, batch->placed.decode ? size : 1)};
     *selection = (Selection){
         .ids = with_ids ? ARENA_NEW(arena, int32_t, batch->steps * size) : NULL,
-        .thresholds = ARENA_NEW(arena, float, batch->steps *rows),
-        .row_survival = ARENA_NEW(arena, float, batch->steps *rows),
+        .thresholds = ARENA_NEW(arena, float, (batch->steps * rows)),
+        .row_survival = ARENA_NEW(arena, float, (batch->steps * rows)),
     };
     TRY(arena_check(&scratch, error));
     TRY(arena_check(arena, error));
@@ -145,8 +145,8 @@ static Status report_screening(const Selector *selector, const Selection *select
 
 static Status save_ids(const Selector *selector, const int32_t *ids, Saved *saved, Error *error) {
     const Batch *batch = selector->batch;
-    const size_t requests = (size_t)batch->layer->batch, queries = (size_t)batch->queries,
-                 top_k = (size_t)selector->top_k;
+    const size_t requests = (size_t)batch->layer->batch, queries = (size_t)batch->queries;
+    const size_t top_k = (size_t)selector->top_k;
     int32_t *sorted = ARENA_NEW(&saved->arena, int32_t, requests * queries * top_k);
     TRY(arena_check(&saved->arena, error));
     for (size_t row = 0; row < requests * queries; row++) {

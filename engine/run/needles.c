@@ -4,20 +4,11 @@
 #include <math.h>
 
 #include "engine/bitmap.h"
-#include "engine/linalg.h"
-#include "engine/lists.h"
 #include "engine/numbers.h"
 
 NeedleTally needle_tally_allocate(const Scene *scene, Arena *arena) {
     const int count = scene->layer->needle_count;
     return (NeedleTally){ARENA_NEW(arena, double, count), ARENA_NEW(arena, double, count)};
-}
-
-static double dense_probability(const Scene *scene, const float *q, int stream, int key, float log_sum) {
-    const AttentionLayer *layer = scene->layer;
-    float k[MOST_DIM];
-    dtype_to_float(layer->type, layer->k, row_place(&scene->prompt.cache, stream, key), (size_t)layer->dim, k);
-    return exp(logit_of(layer->scale, layer->softcap, dot_floats(q, k, layer->dim)) - log_sum) + DBL_MIN;
 }
 
 // `chosen` is a bitmap, or NULL for every key.
@@ -26,14 +17,13 @@ static void add_head(const NeedleTally *tally, const Scene *scene, int step, int
     const AttentionLayer *layer = scene->layer;
     const Query query = scene_query(scene, step);
     float q[MOST_DIM];
-    dtype_to_float(layer->type, layer->q, ((size_t)head * layer->queries + scene->first_query + step) * layer->dim,
-                   (size_t)layer->dim, q);
+    scene_read_query(scene, step, head, q);
     for (int i = 0; i < layer->needle_count; i++) {
         const int first = MAX(layer->needles[i].start, query.first), end = MIN(layer->needles[i].end, query.end);
         double mass = 0;
         int hits = 0;
         for (int key = first; key < end; key++) {
-            mass += dense_probability(scene, q, head / scene->prompt.cache.group, key, log_sum);
+            mass += scene_probability(scene, q, head, key, log_sum) + DBL_MIN; // no visible needle weighs nothing
             hits += !chosen || bitmap_has(chosen, key);
         }
         tally->weights[i] += mass;

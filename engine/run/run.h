@@ -27,9 +27,6 @@ Status run_indexer(const LayerRun *run, Result *result, Error *error);
 // Joins the layers' results, whose numbers in the model are `numbers`.
 Status fold_layers(const Result *results, const int *numbers, int count, Result *result, Error *error);
 
-// Copies the metrics and series of `from` into `to`.
-Status result_include(Result *to, const Result *from, Error *error);
-
 // Timed work as --timing and --cache ask, with one copy and nothing to run yet.
 TimedWork timed_work(const Settings *settings, bool sustained);
 Status record_step_time(const Timing *timing, Result *result, Error *error);

@@ -1,5 +1,7 @@
 #include <string.h>
 
+#include "engine/linalg.h"
+#include "engine/lists.h"
 #include "engine/numbers.h"
 #include "engine/run/attention.h"
 
@@ -53,7 +55,7 @@ static Status widen_earlier_queries(Arena *arena, Scene *scene, Error *error) {
     prompt->earlier = MIN(end, MOST_EARLIER);
     const int first = end - prompt->earlier;
     const size_t heads = (size_t)layer->batch * layer->heads, size = (size_t)prompt->earlier * layer->dim;
-    float *q = ARENA_NEW(arena, float, heads *size);
+    float *q = ARENA_NEW(arena, float, (heads * size));
     TRY(arena_check(arena, error));
     for (size_t head = 0; head < heads; head++)
         dtype_to_float(layer->type, layer->q, (head * layer->queries + first) * layer->dim, size, q + head * size);
@@ -98,4 +100,17 @@ Query scene_query(const Scene *scene, int step) {
         .end = position + 1,
         .number = step,
     };
+}
+
+void scene_read_query(const Scene *scene, int step, int head, float *q) {
+    const AttentionLayer *layer = scene->layer;
+    const size_t row = (size_t)head * layer->queries + scene->first_query + step;
+    dtype_to_float(layer->type, layer->q, row * layer->dim, (size_t)layer->dim, q);
+}
+
+double scene_probability(const Scene *scene, const float *q, int head, int key, float log_sum) {
+    const KvCache *cache = &scene->prompt.cache;
+    float k[MOST_DIM];
+    dtype_to_float(cache->type, scene->layer->k, row_place(cache, head / cache->group, key), (size_t)cache->dim, k);
+    return exp(logit_of(cache->scale, cache->softcap, dot_floats(q, k, cache->dim)) - log_sum);
 }

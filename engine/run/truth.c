@@ -19,7 +19,8 @@ static Status attend_densely(const Scene *scene, Arena *arena, DenseTruth *truth
     const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->dim;
     const Decode shared = {.output = BACKEND_NEW(backend, &scratch, float, size),
                            .log_sums = BACKEND_NEW(backend, &scratch, float, heads)};
-    *truth = (DenseTruth){ARENA_NEW(arena, float, scene->steps *size), ARENA_NEW(arena, float, scene->steps *heads)};
+    *truth =
+        (DenseTruth){ARENA_NEW(arena, float, (scene->steps * size)), ARENA_NEW(arena, float, (scene->steps * heads))};
     TRY(arena_check(&scratch, error));
     TRY(arena_check(arena, error));
     for (int step = 0; step < scene->steps; step++) {
@@ -56,7 +57,7 @@ static Status find_scores(const Prepared *prepared, GroupRule rule, const float 
     TRY(cache_enter(prepared->run->cache, prepared->scene_entry, key_with_text(rule, "scores"), sizeof(float *), &entry,
                     error));
     float **kept = entry->value;
-    if (!entry->ready) *kept = BACKEND_NEW(backend, &entry->arena, float, scene->steps *size);
+    if (!entry->ready) *kept = BACKEND_NEW(backend, &entry->arena, float, (scene->steps * size));
     TRY(arena_check(&entry->arena, error));
     for (int step = 0; !entry->ready && step < scene->steps; step++) {
         TRY(progress_report(backend->progress, STAGE_WORKLOAD, (double)step / scene->steps, error));
@@ -88,7 +89,7 @@ static Status select_exactly(const Prepared *prepared, int budget, Arena *arena,
         .log_sums = BACKEND_NEW(backend, &scratch, float, heads),
     };
     *truth = (ExactTruth){ARENA_NEW(arena, int32_t, scene->steps * lists * budget),
-                          ARENA_NEW(arena, float, scene->steps *heads)};
+                          ARENA_NEW(arena, float, (scene->steps * heads))};
     TRY(arena_check(&scratch, error));
     TRY(arena_check(arena, error));
     for (int step = 0; step < scene->steps; step++) {

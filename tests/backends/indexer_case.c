@@ -5,9 +5,9 @@
 Rows start_rows(const char *what, Rows shape) {
     start_case("%s: %s, %d rows, %d heads, dim %d, %d keys, top-k %d", what, dtype_name(shape.type), shape.rows,
                shape.heads, shape.dim, shape.keys, shape.top_k);
-    shape.q = HOST_NEW(float, (size_t)shape.rows *shape.heads *shape.dim);
-    shape.k = HOST_NEW(float, (size_t)shape.keys *shape.dim);
-    shape.weights = HOST_NEW(float, (size_t)shape.rows *shape.heads);
+    shape.q = HOST_NEW(float, ((size_t)shape.rows * shape.heads * shape.dim));
+    shape.k = HOST_NEW(float, ((size_t)shape.keys * shape.dim));
+    shape.weights = HOST_NEW(float, ((size_t)shape.rows * shape.heads));
     shape.k_scale = HOST_NEW(float, shape.keys);
     shape.ks = HOST_NEW(int32_t, shape.rows);
     shape.ke = HOST_NEW(int32_t, shape.rows);
@@ -114,8 +114,8 @@ bool vary_screening(const IndexerChunk *chunk, int number, Screening *screening)
 int64_t count_low_bounds(const IndexerChunk *chunk, const Screening *screening, int rows) {
     const size_t size = (size_t)rows * chunk->keys;
     float *scores = HOST_NEW(float, size), *bounds = HOST_NEW(float, size);
-    const int32_t *ks = downloaded(tested, chunk->ks, rows * sizeof *ks),
-                  *ke = downloaded(tested, chunk->ke, rows * sizeof *ke);
+    const int32_t *ks = downloaded(tested, chunk->ks, rows * sizeof *ks);
+    const int32_t *ke = downloaded(tested, chunk->ke, rows * sizeof *ke);
     assert_ok(tested->indexer->inspect_rows(tested, chunk, screening, 0, rows, scores, bounds, &test_error));
     int64_t low = 0;
     for (int row = 0; row < rows; row++)

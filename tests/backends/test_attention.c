@@ -218,7 +218,6 @@ static PageIndex build_pages(const Side *side, int page_keys) {
 }
 
 static void page_steps_equal_the_reference(void) {
-    if (!tested->attention->page_step) skip();
     for (int i = 0; i < SHAPE_COUNT; i++) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_grid);
         Side sides[] = {place_inputs(tested, &inputs), place_inputs(reference, &inputs)};

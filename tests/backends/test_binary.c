@@ -25,9 +25,9 @@ static BinaryIndex make_index(const Side *side, int bits, const float *basis, co
     Backend *backend = side->backend;
     const KvCache *cache = &side->cache;
     BinaryIndex index = {cache->streams, cache->dim, bits, cache->capacity};
-    const size_t rows = (size_t)cache->streams * bits,
-                 size = backend->attention->code_bytes(cache->streams, cache->capacity, bits);
-    float *gram = HOST_NEW(float, rows *bits);
+    const size_t rows = (size_t)cache->streams * bits;
+    const size_t size = backend->attention->code_bytes(cache->streams, cache->capacity, bits);
+    float *gram = HOST_NEW(float, (rows * bits));
     for (size_t row = 0; basis && row < rows; row++)
         for (int other = 0; other < bits; other++)
             gram[row * bits + other] = (float)dot_floats(basis + row * cache->dim,
@@ -134,8 +134,8 @@ static void step_is_exact_on_long_and_crowded_contexts(void) {
 
 // The squared errors that the codes and the basis really have, for the keys [first, end), with their sum.
 static double check_errors(const Side *side, const BinaryIndex *index, const Inputs *inputs, int first, int end) {
-    const float *basis = downloaded(side->backend, index->basis, basis_size(index) * sizeof(float)),
-                *errors = errors_of(side, index);
+    const float *basis = downloaded(side->backend, index->basis, basis_size(index) * sizeof(float));
+    const float *errors = errors_of(side, index);
     const uint8_t *codes = codes_of(side, index);
     const size_t dim = (size_t)index->dim, bytes = CEIL_DIV((size_t)index->bits, 8);
     double *rest = HOST_NEW(double, dim), total = 0;
@@ -237,7 +237,7 @@ static void transform_equals_the_reference(void) {
             Backend *backend = s == 0 ? tested : reference;
             const Side side = place_inputs(backend, &inputs);
             const KeyRange keys = cache_keys(&side.cache, first, count);
-            float *to = OUTPUT_NEW(backend, float, channels *count);
+            float *to = OUTPUT_NEW(backend, float, (channels * count));
             assert_ok(backend->attention->transform_keys(
                 backend, &keys, uploaded_as(backend, DTYPE_F32, center, channels),
                 uploaded_as(backend, DTYPE_F32, matrix, channels * keys.dim), to, &test_error));

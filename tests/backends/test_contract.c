@@ -55,11 +55,11 @@ static void run_method(const Method *method, const char *source, const char *pai
                          pairs));
 }
 
-// Steps `method` through those of a kind that this back end can run, naming each as a variation of the case.
+// Steps `method` through those of a kind, naming each as a variation of the case.
 static bool next_method(Kind kind, int *place, const Method **method) {
     running_backend = tested->name;
     while ((*method = method_at((*place)++))) {
-        if ((*method)->kind != kind || (takes(*method, "page-keys") && !tested->attention->page_step)) continue;
+        if ((*method)->kind != kind) continue;
         vary_case("(%s)", (*method)->name);
         return true;
     }
@@ -116,12 +116,12 @@ static void check_head(const AttentionLayer *layer, int head, int step, const do
 
 static void check_lists(const Method *method, const AttentionLayer *layer, int budget) {
     const SavedValues indices = saved_values("indices"), output = saved_values("output");
-    const int heads = layer->batch * HEADS, width = (int)strtol(strrchr(indices.shape, ' '), NULL, 10),
-              lists = indices.count / width / STEPS;
+    const int heads = layer->batch * HEADS, width = (int)strtol(strrchr(indices.shape, ' '), NULL, 10);
+    const int lists = indices.count / width / STEPS;
     for (int row = 0; row < lists * STEPS; row++) {
         const double *keys = indices.values + (size_t)row * width;
-        const int step = row % STEPS, end = layer->keys - STEPS + step + 1,
-                  first = layer->window ? end - layer->window : 0;
+        const int step = row % STEPS, end = layer->keys - STEPS + step + 1;
+        const int first = layer->window ? end - layer->window : 0;
         int count = 0;
         for (; count < width && keys[count] >= 0; count++)
             assert_true(keys[count] >= (count > 0 ? keys[count - 1] + 1 : first) && keys[count] < end);
@@ -170,8 +170,8 @@ static void a_step_knows_nothing_of_later_ones(void) {
 
 static void one_run_leaves_nothing_behind_for_the_next(void) {
     start_case("two workloads");
-    const char *first = write_attention("first", draw_layer(2, 400)),
-               *second = write_attention("second", draw_layer(1, 150));
+    const char *first = write_attention("first", draw_layer(2, 400));
+    const char *second = write_attention("second", draw_layer(1, 150));
     const Method *method = NULL;
     for (int place = 0; next_method(KIND_ATTENTION, &place, &method);) {
         restart_engine();

@@ -86,7 +86,6 @@ static void dense_reproduces_the_model(void) {
 // The pages score 1, 3 (from two keys of which neither scores 3), 2 and 0. The last has three keys.
 static void quest_takes_the_best_bounds_and_the_last_page(void) {
     start("four pages");
-    if (!tested->attention->page_step) skip();
     const AttentionLayer layer = plain_layer(1, 1, 1, 15);
     ((float *)layer.q)[1] = -1;
     key_of(&layer, 2)[0] = 1, key_of(&layer, 4)[0] = 1.5F, key_of(&layer, 7)[1] = -1.5F, key_of(&layer, 9)[0] = 2;
@@ -132,13 +131,13 @@ static void compresskv_follows_its_retrieval_heads(void) {
     AttentionLayer layer = plain_layer(2, 2, 3, 41);
     key_of(&layer, 10)[0] = 9, key_of(&layer, 41 + 20)[0] = 4;
     layer.needles = (Span[]){{20, 21}}, layer.needle_count = 1;
-    const char *source = write_attention("heads", layer),
-               *shared = "method=compresskv vote-window=2 voting-heads=1 budget=7 queries=1";
+    const char *source = write_attention("heads", layer);
+    const char *shared = "method=compresskv vote-window=2 voting-heads=1 budget=7 queries=1";
     assert_ok(run_source(source, "%s", shared));
     assert_indices(0, 8, 9, 10, 11, 12, 38, 39, 40, 8, 9, 10, 11, 12, 38, 39, 40);
     assert_ok(run_source(source, "%s calibration=%s", shared, source));
     assert_indices(0, 18, 19, 20, 21, 22, 38, 39, 40, 18, 19, 20, 21, 22, 38, 39, 40);
-    assert_ok(run_source(source, "%s layer-budgets=12,3", shared));
+    assert_ok(run_source(source, "%s layer-budgets=12,2K", shared));
     assert_near(measured("keys_read"), 13, 0);
     assert_refused(run_source(source, "%s layer-budgets=12,x", shared), "counts between commas");
 }
@@ -150,7 +149,7 @@ static void magicpig_samples_by_angle_and_corrects_for_it(void) {
     start("two angles");
     assert_near(magicpig_probability(0, 150, 10), 0.00968, 1e-5);
     assert_near(magicpig_probability(0.5, 150, 10), 0.7356, 1e-4);
-    float *q = HOST_NEW(float, DIM), *k = draw_normal((size_t)KEYS * DIM), *v = HOST_NEW(float, KEYS *DIM);
+    float *q = HOST_NEW(float, DIM), *k = draw_normal((size_t)KEYS * DIM), *v = HOST_NEW(float, (KEYS * DIM));
     q[0] = 1;
     for (int key = 0; key < KEYS; key++) {
         double squares = 0;
