@@ -92,4 +92,5 @@ typedef struct {
                            float *scores, float *bounds, Error *);
 
     Form fastest_form;
+    bool decodes_without_bound; // a decode step scores every key, whatever is retained
 } IndexerKernels;

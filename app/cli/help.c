@@ -23,7 +23,9 @@ static void print_param(const Param *param) {
     char term[128], meaning[1024] = "";
     snprintf(term, sizeof term, "--%s %s", param->name, VALUES[param->type]);
     text_append(meaning, sizeof meaning, "%s", param->help);
-    if (param->type == PARAM_CHOICE) text_append(meaning, sizeof meaning, ": %s", param->words);
+    char word[PARAM_TEXT_SIZE];
+    for (int i = 0; param->type == PARAM_CHOICE && param_word_at(param->words, i, word); i++)
+        text_append(meaning, sizeof meaning, "%s %s", i ? "," : ":", word);
     if (param->initial) text_append(meaning, sizeof meaning, " (%s)", param->initial);
     print_entry(term, meaning);
 }

@@ -25,10 +25,12 @@ Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error
     return STATUS_OK;
 }
 
-// A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes.
+// A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes. Every
+// result is held until the end.
 static void announce(const Sweep *sweep) {
-    fprintf(stderr, "%d run%s; the largest needs about %.0f MiB\n", sweep->count, plural(sweep->count),
-            1 + 2 * sweep->layer_bytes / (1 << 20));
+    const double bytes = 2 * sweep->layer_bytes + (double)sweep->count * sizeof(Result);
+    fprintf(stderr, "%d run%s, in about %.0f MiB of memory\n", sweep->count, plural(sweep->count),
+            1 + bytes / (1 << 20));
 }
 
 Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, RunList *runs, Error *error) {

@@ -75,4 +75,4 @@ static Status inspect_rows(Backend *backend, const IndexerChunk *chunk, const Sc
     return screener.download_bounds(first_row, row_count, bounds, error);
 }
 
-const IndexerKernels CUDA_INDEXER = {select_full, select_screened, forecast, inspect_rows, FORM_ABS};
+const IndexerKernels CUDA_INDEXER = {select_full, select_screened, forecast, inspect_rows, FORM_ABS, true};

@@ -25,9 +25,13 @@ Status sources_add(Sources *sources, const char *name, Arena *arena, Error *erro
     return STATUS_OK;
 }
 
+bool folder_reads_file(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return *name != '.' && dot && param_word_index("safetensors|npy|npz|pt|pth", dot + 1) >= 0;
+}
+
 static int is_tensor_file(const struct dirent *entry) {
-    const char *dot = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && dot && param_word_index("safetensors|npy|npz|pt|pth", dot + 1) >= 0;
+    return folder_reads_file(entry->d_name);
 }
 
 static Status list_files(const char *folder, Arena *arena, Sources *files, Error *error) {

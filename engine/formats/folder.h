@@ -6,6 +6,9 @@
 
 bool path_is_folder(const char *path);
 
+// Whether a file of this name counts. A log or a database beside the tensors does not.
+bool folder_reads_file(const char *name);
+
 // Adds the folder's separate workloads to `sources`, or else the folder itself.
 Status folder_expand(const char *folder, Arena *arena, Sources *sources, Error *error);
 

@@ -63,7 +63,8 @@ static Status make_plan(const IndexerJob *job, Screening *screening, Settings *c
     const Settings *settings = job->settings;
     const int heads = job->chunk.heads, retained = settings_int(settings, "retained", heads);
     TRY(plan_threshold(job, screening, choices, error));
-    screening->retained = MIN(retained, heads);
+    const bool has_no_bound = job->chunk.decode && job->backend->indexer->decodes_without_bound;
+    screening->retained = has_no_bound ? heads : MIN(retained, heads);
     screening->certificate = setting_choice(settings, "certificate", CERTIFICATES, CERTIFICATE_PAPER);
     screening->allowance = setting_choice(settings, "allowance", ALLOWANCES, ALLOWANCE_JOINT);
     screening->support = setting_choice(settings, "support", SUPPORTS, SUPPORT_MAJORITY);

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "engine/formats/folder.h"
+
 uint64_t key_with_text(uint64_t key, const char *text) {
     return XXH3_64bits_withSeed(text ? text : "", text ? strlen(text) + 1 : 0, key);
 }
@@ -18,12 +20,6 @@ static uint64_t key_with_state(uint64_t key, const struct stat *file) {
     return key_with_number(key_with_number(key, file->st_mtim.tv_sec), file->st_mtim.tv_nsec);
 }
 
-// A log or a database beside the tensors changes all the time, and must not count.
-static bool holds_tensors(const char *name) {
-    const char *dot = strrchr(name, '.');
-    return dot && param_word_index("safetensors|npy|npz|pt|pth", dot + 1) >= 0;
-}
-
 // Rewriting a file leaves its folder's time as it was. The files' keys are added up, since they come in any order.
 uint64_t key_with_file(uint64_t key, const char *path) {
     struct stat file;
@@ -32,7 +28,7 @@ uint64_t key_with_file(uint64_t key, const char *path) {
     if (!folder) return key_with_state(key, &file);
     uint64_t files = 0;
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
-        if (holds_tensors(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
+        if (folder_reads_file(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
             files += key_with_state(key_with_text(0, entry->d_name), &file);
     closedir(folder);
     return key_with_number(key, (int64_t)files);

@@ -151,6 +151,7 @@ static void the_program_describes_itself(void **state) {
     assert_contains(KEYSIEVE("--help").out, "niah");
     assert_contains(KEYSIEVE("--version").out, "keysieve " KEYSIEVE_VERSION);
     assert_contains(KEYSIEVE("help", "run").out, "--budget N|P%");
+    assert_contains(KEYSIEVE("help", "run").out, " spotlight,");
     assert_contains(KEYSIEVE("show", "-h").out, "--db FILE");
     assert_true(json_is_true(json_at(KEYSIEVE_JSON("doctor"), "found.cpu.ok")));
     setenv("KEYSIEVE_PYTHON", scratch_path("no-python"), 1);

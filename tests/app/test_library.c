@@ -96,6 +96,7 @@ static void misuse_is_refused_with_its_cause(void **state) {
     assert_rejected(keysieve_create(&(KeysieveLayer){0}, NULL, &sieve), "must be positive");
     assert_rejected(keysieve_create(&LAYER, (const char *[]){"bits", "0", NULL}, &sieve), "--bits");
     assert_rejected(keysieve_create(&LAYER, (const char *[]){"keys", "5", NULL}, &sieve), "does not apply");
+    assert_rejected(keysieve_create(&LAYER, (const char *[]){"timing", "off", NULL}, &sieve), "does not apply");
     assert_rejected(keysieve_create(&LAYER, (const char *[]){"method", "dosa", NULL}, &sieve), "dosa");
     assert_null(sieve);
     assert_int_equal(keysieve_create(&LAYER, NULL, &sieve), KEYSIEVE_OK);
@@ -106,12 +107,29 @@ static void misuse_is_refused_with_its_cause(void **state) {
     keysieve_destroy(sieve);
 }
 
+static void non_finite_input_is_refused_with_its_place(void **state) {
+    (void)state;
+    static const float zeros[HEADS * DIM], spoilt[HEADS * DIM] = {[DIM + 5] = NAN};
+    float output[HEADS * DIM];
+    Keysieve *sieve = NULL;
+    assert_int_equal(keysieve_create(&LAYER, NULL, &sieve), KEYSIEVE_OK);
+    assert_rejected(keysieve_index(sieve, spoilt, zeros, 2, 1, NULL, 0), "k is not finite at [0, 0, 1, 5]");
+    assert_rejected(keysieve_index(sieve, zeros, zeros, 2, 1, spoilt, 1), "queries is not finite at [0, 1, 0, 5]");
+    assert_int_equal(keysieve_index(sieve, zeros, zeros, 2, 1, NULL, 0), KEYSIEVE_OK);
+    assert_rejected(keysieve_append(sieve, zeros, spoilt, 1), "v is not finite at [0, 1, 0, 5]");
+    assert_rejected(keysieve_step(sieve, spoilt, output), "q is not finite");
+    assert_int_equal(keysieve_append(sieve, zeros, zeros, 1), KEYSIEVE_OK);
+    assert_int_equal(keysieve_step(sieve, zeros, output), KEYSIEVE_OK);
+    keysieve_destroy(sieve);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_budget_is_the_models_attention),
         cmocka_unit_test(a_small_budget_is_the_engines),
         cmocka_unit_test(the_callers_locale_neither_matters_nor_changes),
         cmocka_unit_test(misuse_is_refused_with_its_cause),
+        cmocka_unit_test(non_finite_input_is_refused_with_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

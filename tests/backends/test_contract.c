@@ -215,6 +215,8 @@ static void indexer_methods_agree_in_both_phases(void) {
                                  way % 2 ? "decode" : "prefill",
                                  way < 2 ? "timing=quick cache=warm" : "threshold=seeds retained=14"));
             assert_near(measured("mismatches"), 0, 0);
+            if (way >= 2 && strcmp(method->name, "dosa") == 0)
+                assert_near(measured("retained"), way == 3 && tested_is_gpu() ? 32 : 14, 0);
             assert_memory_equal(saved_values("indices").values, expected, sizeof expected);
         }
     }

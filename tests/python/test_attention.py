@@ -32,10 +32,13 @@ def test_what_it_cannot_do_is_refused(make_model):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_a_sieve_attends_to_the_exact_top_keys(dtype):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_sieve_attends_to_the_exact_top_keys(dtype, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
     torch.manual_seed(0)
-    q, k, v = (torch.randn(2, 3, tokens, 16).to(dtype) for tokens in (1, 50, 50))
-    sieve = keysieve.Sieve(q[:, :, :0], k[:, :, :48], v[:, :, :48], {"method": "topk", "budget": 5})
+    q, k, v = (torch.randn(2, 3, tokens, 16).to(device, dtype) for tokens in (1, 50, 50))
+    sieve = keysieve.Sieve(q[:, :, :0], k[:, :, :48], v[:, :, :48], {"method": "topk", "budget": 5, "backend": device})
     sieve.append(k[:, :, 48:], v[:, :, 48:])
     logits = q.float() @ k.float().mT / 4
     expected = logits.masked_fill(logits < logits.topk(5).values[..., -1:], -torch.inf).softmax(-1) @ v.float()
