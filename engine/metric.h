@@ -23,6 +23,9 @@ typedef struct {
     Fold fold;
 } SeriesKind;
 
+// A timing with a larger `spread` is not to be trusted, so the engine does not cache it.
+#define NOISY_SPREAD 0.5
+
 // Metrics and timings, in the order in which people read them.
 extern const Metric METRICS[];
 extern const SeriesKind SERIES_KINDS[];

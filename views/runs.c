@@ -43,7 +43,7 @@ double run_number(const Result *run, const char *name) {
 }
 
 bool run_is_noisy(const Result *run) {
-    return result_number(run, "spread") > 0.5;
+    return result_number(run, "spread") > NOISY_SPREAD;
 }
 
 // The one value that the runs have for a name; NULL if they have none or several.

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/methods/registry.h"
+#include "engine/metric.h"
 #include "engine/run/attention.h"
 
 typedef struct {
@@ -86,9 +87,9 @@ static Status time_dense(const Prepared *prepared, Timing *timing, Error *error)
         TRY(make_rotation(&dense, count_bytes_read(&dense, &query, query.end - query.first), &arena, &rotation, &work,
                           error));
         TRY(run->backend->time(run->backend, &work, entry->value, error));
-        entry->ready = true;
     }
     *timing = *(const Timing *)entry->value;
+    entry->ready = timing->spread <= NOISY_SPREAD;
     return STATUS_OK;
 }
 
@@ -122,7 +123,7 @@ static Status time_appending(const Prepared *prepared, Rotation *rotation, Timed
         TRY(run->backend->time(run->backend, &work, &timing, error));
         values_set(cached, "append_us", timing.microseconds);
         if (settings_is(run->settings, "timing", "full")) TRY(time_encoding(prepared, cached, error));
-        entry->ready = true;
+        entry->ready = timing.spread <= NOISY_SPREAD;
     }
     for (int i = 0; i < cached->count; i++) values_set(timings, cached->items[i].name, cached->items[i].value);
     return STATUS_OK;

@@ -1,5 +1,6 @@
 // Times the prefill chunk, or the last decode step, beside full scoring and fused full scoring.
 #include "engine/methods/registry.h"
+#include "engine/metric.h"
 #include "engine/run/indexer.h"
 
 typedef struct {
@@ -69,9 +70,9 @@ static Status time_baseline(const Selector *selector, const Method *method, Timi
                                 batch_chunk(&selector->batch->host, 0, selector->top_k)};
         if (method->indexer.plan) TRY(method->indexer.plan(&job, &screening, &choices, error));
         TRY(time_selector(&baseline, entry->value, error));
-        entry->ready = true;
     }
     *timing = *(const Timing *)entry->value;
+    entry->ready = timing->spread <= NOISY_SPREAD;
     return STATUS_OK;
 }
 

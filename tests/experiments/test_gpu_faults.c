@@ -1,4 +1,5 @@
-// A GPU that runs out of memory or fails. The cpu back end stands in for it, behind a memory and a link of its own.
+// A GPU that is busy, runs out of memory or fails. The cpu back end stands in for it, behind a memory and a link of its
+// own.
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 #include "views/format.h"
 
 static const char *const JOBS[] = {
-    "source=gen:needle keys=200 dim=16 queries=2 bits=8 fit=refined rerank=2 cache=warm timing=off",
+    "source=gen:needle keys=200 dim=16 queries=2 bits=8 fit=refined rerank=2  timing=off",
     "source=gen:needle keys=200 dim=16 queries=2 method=quest timing=off",
     "source=gen:indexer keys=300 dim=16 heads=8 queries=2 top-k=8 retained=3 timing=off",
 };
@@ -20,6 +21,7 @@ static const char *const JOBS[] = {
 static struct {
     size_t held, peak, capacity; // bytes
     int allocations_left, calls_left;
+    Timing timing; // of whatever is timed
     Backend plain;
 } gpu;
 
@@ -53,6 +55,12 @@ static Status transfer(Backend *backend, void *to, const void *from, size_t size
     return gpu.plain.copy(backend, to, from, size, error);
 }
 
+static Status time_work(Backend *backend, const TimedWork *work, Timing *timing, Error *error) {
+    (void)backend, (void)work, (void)error;
+    *timing = gpu.timing;
+    return STATUS_OK;
+}
+
 static Status open_gpu(Backend **backend, Error *error) {
     static Allocator memory = {"GPU memory", allocate, release};
     TRY(cpu_backend_open(backend, error));
@@ -61,6 +69,7 @@ static Status open_gpu(Backend **backend, Error *error) {
     (*backend)->memory = &memory;
     (*backend)->upload = (*backend)->download = transfer;
     (*backend)->finish = finish;
+    (*backend)->time = time_work;
     return STATUS_OK;
 }
 
@@ -140,11 +149,26 @@ static void the_gpu_may_fail_at_any_transfer(void **state) {
     }
 }
 
+static void only_a_steady_baseline_is_reused(void **state) {
+    (void)state;
+    static const char *const TIMED[] = {"keys=200 queries=2", "source=gen:indexer keys=300 queries=2 top-k=8"};
+    static const Timing TIMINGS[] = {{900, 3, 5}, {100, 0.1, 5}, {200, 0.1, 5}};
+    for (int job = 0; job < COUNT_OF(TIMED); job++) {
+        restart();
+        for (int i = 0; i < COUNT_OF(TIMINGS); i++) {
+            gpu.timing = TIMINGS[i];
+            assert_ok(run(TIMED[job], "cuda"));
+            assert_near(result_number(&result, "dense_us"), i == 0 ? 900 : 100, 0);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(memory_may_run_out_at_any_allocation, close_workbench),
         cmocka_unit_test_teardown(earlier_runs_give_up_their_memory, close_workbench),
         cmocka_unit_test_teardown(the_gpu_may_fail_at_any_transfer, close_workbench),
+        cmocka_unit_test_teardown(only_a_steady_baseline_is_reused, close_workbench),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
