@@ -150,6 +150,10 @@ def indexer_peers(keys: int, queries: int) -> dict[str, float]:
     return times
 
 
+def spell_keys(count: int) -> str:
+    return f"{count >> 10}K" if count % (1 << 20) else f"{count >> 20}M"
+
+
 def print_table(
     program: str, source: str, methods: str, keys: str, peers: Callable[[int, int], dict[str, float]]
 ) -> None:
@@ -165,7 +169,7 @@ def print_table(
     for count, column in columns.items():
         column.update(peers(count, runs[0]["params"]["queries"]))
         torch.cuda.empty_cache()
-    print(f"\n| {runs[0]['device']}, {unit} | " + " | ".join(f"{count // 1024}K" for count in columns) + " |")
+    print(f"\n| {runs[0]['device']}, {unit} | " + " | ".join(map(spell_keys, columns)) + " |")
     print("|---" * (len(columns) + 1) + "|")
     for name in next(iter(columns.values())):
         print(

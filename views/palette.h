@@ -10,9 +10,10 @@ typedef enum {
     SCALE_DIFFERENCE, // orange below the middle, blue above it
 } HeatScale;
 
-enum { TRACE_GREY = -1, TRACE_COLOURS = 8 };
+enum { TRACE_GREY = -1, TRACE_COLOURS = 9 };
 
-// Okabe and Ito's colours, which colour-blind readers can tell apart. They repeat after eight.
+// Okabe and Ito's colours, which colour-blind readers can tell apart. They repeat after nine, which a GPU
+// step's stages need.
 uint32_t palette_trace(int colour);
 
 // `share` runs from 0 to 1.

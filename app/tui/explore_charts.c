@@ -85,7 +85,10 @@ static void show_series(const Explore *explore, Pane *pane, const char *wanted, 
     list_series(&explore->shown, grouped, words, sizeof words);
     const int place = param_word_index(words, wanted);
     if (!*words || !param_word_at(words, place > 0 ? place : 0, name)) {
-        pane_clear(pane, grouped ? "This run reports no map." : "This run reports no series.");
+        pane_clear(pane, !grouped ? "This run reports no series."
+                         : settings_get(&explore->shown.params, "retained")
+                             ? "This run kept all heads, so it has no bound to show. Lower 'retained' to see one."
+                             : "This run reports no map.");
         return;
     }
     SCOPED_CHART(chart);

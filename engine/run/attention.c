@@ -28,6 +28,17 @@ Status build_index(const Method *method, const Prompt *prompt, int end, Arena *a
     return method->attention.append(prompt, *index, prompt->count, end - prompt->count, error);
 }
 
+Status build_plan(const Method *method, const Prompt *prompt, const void *index, Arena *arena, Plan *plan,
+                  double *microseconds, Error *error) {
+    Backend *backend = prompt->backend;
+    TRY(backend->finish(backend, error));
+    const double start = clock_microseconds();
+    TRY(method_plan(method, prompt, index, arena, plan, error));
+    TRY(backend->finish(backend, error));
+    *microseconds = clock_microseconds() - start;
+    return STATUS_OK;
+}
+
 static void release_index(void *value) {
     result_free(&((CachedIndex *)value)->diagnosis);
 }
@@ -62,15 +73,12 @@ Status prepare_method(const LayerRun *run, CacheEntry *scene_entry, const Method
     CachedPlan *cached = entry->value;
     if (!entry->ready) {
         TRY(progress_report(run->backend->progress, STAGE_PLAN, 0, error));
-        TRY(run->backend->finish(run->backend, error));
-        const double start = clock_microseconds();
-        TRY(method_plan(method, &prepared->prompt, prepared->built->index, &entry->arena, &cached->plan, error));
-        TRY(run->backend->finish(run->backend, error));
-        cached->microseconds = clock_microseconds() - start;
+        TRY(build_plan(method, &prepared->prompt, prepared->built->index, &entry->arena, &cached->plan,
+                       &cached->microseconds, error));
         entry->ready = true;
     }
     prepared->plan = &cached->plan;
-    prepared->plan_us = cached->microseconds;
+    prepared->plan_us = &cached->microseconds;
     return STATUS_OK;
 }
 

@@ -26,8 +26,8 @@ typedef struct {
     Prompt prompt;
     CachedIndex *built;
     const Plan *plan;
-    double plan_us;
-    bool reused; // the index came from the cache
+    double *plan_us; // in the cache
+    bool reused;     // the index came from the cache
 } Prepared;
 
 // Finds or makes the scene, as the value of a cache entry.
@@ -46,6 +46,10 @@ static inline int scene_end(const Scene *scene) {
 // Runs the index stage, says how long it took, and then appends the keys up to `end`.
 Status build_index(const Method *method, const Prompt *prompt, int end, Arena *arena, void **index,
                    double *microseconds, Error *error);
+
+// The same for the plan.
+Status build_plan(const Method *method, const Prompt *prompt, const void *index, Arena *arena, Plan *plan,
+                  double *microseconds, Error *error);
 
 // Finds or makes the method's index and plan.
 Status prepare_method(const LayerRun *run, CacheEntry *scene_entry, const Method *method, Prepared *prepared,

@@ -34,7 +34,7 @@ static size_t kv_bytes(const KvCache *cache) {
     return (size_t)cache->streams * cache->capacity * cache_row_bytes(cache);
 }
 
-// The first build also pays for the back end's own start, so the index's time is that of the fastest one.
+// The first build also pays for the back end's own start, so index and plan are timed by their fastest.
 static Status rebuild_index(const Prepared *prepared, Arena *arena, Copy *copy, Error *error) {
     double microseconds = INFINITY;
     TRY(build_index(prepared->method, &copy->prompt, scene_end(prepared->scene), arena, &copy->index, &microseconds,
@@ -56,7 +56,10 @@ static Status make_copy(const Prepared *prepared, int number, Arena *arena, Copy
     TRY(duplicate_array(backend, arena, cache->k, kv_bytes(cache), &cache->k, error));
     TRY(duplicate_array(backend, arena, cache->v, kv_bytes(cache), &cache->v, error));
     TRY(rebuild_index(prepared, arena, copy, error));
-    return method_plan(prepared->method, &copy->prompt, copy->index, arena, &copy->plan, error);
+    double microseconds = INFINITY;
+    TRY(build_plan(prepared->method, &copy->prompt, copy->index, arena, &copy->plan, &microseconds, error));
+    *prepared->plan_us = fmin(*prepared->plan_us, microseconds);
+    return STATUS_OK;
 }
 
 static Status make_rotation(const Prepared *prepared, double bytes, Arena *arena, Rotation *rotation, TimedWork *work,
@@ -144,6 +147,6 @@ Status time_attention(const Prepared *prepared, double bytes, Result *result, Er
     }
     TRY(record_step_time(&timing, result, error));
     if (stages->index) values_set(&result->timings, "index_us", prepared->built->index_us);
-    if (stages->index && stages->plan) values_set(&result->timings, "plan_us", prepared->plan_us);
+    if (stages->index && stages->plan) values_set(&result->timings, "plan_us", *prepared->plan_us);
     return STATUS_OK;
 }

@@ -70,9 +70,9 @@ static void lines_that_share_a_colour_differ_in_dashes(void **state) {
     for (int sink = 0; sink <= TRACE_COLOURS; sink++) example_run(label_of("bits=8 sink=%d", sink).text, "mass=0.5");
     SCOPED_CHART(chart);
     assert_ok(chart_curve(example_runs(), &(CurveSpec){"bits", "mass"}, &chart, &test_error));
-    assert_ok(export_chart(&chart, scratch_path("nine.svg"), SIZE_PAGE, &test_error));
-    assert_contains(scratch_read(scratch_path("nine.gp"), NULL), "\"#0072B2\" dashtype 2");
-    assert_contains(scratch_read(scratch_path("nine.gp"), NULL), "\"#0072B2\" pointtype");
+    assert_ok(export_chart(&chart, scratch_path("many.svg"), SIZE_PAGE, &test_error));
+    assert_contains(scratch_read(scratch_path("many.gp"), NULL), "\"#0072B2\" dashtype 2");
+    assert_contains(scratch_read(scratch_path("many.gp"), NULL), "\"#0072B2\" pointtype");
 }
 
 static void without_gnuplot_the_data_and_script_remain(void **state) {
