@@ -28,7 +28,7 @@ cp -a "$work/built" "$work/bare"
 
 inside built user 'git clone --quiet file:///srv/keysieve.git && ! keysieve/build.sh 2>said && grep "apt-get install" said'
 inside built root 'cd ~user/keysieve && ./build.sh run --version >log 2>&1 || { tail -n 30 log; exit 1; }'
-inside built root 'cd ~user/keysieve && ./build.sh test >log 2>&1; status=$?; tail -n 40 log; exit "$status"'
+inside built root 'cd ~user/keysieve && ./build.sh test >log 2>&1 || { tail -n 60 log; exit 1; }'
 inside built root 'cd ~user/keysieve && ./build.sh package 2>&1 | tail -n 5 && cp build/*.deb build/*.tar.gz /srv'
 inside built root 'chown -R user ~user'
 inside built user 'keysieve/build.sh install ~/prefix >/dev/null && rm -rf keysieve'
