@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Remakes the pictures in this folder with build/keysieve, on a temporary database. It needs tmux, gnuplot, the DejaVu
-# fonts, and Pillow for $PYTHON.
+# fonts, and a $KEYSIEVE_PYTHON with Pillow and PyTorch. With --answers it also remakes accuracy.png, which takes
+# transformers, ImageMagick and about five minutes.
 set -euo pipefail
 
 images=$(cd "$(dirname "$0")" && pwd)
@@ -11,15 +12,15 @@ unset NO_COLOR
 terminal() { tmux -u -f /dev/null -S "$work/tmux" "$@"; }
 trap 'terminal kill-server >/dev/null 2>&1 || true; rm -rf "$work"' EXIT
 
-# Types keys, then waits until the progress bar has gone.
+# Types keys, then waits until the progress bar has gone. Looking too soon would disturb the timings.
 press() {
     (($# == 0)) || terminal send-keys "$@"
-    sleep 1
+    sleep 3
     while terminal capture-pane -p | grep -E '[0-9]%  Esc cancels|[0-9]/[0-9]+  [a-z]+ing|Working' >/dev/null; do sleep 0.5; done
 }
 
 shoot() {
-    terminal capture-pane -p -e -N | "${PYTHON:-python3}" "$images/screenshot.py" "$images/$1.png"
+    terminal capture-pane -p -e -N | "${KEYSIEVE_PYTHON:-python3}" "$images/screenshot.py" "$images/$1.png"
 }
 
 figure() {
@@ -39,6 +40,10 @@ figure() {
     figure survival survival source=sample:indexer
     keysieve sweep gen:needle --keys 128K --queries 1 --bits 32,64,128 --timing full
     figure latency latency timing=full
+    keysieve train-spotlight "$images/../../experiments/samples/smollm2.safetensors" -o "$work/hash.safetensors"
+    keysieve experiment methods --hash-weights "$work/hash.safetensors" -o "$work/methods.png" --db "$work/methods.db" \
+        --method topk,binarypc,quest,magicpig,snapkv,pyramidkv,compresskv,streaming,spotlight
+    cp "$work/methods.png" "$images"
 } >/dev/null
 
 terminal new-session -d -x 132 -y 38 env TERM=xterm-256color keysieve --keys 32K --bits 32
@@ -59,3 +64,13 @@ press 2 / 'source~smol fit-seed=1' Enter t final Enter Space Space Space
 shoot runs
 press Enter
 shoot compare
+
+[[ ${1:-} == --answers ]] || exit 0
+terminal kill-server
+keysieve evaluate HuggingFaceTB/SmolLM2-135M-Instruct --method topk,binarypc --fit greedy,refined --keys 512,1K,2K,4K
+maps=()
+for map in 'method=dense:Dense' 'method=topk:Exact top-k' 'fit=greedy:BinaryPC, greedy fit' 'fit=refined:BinaryPC, refined fit'; do
+    maps+=("$work/map${#maps[@]}.png")
+    keysieve export niah origin=evaluate "${map%:*}" --title "${map#*:}" -o "${maps[-1]}"
+done
+montage "${maps[@]}" -tile 2x -geometry 700x+0+0 -depth 8 -strip "$images/accuracy.png"
