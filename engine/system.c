@@ -75,3 +75,10 @@ size_t system_memory(const char *root) {
     const size_t group = control_group_limit(root);
     return MIN(machine, group);
 }
+
+Status system_check_memory(const char *what, double bytes, Error *error) {
+    const double memory = (double)system_memory("");
+    if (bytes <= memory) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "%s needs %.1f GiB of memory and %.1f GiB are free", what, bytes / (1 << 30),
+                memory / (1 << 30));
+}

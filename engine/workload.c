@@ -65,10 +65,7 @@ static Status open_generated(Workload *workload, Error *error) {
     workload->info = (WorkloadInfo){
         .kind = workload->generator->kind, .generated = true, .layer_count = 1, .layer_numbers = &ONLY_LAYER};
     TRY(workload->generator->check(&workload->settings, &workload->info.layer_bytes, error));
-    const double memory = (double)system_memory("");
-    if (workload->info.layer_bytes <= memory) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "the workload needs %.1f GiB of memory and %.1f GiB are free",
-                workload->info.layer_bytes / (1 << 30), memory / (1 << 30));
+    return system_check_memory("the workload", workload->info.layer_bytes, error);
 }
 
 static Status open_recorded(Workload *workload, Error *error) {

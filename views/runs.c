@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "engine/catalog.h"
+#include "engine/run/cache_key.h"
 #include "views/text.h"
 
 bool names_have(const Names *names, const char *name) {
@@ -88,10 +88,7 @@ bool runs_agree(const Result *a, const Result *b, const Names *names) {
 
 uint64_t run_hash(const Result *run, const Names *names) {
     uint64_t hash = 0;
-    for (int i = 0; i < names->count; i++) {
-        const char *value = run_text(run, names->items[i]);
-        hash = XXH3_64bits_withSeed(value ? value : "", value ? strlen(value) + 1 : 0, hash);
-    }
+    for (int i = 0; i < names->count; i++) hash = key_with_text(hash, run_text(run, names->items[i]));
     return hash;
 }
 

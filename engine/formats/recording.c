@@ -90,10 +90,9 @@ static double layer_bytes(const LayerTensors *layer) {
 
 Status recording_load(const Recording *recording, int place, Layer *layer, Error *error) {
     const LayerTensors *tensors = &recording->layers[place];
-    const double bytes = layer_bytes(tensors), memory = (double)system_memory("");
-    if (bytes > memory)
-        return FAIL(error, STATUS_BAD_INPUT, "layer %d needs %.1f GiB of memory and %.1f GiB are free", tensors->number,
-                    bytes / (1 << 30), memory / (1 << 30));
+    char name[32];
+    snprintf(name, sizeof name, "layer %d", tensors->number);
+    TRY(system_check_memory(name, layer_bytes(tensors), error));
     Layout layout = recording->layout;
     TRY(measure(recording, place, &layout, layer, error));
     TRY(layer->kind == KIND_INDEXER ? indexer_load(tensors, layout, &layer->arena, &layer->indexer, error)
