@@ -52,7 +52,7 @@ function(add_room name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-# The C file builds those files of the source tree into the program, with engine/embed.h.
+# The C file builds those files of the source tree into the program, with engine/base/embed.h.
 function(embed_files source)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
   set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS EMBED_ROOT="${PROJECT_SOURCE_DIR}"

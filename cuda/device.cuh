@@ -10,7 +10,7 @@
 
 extern "C" {
 #include "cuda/cuda_backend.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 }
 
 #define CUDA_TRY(call) TRY(cuda_check((call), error))

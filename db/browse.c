@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "db/sql.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 static int oldest_first(const void *a, const void *b) {
     return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);

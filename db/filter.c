@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/numbers.h"
-#include "engine/param.h"
+#include "engine/base/numbers.h"
+#include "engine/base/param.h"
 
 // Longer spellings come first.
 static const struct {

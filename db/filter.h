@@ -1,7 +1,7 @@
 // A condition on a run, such as "bits=64" or "recall>0.9".
 #pragma once
 
-#include "engine/result.h"
+#include "engine/base/result.h"
 
 typedef enum { IS_EQUAL, IS_UNEQUAL, IS_BELOW, IS_AT_MOST, IS_ABOVE, IS_AT_LEAST, IS_CONTAINING } Relation;
 

@@ -6,7 +6,7 @@
 
 #include "db/filter.h"
 #include "db/sql.h"
-#include "engine/param.h"
+#include "engine/base/param.h"
 
 typedef struct {
     Store *store;

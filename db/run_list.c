@@ -4,7 +4,7 @@
 
 #include "db/browse.h"
 #include "db/sql.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 static Status add_empty(RunList *list, Result **added, Error *error) {
     if (list->count == list->capacity) {

@@ -2,7 +2,7 @@
 #include <time.h>
 
 #include "db/sql.h"
-#include "engine/param.h"
+#include "engine/base/param.h"
 
 typedef struct {
     Store *store;

@@ -1,7 +1,7 @@
 // The run database. A Store is one connection, for one thread at a time; many may share a file.
 #pragma once
 
-#include "engine/result.h"
+#include "engine/base/result.h"
 
 typedef struct Store Store;
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/catalog.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/replay/catalog.h"
 #include "experiments/value_list.h"
 
 enum { MOST_POINTS = 4096 };

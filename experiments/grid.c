@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/formats/recording.h"
+#include "engine/workloads/formats/recording.h"
 
 enum { MOST_GRID_RUNS = 100000 };
 

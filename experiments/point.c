@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "engine/catalog.h"
-#include "engine/method.h"
+#include "engine/methods/method.h"
+#include "engine/replay/catalog.h"
 
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return XXH3_64bits_withSeed(text, strlen(text), hash);

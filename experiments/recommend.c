@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/catalog.h"
-#include "engine/formats/roles.h"
-#include "engine/metric.h"
+#include "engine/base/metric.h"
+#include "engine/replay/catalog.h"
+#include "engine/workloads/formats/roles.h"
 #include "experiments/value_list.h"
 
 #define USUAL_BUDGETS "0.1%,0.25%,0.5%,1%,1.5%,2%,3%,4%,5%,7%,10%,15%,20%,30%,50%"

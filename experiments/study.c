@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "engine/embed.h"
+#include "engine/base/embed.h"
 
 EMBED(studies, "experiments/studies.json");
 

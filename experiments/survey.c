@@ -4,7 +4,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 enum { MOST_QUERIES = 64 };
 static const double MOST_MASS = 0.95, MOST_PRODUCTS = 4e9;

@@ -1,7 +1,7 @@
 // What a layer is like, before any method touches it.
 #pragma once
 
-#include "engine/workload.h"
+#include "engine/workloads/workload.h"
 
 typedef struct {
     double keys_for_most_mass; // the fewest keys that hold 95% of a query's attention, on average

@@ -1,8 +1,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "engine/catalog.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/replay/catalog.h"
 #include "experiments/sweep.h"
 #include "experiments/value_list.h"
 

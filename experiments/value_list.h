@@ -1,8 +1,8 @@
 // The values that one parameter takes in a grid or a sweep.
 #pragma once
 
-#include "engine/arena.h"
-#include "engine/param.h"
+#include "engine/base/arena.h"
+#include "engine/base/param.h"
 
 enum { MOST_LISTED = 4096 };
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/catalog.h"
+#include "engine/replay/catalog.h"
 
 Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error) {
     *workbench = (Workbench){0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "db/store.h"
-#include "engine/engine.h"
+#include "engine/replay/engine.h"
 #include "experiments/point.h"
 
 typedef struct {

@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "engine/catalog.h"
-#include "engine/clock.h"
+#include "engine/base/clock.h"
+#include "engine/replay/catalog.h"
 #include "experiments/workbench.h"
 
 static const double MICROSECONDS_BETWEEN_NEWS = 1e5;

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "engine/error.h"
+#include "engine/base/error.h"
 
 // The error that the calls inside assert_ok and assert_refused fill.
 extern Error test_error;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "engine/arena.h"
+#include "engine/base/arena.h"
 #include "tests/check.h"
 
 static Arena kept;

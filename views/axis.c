@@ -1,6 +1,6 @@
 #include "views/axis.h"
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 void extent_add(Extent *extent, double value) {

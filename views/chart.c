@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 Status chart_add_trace(Chart *chart, const char *name, TraceStyle style, int capacity, Trace **trace, Error *error) {

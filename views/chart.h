@@ -1,7 +1,7 @@
 // A chart is data with labels. It is built from results, then drawn into a canvas or written for gnuplot.
 #pragma once
 
-#include "engine/arena.h"
+#include "engine/base/arena.h"
 #include "views/axis.h"
 #include "views/palette.h"
 

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "engine/catalog.h"
+#include "engine/replay/catalog.h"
 #include "views/text.h"
 
 // Bytes outside printable ASCII are spelled as escapes, so that the word survives any terminal and locale.

@@ -1,8 +1,8 @@
 // Settings as a command that a shell takes word for word.
 #pragma once
 
-#include "engine/arena.h"
-#include "engine/settings.h"
+#include "engine/base/arena.h"
+#include "engine/base/settings.h"
 
 // What has to be given to get these settings again.
 Settings settings_without_defaults(const Settings *settings);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/param.h"
+#include "engine/base/param.h"
 #include "views/text.h"
 
 Label label_of(const char *format, ...) {

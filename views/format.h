@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "engine/metric.h"
+#include "engine/base/metric.h"
 
 // Returned by value, so that format_value(...).text can be an argument.
 typedef struct {

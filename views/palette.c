@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 uint32_t palette_trace(int colour) {
     // Their yellow and black would each vanish on one background, so a violet, an olive and a plum stand in.

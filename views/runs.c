@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/catalog.h"
-#include "engine/run/cache_key.h"
+#include "engine/replay/cache_key.h"
+#include "engine/replay/catalog.h"
 #include "views/text.h"
 
 bool names_have(const Names *names, const char *name) {

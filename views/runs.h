@@ -1,7 +1,7 @@
 // What several runs share and where they differ, which is how charts and tables name them.
 #pragma once
 
-#include "engine/result.h"
+#include "engine/base/result.h"
 #include "views/format.h"
 
 // Borrowed results.

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/numbers.h"
-#include "engine/param.h"
+#include "engine/base/numbers.h"
+#include "engine/base/param.h"
 #include "views/text.h"
 
 Status table_create(Table *table, int rows, int columns, Error *error) {

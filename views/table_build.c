@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/param.h"
+#include "engine/base/param.h"
 #include "views/table.h"
 
 // A table has no subtitle to say what its runs share, so it always names their source, method and kind of data.

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 static bool is_harmless(uint32_t glyph) {
     static const uint32_t HARMFUL[][2] = {{0, 0x1F},        {0x7F, 0x9F},     {0x200B, 0x200F}, {0x2028, 0x202E},

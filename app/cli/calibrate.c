@@ -1,4 +1,4 @@
-#include "engine/binarypc/calibrate.h"
+#include "engine/replay/calibrate.h"
 
 #include <stdio.h>
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/types.h>
 
-#include "engine/arena.h"
+#include "engine/base/arena.h"
 
 // A command line that grows. {0} is empty; a lack of memory shows in the arena.
 typedef struct {

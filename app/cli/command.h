@@ -2,7 +2,7 @@
 // all walk these rows.
 #pragma once
 
-#include "engine/catalog.h"
+#include "engine/replay/catalog.h"
 #include "experiments/workbench.h"
 
 // A flag of the command itself. Parameters of a run come from the catalog instead.

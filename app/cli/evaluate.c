@@ -8,7 +8,7 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/python.h"
 #include "app/cli/sweep.h"
-#include "engine/method.h"
+#include "engine/methods/method.h"
 #include "experiments/point.h"
 
 #define PROMPT_PARAMS "keys|depth|task|seed"

@@ -1,6 +1,6 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/source.h"
-#include "engine/formats/layer_file.h"
+#include "engine/workloads/formats/layer_file.h"
 
 static Status generate(const Arguments *arguments, Error *error) {
     const char *path = settings_get(&arguments->flags, "output");

@@ -5,7 +5,7 @@
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/source.h"
-#include "engine/formats/recording.h"
+#include "engine/workloads/formats/recording.h"
 #include "experiments/survey.h"
 
 static const double OUTPUT_TOLERANCE = 0.02; // bf16 rounds an output by about 0.004

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "engine/metric.h"
-#include "engine/param.h"
+#include "engine/base/metric.h"
+#include "engine/base/param.h"
 
 json_t *json_of_text(const char *text) {
     json_t *string = json_string(text);

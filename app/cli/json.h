@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "engine/result.h"
+#include "engine/base/result.h"
 
 // A string of any bytes: what is not UTF-8 becomes '?'.
 json_t *json_of_text(const char *text);

@@ -3,7 +3,7 @@
 
 #include "app/cli/command.h"
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/figures.h"
 
 static void write_roff(const char *text) {

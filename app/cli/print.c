@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "app/cli/json.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/figures.h"
 #include "views/table.h"
 #include "views/terminal/draw.h"

@@ -1,7 +1,7 @@
 // A bar with the time left, on standard error. It shows only on a terminal, and only once work has taken a moment.
 #pragma once
 
-#include "engine/progress.h"
+#include "engine/base/progress.h"
 
 typedef struct {
     Progress progress; // for the engine, within a run

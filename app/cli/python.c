@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 const char *python_program(void) {
     const char *chosen = getenv("KEYSIEVE_PYTHON");

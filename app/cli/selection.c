@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "db/browse.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "experiments/task.h"
 
 enum { MOST_SELECTED = 10000 };

@@ -9,7 +9,7 @@
 #include "app/cli/child.h"
 #include "app/cli/json.h"
 #include "app/cli/sweep.h"
-#include "engine/formats/pending_file.h"
+#include "engine/workloads/formats/pending_file.h"
 
 static const char TASK_SCRIPT[] = "#!/bin/sh\nprogram=$1 folder=$2 tasks=$3 task=$SLURM_ARRAY_TASK_ID\nshift 3\n"
                                   "exec \"$program\" sweep --shard \"$task/$tasks\" --db \"$folder/$task.db\" \"$@\"\n";

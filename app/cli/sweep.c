@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "app/cli/progress_bar.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 typedef struct {

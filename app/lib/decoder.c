@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/baselines/host_rows.h"
-#include "engine/catalog.h"
-#include "engine/formats/reading.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/methods/host_rows.h"
+#include "engine/replay/catalog.h"
+#include "engine/workloads/formats/reading.h"
 
 enum { CHECKED_ROWS = 4096 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "app/lib/keysieve.h"
-#include "engine/engine.h"
-#include "engine/method.h"
+#include "engine/methods/method.h"
+#include "engine/replay/engine.h"
 
 // {0} may be closed.
 typedef struct {

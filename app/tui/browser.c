@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 static Status move(Ui *ui) {
     Browser *browser = &ui->browser;

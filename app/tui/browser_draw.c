@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 enum { WIDEST_COLUMN = 28, MARGIN = 3, GAP = 2 };

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/clock.h"
-#include "engine/numbers.h"
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
 
 enum { MOST_FILTERS = 32, PAGE_MARGIN = 16, LEADING_PARAMETERS = 4 };
 

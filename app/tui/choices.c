@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/numbers.h"
-#include "engine/param.h"
+#include "engine/base/numbers.h"
+#include "engine/base/param.h"
 #include "views/text.h"
 
 void list_series(const Result *run, bool grouped, char *words, size_t size) {

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "engine/result.h"
+#include "engine/base/result.h"
 
 // Appends the run's series that have a third coordinate, or those that have none.
 void list_series(const Result *run, bool grouped, char *words, size_t size);

@@ -1,6 +1,6 @@
 #include "app/tui/deck.h"
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/terminal/draw.h"
 #include "views/text.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/charts/charts.h"
 
 // Leaves both as they are if the run has no such map.

@@ -1,4 +1,4 @@
-// A dive's finding, put into words from the numbers of engine/run/explain.h or of a screening.
+// A dive's finding, put into words from the numbers of engine/replay/explain.h or of a screening.
 #include <string.h>
 
 #include "app/tui/dive.h"

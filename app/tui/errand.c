@@ -1,5 +1,5 @@
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 enum { SIDE_WIDTH = 44 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "app/tui/action.h"
-#include "engine/catalog.h"
+#include "engine/replay/catalog.h"
 #include "experiments/task.h"
 
 enum { MOST_UNDOS = 64, MOST_WISHES = 360, LAYERS_SIZE = 1024 };

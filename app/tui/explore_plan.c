@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 enum { MOST_POINTS = 24, MOST_LENGTHS = 8, MOST_SIDE = 12, SHORTEST = 1 << 10, LONGEST_AT_LEAST = 1 << 14 };

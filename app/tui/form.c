@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 static const struct {

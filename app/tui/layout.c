@@ -1,6 +1,6 @@
 #include "app/tui/layout.h"
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 
 enum { WIDTH_FOR_TWO = 60, WIDTH_FOR_ALL = 100, HEIGHT_FOR_ALL = 26, ROOM_FOR_ONE = 30, ROOM_FOR_ALL = 60 };
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "app/tui/prompt.h"
-#include "engine/param.h"
+#include "engine/base/param.h"
 
 static const char *typed(const Prompt *prompt) {
     return prompt->suggested ? "" : prompt->text;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "app/tui/layout.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 static void set_text(Prompt *prompt, const char *text, int length) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "app/tui/explore.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/runs.h"
 
 // Drops the last of the lesser values until the rest fit.

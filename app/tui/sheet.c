@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/command_line.h"
 #include "views/text.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/tui/prompt.h"
-#include "engine/settings.h"
+#include "engine/base/settings.h"
 
 typedef enum { SHEET_NONE, SHEET_HELP, SHEET_COMMAND } SheetKind;
 

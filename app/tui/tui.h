@@ -1,7 +1,7 @@
 // The terminal interface.
 #pragma once
 
-#include "engine/backend.h"
+#include "engine/kernels/backend.h"
 
 // Runs until the user quits. `given` holds the command line's source and parameters; `db_path` may be NULL. A signal
 // that ends programs ends this one too, once the terminal is restored.

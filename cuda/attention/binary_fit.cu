@@ -5,7 +5,7 @@
 #include "cuda/attention/key_rows.cuh"
 
 extern "C" {
-#include "engine/workload.h"
+#include "engine/workloads/workload.h"
 }
 
 namespace {

@@ -1,4 +1,4 @@
-// The entries of CUDA_ATTENTION; engine/attention_kernels.h describes them.
+// The entries of CUDA_ATTENTION; engine/kernels/attention.h describes them.
 #pragma once
 
 #include "cuda/device.cuh"

@@ -1,4 +1,4 @@
-// The entries of CUDA_INDEXER; engine/indexer_kernels.h describes them.
+// The entries of CUDA_INDEXER; engine/kernels/indexer.h describes them.
 #include "cuda/indexer/screener.cuh"
 
 Scorer choose_scorer(const Cuda &cuda, const IndexerChunk &chunk) {

@@ -1,8 +1,8 @@
 // Scores a selection that was made elsewhere: `indices` as --save writes them, for each KV head or each query head.
+#include "engine/base/numbers.h"
+#include "engine/base/rank.h"
 #include "engine/methods/layer_tensor.h"
 #include "engine/methods/registry.h"
-#include "engine/numbers.h"
-#include "engine/rank.h"
 
 static const Param PARAMS[] = {
     {"indices", PARAM_PATH, STAGE_PLAN, NULL,

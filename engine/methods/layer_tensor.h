@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "engine/formats/tensor_set.h"
+#include "engine/base/tensor_set.h"
 
 // "layers.N.NAME", or else plain NAME, which serves every layer. NULL if there is neither.
 static inline const Tensor *find_layer_tensor(const TensorSet *set, int layer, const char *name) {

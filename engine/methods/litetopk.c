@@ -1,5 +1,5 @@
 // Fused full scoring, the paper's Full: every head is scored, but only scores that reach a threshold are written.
-#include "engine/dosa/threshold.h"
+#include "engine/methods/dosa/threshold.h"
 #include "engine/methods/registry.h"
 
 const Method LITETOPK_METHOD = {

@@ -1,7 +1,7 @@
 // Quest: a page of keys scores sum_d max(q_d lo_d, q_d hi_d), from each channel's minimum and maximum. A step attends
 // to the best pages and always to the last.
+#include "engine/base/numbers.h"
 #include "engine/methods/registry.h"
-#include "engine/numbers.h"
 
 static const Param PARAMS[] = {
     {"page-keys", PARAM_COUNT, STAGE_INDEX, "16", 1, 1024, NULL, "4|8|16|32|64|128", "keys", "keys in each page"},

@@ -1,7 +1,7 @@
 // Every method, in the order in which they are offered.
 #pragma once
 
-#include "engine/method.h"
+#include "engine/methods/method.h"
 
 #define EACH_METHOD(X)                                                                                                 \
     X(BINARYPC_METHOD)                                                                                                 \

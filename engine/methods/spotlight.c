@@ -1,10 +1,10 @@
 // Spotlight: each query head has a trained hash, y = x + silu(x W1 + b1) and code = sign(y + y W2 + b2), that its
 // queries and keys share. Keys are ranked by the bits on which they agree with the query.
-#include "engine/baselines/host_rows.h"
-#include "engine/cpu/cpu.h"
+#include "engine/base/numbers.h"
+#include "engine/kernels/cpu/cpu.h"
+#include "engine/methods/host_rows.h"
 #include "engine/methods/layer_tensor.h"
 #include "engine/methods/registry.h"
-#include "engine/numbers.h"
 
 enum { HASHED_ROWS = 8 };
 

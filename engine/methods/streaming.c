@@ -1,6 +1,6 @@
 // StreamingLLM: the first four keys and the most recent ones.
+#include "engine/base/numbers.h"
 #include "engine/methods/registry.h"
-#include "engine/numbers.h"
 
 enum { SINK = 4 };
 

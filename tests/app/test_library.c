@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "app/lib/keysieve.h"
-#include "engine/engine.h"
-#include "engine/formats/tensor_set.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/base/tensor_set.h"
+#include "engine/replay/engine.h"
 #include "tests/check.h"
 #include "tests/decimal_comma.h"
 #include "tests/engine/loaded.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "tests/app/replay.h"
 #include "tests/check.h"
 #include "tests/scratch.h"

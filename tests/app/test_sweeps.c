@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "db/store.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "experiments/study.h"
 #include "tests/app/program.h"
 #include "tests/check.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/numbers.h"
-#include "engine/system.h"
+#include "engine/base/numbers.h"
+#include "engine/base/system.h"
 #include "tests/app/program.h"
 #include "tests/check.h"
 #include "tests/scratch.h"

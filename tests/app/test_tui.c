@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "tests/app/replay.h"
 #include "tests/check.h"
 #include "tests/scratch.h"

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "engine/bitmap.h"
+#include "engine/base/bitmap.h"
 
 const Shape SHAPES[] = {
     {DTYPE_BF16, 8, 4, 128, 1100}, {DTYPE_BF16, 1, 4, 128, 9001}, {DTYPE_F16, 2, 4, 128, 2049},

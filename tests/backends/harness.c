@@ -6,10 +6,10 @@
 #include <xxhash.h>
 
 #include "cuda/cuda_backend.h"
-#include "engine/cpu/cpu.h"
-#include "engine/generators/noise.h"
-#include "engine/rank.h"
-#include "engine/reference/reference.h"
+#include "engine/base/noise.h"
+#include "engine/base/rank.h"
+#include "engine/kernels/cpu/cpu.h"
+#include "engine/kernels/reference/reference.h"
 
 enum { SKIPPED = 77, MOST_TESTS = 32 };
 

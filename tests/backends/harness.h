@@ -2,8 +2,8 @@
 // cpu-portable, cuda or cuda-portable and FILTER is a cmocka pattern such as "scan*".
 #pragma once
 
-#include "engine/backend.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/kernels/backend.h"
 #include "tests/check.h"
 
 extern Backend *tested, *reference;

@@ -1,8 +1,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/linalg.h"
-#include "engine/method.h"
+#include "engine/base/linalg.h"
+#include "engine/methods/method.h"
 #include "tests/backends/attention_case.h"
 
 // One for each of SHAPES, in turn.

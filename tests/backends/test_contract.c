@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/catalog.h"
-#include "engine/formats/safetensors.h"
-#include "engine/method.h"
+#include "engine/methods/method.h"
+#include "engine/replay/catalog.h"
+#include "engine/workloads/formats/safetensors.h"
 #include "tests/backends/harness.h"
 #include "tests/engine/running.h"
 #include "tests/scratch.h"

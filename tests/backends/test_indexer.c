@@ -1,8 +1,8 @@
 // Full scoring against the reference, and the small inputs that break top-k selections.
 #include <math.h>
 
-#include "engine/linalg.h"
-#include "engine/rank.h"
+#include "engine/base/linalg.h"
+#include "engine/base/rank.h"
 #include "tests/backends/indexer_case.h"
 
 static const Rows SHAPES[] = {

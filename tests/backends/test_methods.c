@@ -1,8 +1,8 @@
 // Whole runs whose results are worked out by hand, or recorded from a model.
 #include <math.h>
 
-#include "engine/formats/safetensors.h"
-#include "engine/methods/magicpig.h"
+#include "engine/methods/magicpig/magicpig.h"
+#include "engine/workloads/formats/safetensors.h"
 #include "tests/backends/harness.h"
 #include "tests/engine/running.h"
 #include "tests/scratch.h"

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "db/sql.h"
-#include "engine/generators/noise.h"
+#include "engine/base/noise.h"
 #include "tests/check.h"
 #include "tests/db/example_run.h"
 #include "tests/scratch.h"

@@ -1,7 +1,7 @@
 // Opens a source and loads a layer in one call.
 #pragma once
 
-#include "engine/workload.h"
+#include "engine/workloads/workload.h"
 
 typedef struct {
     Workload *workload;

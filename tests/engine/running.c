@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "cuda/cuda_backend.h"
-#include "engine/formats/layer_file.h"
-#include "engine/formats/tensor_set.h"
+#include "engine/base/tensor_set.h"
+#include "engine/workloads/formats/layer_file.h"
 #include "tests/engine/loaded.h"
 #include "tests/scratch.h"
 

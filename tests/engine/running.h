@@ -1,7 +1,7 @@
 // Whole runs, on one engine that lasts as long as the test program.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/replay/engine.h"
 #include "tests/check.h"
 
 // The value of --backend for the runs below; "cpu" unless a program changes it.

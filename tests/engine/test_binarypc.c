@@ -1,8 +1,8 @@
 #include <math.h>
 
-#include "engine/binarypc/calibrate.h"
-#include "engine/cpu/cpu.h"
-#include "engine/formats/safetensors.h"
+#include "engine/kernels/cpu/cpu.h"
+#include "engine/replay/calibrate.h"
+#include "engine/workloads/formats/safetensors.h"
 #include "tests/engine/loaded.h"
 #include "tests/engine/running.h"
 #include "tests/scratch.h"

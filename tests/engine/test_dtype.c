@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "engine/dtype.h"
+#include "engine/base/dtype.h"
 #include "tests/check.h"
 
 static float rounded(DType type, float value) {

@@ -1,12 +1,12 @@
 #include <math.h>
 #include <omp.h>
 
-#include "engine/catalog.h"
-#include "engine/formats/safetensors.h"
-#include "engine/method.h"
-#include "engine/metric.h"
-#include "engine/run/cache.h"
-#include "engine/run/cache_key.h"
+#include "engine/base/metric.h"
+#include "engine/methods/method.h"
+#include "engine/replay/cache.h"
+#include "engine/replay/cache_key.h"
+#include "engine/replay/catalog.h"
+#include "engine/workloads/formats/safetensors.h"
 #include "tests/engine/loaded.h"
 #include "tests/engine/running.h"
 #include "tests/scratch.h"

@@ -1,8 +1,8 @@
 // An explanation must agree with the run that it explains.
 #include <math.h>
 
-#include "engine/engine.h"
-#include "engine/method.h"
+#include "engine/methods/method.h"
+#include "engine/replay/engine.h"
 #include "tests/check.h"
 #include "tests/views/examples.h"
 

@@ -1,5 +1,5 @@
-#include "engine/param.h"
-#include "engine/settings.h"
+#include "engine/base/param.h"
+#include "engine/base/settings.h"
 #include "tests/check.h"
 
 static const Param BUDGET = {.name = "budget", .type = PARAM_AMOUNT, .low = 1, .high = 1 << 26, .steps = "1%|2%|5%"};

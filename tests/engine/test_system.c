@@ -1,9 +1,9 @@
-#include "engine/system.h"
+#include "engine/base/system.h"
 
 #include <string.h>
 
-#include "engine/arena.h"
-#include "engine/numbers.h"
+#include "engine/base/arena.h"
+#include "engine/base/numbers.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/cpu/cpu.h"
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
+#include "engine/kernels/cpu/cpu.h"
 #include "experiments/workbench.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"

@@ -1,9 +1,9 @@
 // Changed bytes may be refused, but never do worse. This matters most under the sanitizers.
 #include <string.h>
 
-#include "engine/arena.h"
-#include "engine/generators/noise.h"
-#include "engine/numbers.h"
+#include "engine/base/arena.h"
+#include "engine/base/noise.h"
+#include "engine/base/numbers.h"
 #include "tests/check.h"
 #include "tests/fuzz/targets.h"
 #include "tests/scratch.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/catalog.h"
+#include "engine/replay/catalog.h"
 
 Status chart_finish(Chart *chart, const char *title, Runs runs, bool timed, Error *error) {
     char subject[512];

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/numbers.h"
-#include "engine/param.h"
+#include "engine/base/numbers.h"
+#include "engine/base/param.h"
 #include "views/charts/building.h"
 
 // Runs that agree on a level's names belong together at that level. Each level divides the one before.

@@ -1,4 +1,4 @@
-// Charts of the series that engine/run/explain.h describes.
+// Charts of the series that engine/replay/explain.h describes.
 #include "views/charts/building.h"
 
 static Status find_series(const Result *explanation, const char *name, const Series **series, Error *error) {

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/charts/building.h"
 
 static const char RETENTION[] = "needle_recall";

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/param.h"
+#include "engine/base/param.h"
 
 static int ending_index(const char *endings, const char *path) {
     const char *dot = strrchr(path, '.');

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "engine/formats/pending_file.h"
+#include "engine/workloads/formats/pending_file.h"
 #include "views/export/gnuplot.h"
 #include "views/table.h"
 

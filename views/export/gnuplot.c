@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/export/script.h"
 #include "views/text.h"
 

@@ -1,5 +1,5 @@
 // The margins, ticks, titles and legend around a plot.
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/export/script.h"
 #include "views/text.h"
 

@@ -1,5 +1,5 @@
 // The data and the plot command of each chart kind. Data blocks hold numbers only.
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/export/script.h"
 #include "views/text.h"
 

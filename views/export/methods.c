@@ -1,7 +1,7 @@
 // The methods paragraph. Each sentence comes from what the runs recorded, and is left out if they recorded nothing.
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/export/report.h"
 
 enum { MOST_LISTED = 12 };

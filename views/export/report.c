@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/charts/charts.h"
 #include "views/text.h"
 

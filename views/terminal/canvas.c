@@ -6,7 +6,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/text.h"
 
 Look look_for(bool has_256_colours) {

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "engine/arena.h"
+#include "engine/base/arena.h"
 
 // What the terminal can show. Drawers choose shades and letters where there is no colour.
 typedef struct {

@@ -1,5 +1,5 @@
 // Stacked bars that run to the right, and under them the layers of the bar under the cursor.
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/terminal/drawers.h"
 #include "views/text.h"
 

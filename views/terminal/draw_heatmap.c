@@ -1,7 +1,7 @@
 // Tiles grow to fill the area. Where there are more tiles than cells, a cell shows the lowest of those that it covers.
 #include <string.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/terminal/drawers.h"
 #include "views/text.h"
 

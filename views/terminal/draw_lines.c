@@ -1,7 +1,7 @@
 // Curves are braille dots, 2 by 4 to a cell. Where colour or Unicode is lacking, each trace has a character instead.
 #include <stdlib.h>
 
-#include "engine/numbers.h"
+#include "engine/base/numbers.h"
 #include "views/terminal/drawers.h"
 #include "views/text.h"
 

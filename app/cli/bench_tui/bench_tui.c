@@ -9,8 +9,8 @@
 #include "app/cli/bench_tui/session.h"
 #include "app/cli/json.h"
 #include "db/replicate.h"
-#include "engine/clock.h"
-#include "engine/numbers.h"
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
 #include "views/table.h"
 
 enum { REPEATS = 5, KEY_PRESSES = 100, STORED_RUNS = 100000, IDLE_MILLISECONDS = 2000 };

@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/clock.h"
+#include "engine/base/clock.h"
 
 enum { PATIENCE_MILLISECONDS = 60000, KEPT_BYTES = 64 };
 

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "engine/error.h"
+#include "engine/base/error.h"
 
 // {0} is closed.
 typedef struct {

@@ -1,0 +1,137 @@
+// The attention kernels that every back end provides. engine/kernels/reference is their specification.
+//
+// Arrays are in the back end's memory unless marked host. A stream is one KV head of one request. Wherever keys are
+// ranked, a higher score comes first and then a lower index, and -0 equals +0.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/dtype.h"
+#include "engine/base/error.h"
+
+typedef struct Backend Backend;
+
+enum { MOST_BITS = 256 };
+
+typedef struct {
+    DType type; // fp32, fp16 or bf16
+    int streams;
+    int group; // query heads of each stream
+    int dim;
+    int capacity;      // rows from one stream to the next
+    const void *k, *v; // [streams, capacity, dim]; v may equal k
+    float scale, softcap;
+} KvCache;
+
+// How the query heads of a stream choose. There is one list of keys for each stream, or for each head under GROUP_HEAD.
+typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD } GroupRule;
+
+// One decode step: one query for each head.
+//
+// The first `sink` and the last `recent` visible keys and the visible protected ones are forced. The caller sees to it
+// that they number at most `budget`. A selection is those and the best of the rest: min(budget, end - first) distinct
+// keys in any order, then -1 up to `budget`.
+typedef struct {
+    const void *q;  // [streams, group, dim], of the cache's type
+    int first, end; // the visible keys; at least one
+    GroupRule rule;
+    int budget, sink, recent;
+    const uint32_t *protect; // [streams, ceil(capacity / 32)]: bit j % 32 of word j / 32 protects key j; may be NULL
+    int32_t *indices;        // [lists, budget]
+    float *output;           // [streams, group, dim]
+    float *log_sums;         // [streams, group], ln of the sum of exp(logit) over the keys attended; may be NULL
+    int32_t *slow_lists;     // [lists]: binary_step sets a list's if it had to scan the codes again; may be NULL
+} Decode;
+
+static inline int decode_lists(const KvCache *cache, GroupRule rule) {
+    return cache->streams * (rule == GROUP_HEAD ? cache->group : 1);
+}
+
+// Keys [first, first + count) of every stream, wherever they lie: in the cache, or transformed in a buffer.
+typedef struct {
+    DType type;
+    int streams, dim;
+    int first, count;
+    int pitch;        // rows from one stream to the next
+    const void *rows; // key `first` of stream 0
+} KeyRange;
+
+// Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1.
+typedef struct {
+    int streams, dim, bits, capacity;
+    float *basis;  // [streams, bits, dim]
+    float *gram;   // [streams, bits, bits], basis times its transpose; needed by binary_encode only
+    void *codes;   // code_bytes() of them, laid out as the back end likes
+    float *errors; // [streams, capacity], squared distance of each key from its approximation
+} BinaryIndex;
+
+// Host arrays of sums over a range of keys, from which means, residual curves and least-squares bases follow.
+typedef struct {
+    double *key_sums;   // [streams, dim]
+    double *squares;    // [streams], of all elements
+    double *code_gram;  // [streams, bits, bits], H^T H
+    double *code_cross; // [streams, bits, dim], H^T K
+} KeyMoments;
+
+// Each channel's minimum and maximum over every page of consecutive keys.
+typedef struct {
+    int page_keys;
+    int pages;    // ceil(capacity / page_keys)
+    void *bounds; // [streams, pages, 2, dim], of the cache's type: the minima, then the maxima
+} PageIndex;
+
+// Both give the same integers. SCAN_POPCOUNT is the paper's seven bit planes.
+typedef enum { SCAN_FAST, SCAN_POPCOUNT } ScanKernel;
+
+typedef struct {
+    // Attends to all visible keys. Reads q, first and end; writes output and log_sums.
+    Status (*attend_dense)(Backend *, const KvCache *, const Decode *, Error *);
+
+    // Attends to the keys in `indices`, skipping each -1. `bias` is [lists, budget] and added to the logits, or NULL.
+    // A list without keys gives zeros and a log-sum of minus infinity.
+    Status (*attend_listed)(Backend *, const KvCache *, const Decode *, const float *bias, Error *);
+
+    // Writes the visible part of `scores` [lists, capacity]: q.k without the scale, combined by the rule.
+    Status (*score_keys)(Backend *, const KvCache *, const Decode *, float *scores, Error *);
+
+    // Writes the selection by `scores` [lists, capacity]. Reads only the cache's shape.
+    Status (*select_top)(Backend *, const KvCache *, const Decode *, const float *scores, Error *);
+
+    // Writes the selection by exact score among `candidates` [lists, count]: a wider selection of the same step.
+    Status (*rerank)(Backend *, const KvCache *, const Decode *, const int32_t *candidates, int count, Error *);
+
+    // Writes (key - center) * matrix as fp32 [streams, count, dim], from [streams, dim] and [streams, dim, dim].
+    Status (*transform_keys)(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
+
+    // Fills the moments. With a NULL index, only key_sums and squares.
+    Status (*key_moments)(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
+
+    size_t (*code_bytes)(int streams, int capacity, int bits);
+
+    // Convert from and to host [streams, capacity, ceil(bits / 8)]: bit i % 8 of byte i / 8 is set if h_i is -1.
+    Status (*write_codes)(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
+    Status (*read_codes)(Backend *, const BinaryIndex *, uint8_t *host, Error *);
+
+    // Writes basis, codes and errors. With R = K at first and v = directions[stream, bit], each bit repeats
+    // u = sign(R v), v = u^T R / count, `1 + refinements` times, and then takes R -= u v. sign(0) is +1.
+    Status (*binary_fit)(Backend *, const KeyRange *, const BinaryIndex *, const float *directions, int refinements,
+                         Error *);
+
+    // Writes codes and errors under the index's basis. It starts from the codes in place if `keep_codes`, and otherwise
+    // takes each bit as the sign of the rest's product with its basis row. Then, `sweeps` times, it visits the bits in
+    // order and flips each one whose flip lowers the key's error.
+    Status (*binary_encode)(Backend *, const KeyRange *, const BinaryIndex *, bool keep_codes, int sweeps, Error *);
+
+    // Projects a list's queries on the basis, multiplies by 127 / their largest magnitude (0 if that is 0) and rounds
+    // half away from zero. Writes the selection by the integer scores and, unless output is NULL, attends to it.
+    Status (*binary_step)(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
+
+    // Rewrites the bounds of each page that holds one of the keys [first, end), from all its keys below `end`.
+    Status (*page_bounds)(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);
+
+    // Gives each key its page's score: the sum over channels of max(q * minimum, q * maximum), combined by the rule.
+    // Writes the selection by those scores and attends to it.
+    Status (*page_step)(Backend *, const KvCache *, const PageIndex *, const Decode *, Error *);
+} AttentionKernels;

@@ -1,0 +1,61 @@
+// Quest: no key of a page can score more than the sum over channels of max(q * minimum, q * maximum).
+#include "engine/base/numbers.h"
+#include "engine/kernels/lists.h"
+#include "engine/kernels/reference/kernels.h"
+#include "engine/workloads/workload.h"
+
+static size_t page_place(const KvCache *cache, const PageIndex *index, int stream, int page) {
+    return ((size_t)stream * index->pages + page) * 2 * cache->dim;
+}
+
+Status reference_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
+                             Error *error) {
+    (void)backend, (void)error;
+    const size_t dim = (size_t)cache->dim;
+    for (int stream = 0; stream < cache->streams; stream++)
+        for (int page = first / index->page_keys; page < CEIL_DIV(end, index->page_keys); page++) {
+            float bounds[2 * MOST_DIM], key[MOST_DIM];
+            for (size_t d = 0; d < dim; d++) bounds[d] = INFINITY, bounds[dim + d] = -INFINITY;
+            for (int j = page * index->page_keys; j < MIN(end, (page + 1) * index->page_keys); j++) {
+                dtype_to_float(cache->type, cache->k, row_place(cache, stream, j), dim, key);
+                for (size_t d = 0; d < dim; d++) {
+                    bounds[d] = MIN(bounds[d], key[d]);
+                    bounds[dim + d] = MAX(bounds[dim + d], key[d]);
+                }
+            }
+            dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, page_place(cache, index, stream, page));
+        }
+    return STATUS_OK;
+}
+
+static float page_score(const KvCache *cache, const PageIndex *index, const Decode *decode, int list, int page) {
+    const ListOwner owner = list_owner(cache, decode->rule, list);
+    const size_t dim = (size_t)cache->dim;
+    float bounds[2 * MOST_DIM], q[MOST_DIM], score = 0;
+    dtype_to_float(cache->type, index->bounds, page_place(cache, index, owner.stream, page), 2 * dim, bounds);
+    for (int h = 0; h < owner.heads; h++) {
+        dtype_to_float(cache->type, decode->q, (owner.first_head + h) * dim, dim, q);
+        double sum = 0;
+        for (size_t d = 0; d < dim; d++) sum += fmax((double)q[d] * bounds[d], (double)q[d] * bounds[dim + d]);
+        score = combine_score(decode->rule, h, score, (float)sum);
+    }
+    return score;
+}
+
+Status reference_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
+                           Error *error) {
+    SCOPED_ARENA(arena);
+    const int lists = decode_lists(cache, decode->rule);
+    float *scores = ARENA_NEW(&arena, float, (size_t)lists * cache->capacity);
+    TRY(arena_check(&arena, error));
+    for (int list = 0; list < lists; list++) {
+        float *row = scores + (size_t)list * cache->capacity;
+        for (int key = decode->first; key < decode->end; key++) {
+            const bool new_page = key == decode->first || key % index->page_keys == 0;
+            row[key] = new_page ? page_score(cache, index, decode, list, key / index->page_keys) : row[key - 1];
+        }
+    }
+    host_mark(backend, "scan");
+    TRY(reference_select_top(backend, cache, decode, scores, error));
+    return reference_attend_listed(backend, cache, decode, NULL, error);
+}

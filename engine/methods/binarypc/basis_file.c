@@ -1,0 +1,78 @@
+#include "engine/methods/binarypc/basis_file.h"
+
+#include <string.h>
+
+#include "engine/methods/layer_tensor.h"
+#include "engine/workloads/formats/safetensors.h"
+
+static const char FORMAT[] = "keysieve-basis", VERSION[] = "1";
+
+// Copies the first `size` floats of each KV head to all the streams of that head.
+static Status read_part(const Tensor *tensor, int kv_heads, int streams, size_t size, float *to, Error *error) {
+    SCOPED_ARENA(arena);
+    const void *floats = NULL;
+    TRY(tensor_read_floats(tensor, DTYPE_F32, &arena, &floats, error));
+    const size_t pitch = (size_t)tensor_count(tensor) / kv_heads;
+    for (int stream = 0; stream < streams; stream++)
+        memcpy(to + stream * size, (const float *)floats + stream % kv_heads * pitch, size * sizeof *to);
+    return STATUS_OK;
+}
+
+static Status read_layer(const TensorSet *set, int layer, int kv_heads, const Basis *basis, Error *error) {
+    if (!settings_is(&set->metadata, "format", FORMAT))
+        return FAIL(error, STATUS_BAD_INPUT, "this is not a basis from 'keysieve calibrate'");
+    if (!settings_is(&set->metadata, "version", VERSION))
+        return FAIL(error, STATUS_BAD_INPUT, "this basis is not of version %s: it needs a newer keysieve", VERSION);
+    const Tensor *rows = find_layer_tensor(set, layer, "basis"), *center = find_layer_tensor(set, layer, "center");
+    const Tensor *whitening = find_layer_tensor(set, layer, "whitening");
+    if (!rows) return FAIL(error, STATUS_BAD_INPUT, "there is no basis for layer %d", layer);
+    if (rows->rank != 3 || rows->shape[0] != kv_heads || rows->shape[2] != basis->dim)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the basis of layer %d is %s, but the workload has %d KV heads of dimension %d", layer,
+                    tensor_shape_text(rows).text, kv_heads, basis->dim);
+    if (basis->refined != (whitening != NULL))
+        return FAIL(error, STATUS_BAD_INPUT, "this basis needs --fit %s", whitening ? "refined" : "greedy");
+    if (basis->refined ? rows->shape[1] != basis->bits : rows->shape[1] < basis->bits)
+        return FAIL(error, STATUS_BAD_INPUT, "this basis has %d bits, and --bits is %d", (int)rows->shape[1],
+                    basis->bits);
+    const size_t dim = (size_t)basis->dim;
+    TRY(read_part(rows, kv_heads, basis->streams, basis->bits * dim, basis->rows, error));
+    if (!whitening) return STATUS_OK;
+    if (!center || !TENSOR_FITS(center, kv_heads, basis->dim) ||
+        !TENSOR_FITS(whitening, kv_heads, basis->dim, basis->dim))
+        return FAIL(error, STATUS_BAD_INPUT, "the center and whitening of layer %d do not match its basis", layer);
+    TRY(read_part(center, kv_heads, basis->streams, dim, basis->center, error));
+    return read_part(whitening, kv_heads, basis->streams, dim * dim, basis->whitening, error);
+}
+
+Status basis_file_read(const char *path, int layer, int kv_heads, const Basis *basis, Error *error) {
+    SCOPED_TENSOR_SET(set);
+    TRY(tensor_set_add_file(&set, path, error));
+    const Status status = read_layer(&set, layer, kv_heads, basis, error);
+    if (status != STATUS_OK) error_add_context(error, "--basis %s", path);
+    return status;
+}
+
+Status basis_file_write(const char *path, const Basis *bases, const int *layers, int count, const Settings *notes,
+                        Error *error) {
+    SCOPED_ARENA(arena);
+    Tensor *tensors = ARENA_NEW(&arena, Tensor, 3 * (size_t)count);
+    TRY(arena_check(&arena, error));
+    int used = 0;
+    for (int i = 0; i < count; i++) {
+        const Basis *basis = &bases[i];
+        const int heads = basis->streams, dim = basis->dim;
+        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.basis", layers[i]), ELEMENT_F32, basis->rows, heads,
+                                 basis->bits, dim);
+        if (!basis->refined) continue;
+        tensors[used++] =
+            TENSOR(arena_print(&arena, "layers.%d.center", layers[i]), ELEMENT_F32, basis->center, heads, dim);
+        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.whitening", layers[i]), ELEMENT_F32, basis->whitening,
+                                 heads, dim, dim);
+    }
+    TRY(arena_check(&arena, error));
+    Settings metadata = *notes;
+    TRY(settings_set(&metadata, "format", FORMAT, error));
+    TRY(settings_set(&metadata, "version", VERSION, error));
+    return safetensors_write(path, tensors, used, &metadata, error);
+}

@@ -1,0 +1,113 @@
+// DoSA: a key whose bound U >= s, from a few of the heads, is below a threshold that top-k keys reach cannot win, and
+// so is never scored in full. No setting changes the selection.
+#include <math.h>
+
+#include "engine/base/numbers.h"
+#include "engine/methods/dosa/slack.h"
+#include "engine/methods/dosa/threshold.h"
+#include "engine/methods/registry.h"
+
+// In the order of their enums.
+#define CERTIFICATES "paper|centered"
+#define ALLOWANCES "joint|triangle"
+#define SUPPORTS "majority|all|none"
+#define FORMS "relu|abs"
+
+enum { AUXILIARY_ROWS = 2, CURVE_STEP = 4 };
+
+// With the auxiliary rows these fill tiles of eight.
+static const int RETAINED_CANDIDATES[] = {6, 14, 22, 30, 46};
+
+// A forecast comes from a sample, so screening must promise a clear gain, and so must a later candidate.
+static const double WORTHWHILE_COST = 0.95, CLEAR_GAIN = 0.98;
+
+static const Param PARAMS[] = {
+    {"retained", PARAM_COUNT, STAGE_PLAN, "auto", 0, MOST_HEADS, "auto", "auto|2|6|10|14|16|22|30|32|46|64", "heads",
+     "heads that the bound evaluates; auto forecasts each layer and may keep all"},
+    {"certificate", PARAM_CHOICE, STAGE_PLAN, "auto", .words = "auto|" CERTIFICATES,
+     .help = "bound omitted positive heads by a key's norm, or by its distance from the mean"},
+    {"allowance", PARAM_CHOICE, STAGE_PLAN, "joint", .words = ALLOWANCES,
+     .help = "bound the omitted positive heads' residuals together, or one by one"},
+    {"support", PARAM_CHOICE, STAGE_PLAN, "majority", .words = SUPPORTS,
+     .help = "the omitted negative heads that join the aggregate"},
+    {"form", PARAM_CHOICE, STAGE_PLAN, "auto", .words = "auto|" FORMS,
+     .help = "evaluate the bound with ReLUs, or looser but cheaper with absolute values"},
+    {"writeback", PARAM_CHOICE, STAGE_PLAN, "sparse", .words = "sparse|dense",
+     .help = "write only the candidates, or a value for every pair as the paper's Dense does"},
+    {0},
+};
+
+// Tries each open choice of head count and certificate, and keeps the cheapest.
+static Status choose_bound(const IndexerJob *job, Screening *screening, Error *error) {
+    const bool any_count = settings_is(job->settings, "retained", "auto");
+    const bool any_certificate = settings_is(job->settings, "certificate", "auto");
+    if (any_count ? job->chunk.decode : !any_certificate || screening->retained == job->chunk.heads) return STATUS_OK;
+    Screening trial = *screening;
+    double cost_to_beat = any_count ? WORTHWHILE_COST : INFINITY;
+    for (int i = 0; i < (any_count ? COUNT_OF(RETAINED_CANDIDATES) : 1); i++) {
+        if (any_count) trial.retained = RETAINED_CANDIDATES[i];
+        if (any_count && trial.retained + AUXILIARY_ROWS >= job->chunk.heads) break;
+        for (int centered = 0; centered <= any_certificate; centered++) {
+            if (any_certificate) trial.certificate = centered ? CERTIFICATE_CENTERED : CERTIFICATE_PAPER;
+            ScreenForecast forecast;
+            TRY(job->backend->indexer->forecast(job->backend, &job->chunk, &trial, &forecast, error));
+            if (forecast.cost >= cost_to_beat) continue;
+            cost_to_beat = forecast.cost * CLEAR_GAIN;
+            *screening = trial;
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status make_plan(const IndexerJob *job, Screening *screening, Settings *choices, Error *error) {
+    const Settings *settings = job->settings;
+    const int heads = job->chunk.heads, retained = settings_int(settings, "retained", heads);
+    TRY(plan_threshold(job, screening, choices, error));
+    const bool has_no_bound = job->chunk.decode && job->backend->indexer->decodes_without_bound;
+    screening->retained = has_no_bound ? heads : MIN(retained, heads);
+    screening->certificate = setting_choice(settings, "certificate", CERTIFICATES, CERTIFICATE_PAPER);
+    screening->allowance = setting_choice(settings, "allowance", ALLOWANCES, ALLOWANCE_JOINT);
+    screening->support = setting_choice(settings, "support", SUPPORTS, SUPPORT_MAJORITY);
+    screening->form = setting_choice(settings, "form", FORMS, (int)job->backend->indexer->fastest_form);
+    screening->dense_writeback = settings_is(settings, "writeback", "dense");
+    TRY(choose_bound(job, screening, error));
+    TRY(record_choice(job, "retained", NULL, screening->retained, choices, error));
+    if (screening->retained == heads) return STATUS_OK;
+    TRY(record_choice(job, "certificate", CERTIFICATES, (int)screening->certificate, choices, error));
+    return record_choice(job, "form", FORMS, (int)screening->form, choices, error);
+}
+
+static Status add_survival_curve(const IndexerJob *job, const Screening *screening, Result *result, Error *error) {
+    const int step = CURVE_STEP * CEIL_DIV(job->chunk.heads, 64);
+    const int first = job->chunk.heads > 2 * step ? step - AUXILIARY_ROWS : 0, stride = first > 0 ? step : 1;
+    Series *series = NULL;
+    TRY(result_add_series(result, "survival", CEIL_DIV(job->chunk.heads - first, stride), false, &series, error));
+    Screening trial = *screening;
+    for (int i = 0; i < series->count; i++) {
+        ScreenForecast forecast;
+        trial.retained = first + i * stride;
+        TRY(job->backend->indexer->forecast(job->backend, &job->chunk, &trial, &forecast, error));
+        series->x[i] = trial.retained, series->y[i] = forecast.survival;
+    }
+    return STATUS_OK;
+}
+
+static Status diagnose(const IndexerJob *job, const Screening *screening, const float *thresholds, Result *result,
+                       Error *error) {
+    TRY(add_survival_curve(job, screening, result, error));
+    if (screening->retained < job->chunk.heads) {
+        const double seeds = values_get(&result->metrics, "seed_share");
+        const double survival = values_get(&result->metrics, "survival");
+        const double bound = (double)(screening->retained + AUXILIARY_ROWS) / job->chunk.heads;
+        values_set(&result->metrics, "cost_model", seeds + (1 - seeds) * (bound + survival));
+    }
+    return measure_slack(job, screening, thresholds, result, error);
+}
+
+const Method DOSA_METHOD = {
+    .name = "dosa",
+    .kind = KIND_INDEXER,
+    .revision = 1,
+    .params = {PARAMS, THRESHOLD_PARAMS},
+    .indexer = {.plan = make_plan, .diagnose = diagnose},
+};

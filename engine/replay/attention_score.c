@@ -1,0 +1,181 @@
+// The metrics of an attention layer, each a mean over query heads and steps.
+#include <math.h>
+#include <stdio.h>
+
+#include "engine/base/linalg.h"
+#include "engine/base/numbers.h"
+#include "engine/replay/attention_save.h"
+#include "engine/replay/needles.h"
+#include "engine/replay/truth.h"
+
+enum { DRIFT_POINTS = 16 };
+
+typedef enum { RECALL, MASS, MASS_EXACT, COSINE, OUTPUT_ERROR, HEAD_METRICS } HeadMetric;
+
+typedef struct {
+    const Prepared *prepared;
+    const Scene *scene;
+    int heads;  // over the whole batch
+    int budget; // of exact top-k; 0 if there is none to compare with
+    const DenseTruth *dense;
+    const ExactTruth *exact;
+    Outcome outcome;
+    NeedleTally needles;
+    double *by_head[HEAD_METRICS]; // [heads of one request], means over requests and steps
+    double *mass_by_step;
+    double keys_read, bytes_read, slow_lists;
+} Scorer;
+
+static void add_value(const Scorer *scorer, HeadMetric metric, int head, double value) {
+    const AttentionLayer *layer = scorer->scene->layer;
+    scorer->by_head[metric][head % layer->heads] += value / ((double)layer->batch * scorer->scene->steps);
+}
+
+static double squared_distance(const float *a, const float *b, int dim) {
+    double sum = 0;
+    for (int d = 0; d < dim; d++) sum += ((double)a[d] - b[d]) * ((double)a[d] - b[d]);
+    return sum;
+}
+
+// Two zero outputs agree. Against one zero output the cosine is 0 and the error 1.
+static void compare_outputs(const Scorer *scorer, int step, int head) {
+    const int dim = scorer->scene->layer->dim;
+    const float *ours = scorer->outcome.output + (size_t)head * dim;
+    const float *dense = scorer->dense->output + ((size_t)step * scorer->heads + head) * dim;
+    const double our_norm = sqrt(dot_floats(ours, ours, dim)), norm = sqrt(dot_floats(dense, dense, dim));
+    const double distance = sqrt(squared_distance(ours, dense, dim));
+    add_value(scorer, COSINE, head,
+              our_norm * norm > 0 ? dot_floats(ours, dense, dim) / (our_norm * norm) : distance == 0);
+    add_value(scorer, OUTPUT_ERROR, head, norm > 0 ? distance / norm : distance > 0);
+}
+
+static double share_of_mass(float log_sum, float dense_log_sum) {
+    return fmin(exp((double)log_sum - dense_log_sum), 1);
+}
+
+static void score_step(Scorer *scorer, int step) {
+    const Outcome *outcome = &scorer->outcome;
+    const Query query = scene_query(scorer->scene, step);
+    const size_t first_head = (size_t)step * scorer->heads;
+    const int list_heads = scorer->heads / outcome->lists;
+    double recall = 1;
+    for (int head = 0; head < scorer->heads; head++) {
+        if (scorer->exact && head % list_heads == 0) {
+            const size_t list = (size_t)(head / list_heads);
+            const int32_t *wanted = scorer->exact->indices + ((size_t)step * outcome->lists + list) * scorer->budget;
+            recall = (double)count_common(outcome->indices + list * outcome->width, outcome->width, wanted,
+                                          scorer->budget, outcome->marks) /
+                     MIN(scorer->budget, query.end - query.first);
+        }
+        const float dense = scorer->dense->log_sums[first_head + head];
+        const double mass = share_of_mass(outcome->log_sums[head], dense);
+        add_value(scorer, RECALL, head, recall);
+        add_value(scorer, MASS, head, mass);
+        add_value(scorer, MASS_EXACT, head,
+                  scorer->exact ? share_of_mass(scorer->exact->log_sums[first_head + head], dense) : 1);
+        compare_outputs(scorer, step, head);
+        scorer->mass_by_step[step] += mass / scorer->heads;
+    }
+    needle_tally_add(&scorer->needles, scorer->scene, step, outcome, scorer->dense->log_sums + first_head);
+    const double keys = count_keys_read(scorer->prepared, &query, outcome);
+    for (int list = 0; outcome->slow_lists && list < outcome->lists; list++)
+        scorer->slow_lists += outcome->slow_lists[list];
+    scorer->keys_read += keys;
+    scorer->bytes_read += count_bytes_read(scorer->prepared, &query, keys);
+}
+
+// Rounding must not carry a mean of shares past 1.
+static void report_heads(const Scorer *scorer, HeadMetric metric, const char *name, bool with_worst, Values *metrics) {
+    const int heads = scorer->scene->layer->heads;
+    double sum = 0, least = INFINITY;
+    for (int head = 0; head < heads; head++) {
+        double *value = &scorer->by_head[metric][head];
+        if (metric != OUTPUT_ERROR && *value > 1 - 1e-12) *value = 1;
+        sum += *value, least = fmin(least, *value);
+    }
+    char worst[NAME_SIZE];
+    snprintf(worst, sizeof worst, "%s_worst", name);
+    values_set(metrics, name, sum / heads);
+    if (with_worst) values_set(metrics, worst, least);
+}
+
+static double distance_from_model(const Scorer *scorer) {
+    const Scene *scene = scorer->scene;
+    const AttentionLayer *layer = scene->layer;
+    double distance = 0, squares = 0;
+    for (int step = 0; step < scene->steps; step++)
+        for (size_t head = 0; head < (size_t)scorer->heads; head++) {
+            const float *model = layer->output + (head * layer->queries + scene->first_query + step) * layer->dim;
+            distance += squared_distance(scorer->dense->output + (step * (size_t)scorer->heads + head) * layer->dim,
+                                         model, layer->dim);
+            squares += dot_floats(model, model, layer->dim);
+        }
+    return sqrt(distance / squares);
+}
+
+static Status add_series(const Scorer *scorer, Result *result, Error *error) {
+    const Scene *scene = scorer->scene;
+    Series *series = NULL;
+    TRY(result_add_series(result, "mass_by_head", scene->layer->heads, false, &series, error));
+    for (int head = 0; head < series->count; head++)
+        series->x[head] = head, series->y[head] = scorer->by_head[MASS][head];
+    if (!scorer->outcome.indices || scene->steps < 2) return STATUS_OK;
+    const int stride = CEIL_DIV(scene->steps, DRIFT_POINTS);
+    TRY(result_add_series(result, "drift_mass", CEIL_DIV(scene->steps, stride), false, &series, error));
+    for (int i = 0; i < series->count; i++) {
+        const int first = i * stride, end = MIN(first + stride, scene->steps);
+        series->x[i] = scene_query(scene, end - 1).end - scene->prompt.count + scorer->prepared->plan->appended;
+        for (int step = first; step < end; step++) series->y[i] += scorer->mass_by_step[step] / (end - first);
+    }
+    return STATUS_OK;
+}
+
+static Status report(const Scorer *scorer, Result *result, Error *error) {
+    const AttentionLayer *layer = scorer->scene->layer;
+    Values *metrics = &result->metrics;
+    // A dense layer's recall of 1 must not stand for the run's if the method's own layers have none.
+    const bool compared =
+        scorer->exact || (!scorer->outcome.indices && !scorer->prepared->run->method->attention.unbudgeted);
+    if (compared) report_heads(scorer, RECALL, "recall", true, metrics);
+    if (compared) report_heads(scorer, MASS_EXACT, "mass_exact", false, metrics);
+    report_heads(scorer, MASS, "mass", true, metrics);
+    if (layer->v) report_heads(scorer, COSINE, "cosine", true, metrics);
+    if (layer->v) report_heads(scorer, OUTPUT_ERROR, "output_error", false, metrics);
+    if (layer->v && layer->output) values_set(metrics, "model_error", distance_from_model(scorer));
+    values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->scene));
+    values_set(metrics, "keys_read", scorer->keys_read / scorer->scene->steps);
+    if (scorer->outcome.slow_lists)
+        values_set(metrics, "slow_path", scorer->slow_lists / scorer->outcome.lists / scorer->scene->steps);
+    values_set(metrics, "bytes_read", scorer->bytes_read / scorer->scene->steps);
+    return add_series(scorer, result, error);
+}
+
+Status score_attention(const Prepared *prepared, Result *result, Error *error) {
+    SCOPED_ARENA(arena);
+    const Scene *scene = prepared->scene;
+    Saved *saved = prepared->run->saved;
+    Scorer scorer = {
+        .prepared = prepared,
+        .scene = scene,
+        .heads = scene->layer->batch * scene->layer->heads,
+        .budget = MIN(prepared->plan->budget, scene->layer->keys),
+        .outcome = outcome_allocate(prepared, &arena),
+        .needles = needle_tally_allocate(scene, &arena),
+        .mass_by_step = ARENA_NEW(&arena, double, scene->steps),
+    };
+    for (int metric = 0; metric < HEAD_METRICS; metric++)
+        scorer.by_head[metric] = ARENA_NEW(&arena, double, scene->layer->heads);
+    TRY(arena_check(&arena, error));
+    StepRecord record = {0};
+    if (saved) TRY(record_start(prepared, &scorer.outcome, &record, error));
+    TRY(find_dense_truth(prepared, &scorer.dense, error));
+    if (scorer.budget > 0) TRY(find_exact_truth(prepared, scorer.budget, &scorer.exact, error));
+    for (int step = 0; step < scene->steps; step++) {
+        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / scene->steps, error));
+        TRY(take_step(prepared, step, &scorer.outcome, error));
+        score_step(&scorer, step);
+        if (saved) record_step(&record, step);
+    }
+    if (saved) TRY(record_finish(&record, error));
+    return report(&scorer, result, error);
+}

@@ -1,0 +1,54 @@
+#include "engine/replay/cache_key.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "engine/workloads/formats/folder.h"
+
+uint64_t key_with_text(uint64_t key, const char *text) {
+    return XXH3_64bits_withSeed(text ? text : "", text ? strlen(text) + 1 : 0, key);
+}
+
+uint64_t key_with_number(uint64_t key, int64_t number) {
+    return XXH3_64bits_withSeed(&number, sizeof number, key);
+}
+
+static uint64_t key_with_state(uint64_t key, const struct stat *file) {
+    key = key_with_number(key_with_number(key, (int64_t)file->st_ino), file->st_size);
+    return key_with_number(key_with_number(key, file->st_mtim.tv_sec), file->st_mtim.tv_nsec);
+}
+
+// Rewriting a file leaves its folder's time as it was. The files' keys are added up, since they come in any order.
+uint64_t key_with_file(uint64_t key, const char *path) {
+    struct stat file;
+    if (!path || stat(path, &file) != 0) return key;
+    DIR *folder = S_ISDIR(file.st_mode) ? opendir(path) : NULL;
+    if (!folder) return key_with_state(key, &file);
+    uint64_t files = 0;
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
+        if (folder_reads_file(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
+            files += key_with_state(key_with_text(0, entry->d_name), &file);
+    closedir(folder);
+    return key_with_number(key, (int64_t)files);
+}
+
+static uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last) {
+    for (; table && table->name; table++) {
+        if (table->stage > last) continue;
+        const char *value = settings_get(settings, table->name);
+        key = key_with_text(key, value ? value : table->initial);
+        if (table->type == PARAM_PATH) key = key_with_file(key, value);
+    }
+    return key;
+}
+
+uint64_t key_with_method(uint64_t key, const Method *method, const Settings *settings, Stage last) {
+    for (int i = 0; i < METHOD_TABLES; i++) key = key_with_params(key, method->params[i], settings, last);
+    return key_with_text(key, method->name);
+}
+
+uint64_t key_with_timing(uint64_t key, const Settings *settings) {
+    return key_with_text(key_with_text(key, settings_get(settings, "timing")), settings_get(settings, "cache"));
+}

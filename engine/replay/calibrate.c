@@ -1,0 +1,110 @@
+#include "engine/replay/calibrate.h"
+
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/methods/binarypc/basis_file.h"
+
+enum { MOST_QUERIES = 8192 }; // of each KV head
+
+// Rows of each KV head, on the host.
+typedef struct {
+    int count, pitch;
+    float *rows; // [kv_heads, pitch, dim]
+} Pool;
+
+typedef struct {
+    int kv_heads, dim;
+    Pool keys, queries;
+} Sample;
+
+static Pool pool_allocate(int pitch, size_t channels, Arena *arena) {
+    return (Pool){.pitch = pitch, .rows = ARENA_NEW(arena, float, (channels * pitch))};
+}
+
+// `from` is [batch, kv_heads, rows, dim]. Takes an even share of what room is left for `remaining` workloads.
+static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, size_t rows, int remaining) {
+    const size_t dim = (size_t)layer->dim, offered = layer->batch * rows;
+    const size_t taken = MIN(offered, (size_t)CEIL_DIV(pool->pitch - pool->count, remaining));
+    for (size_t head = 0; head < (size_t)layer->kv_heads; head++)
+        for (size_t i = 0; i < taken; i++) {
+            const size_t row = i * offered / taken, place = (row / rows * layer->kv_heads + head) * rows + row % rows;
+            dtype_to_float(layer->type, from, place * dim, dim,
+                           pool->rows + (head * pool->pitch + pool->count + i) * dim);
+        }
+    pool->count += (int)taken;
+}
+
+static void pool_pack(Pool *pool, const Sample *sample) {
+    const size_t size = (size_t)pool->count * sample->dim;
+    for (size_t head = 1; head < (size_t)sample->kv_heads; head++)
+        memmove(pool->rows + head * size, pool->rows + head * pool->pitch * sample->dim, size * sizeof(float));
+}
+
+static Status add_workload(const Calibration *calibration, int which, int number, Arena *arena, Sample *sample,
+                           Error *error) {
+    const WorkloadInfo *info = workload_info(calibration->workloads[which]);
+    if (info->kind != KIND_ATTENTION)
+        return FAIL(error, STATUS_BAD_INPUT, "workload %d is an indexer, and a basis is for attention", which + 1);
+    const int place = workload_place(info, number);
+    if (place < 0) return FAIL(error, STATUS_BAD_INPUT, "workload %d has no layer %d", which + 1, number);
+    SCOPED_LAYER(loaded);
+    TRY(workload_load(calibration->workloads[which], place, NULL, &loaded, error));
+    const AttentionLayer *layer = &loaded.attention;
+    if (which == 0) {
+        const size_t channels = (size_t)layer->kv_heads * layer->dim;
+        *sample = (Sample){.kv_heads = layer->kv_heads, .dim = layer->dim};
+        sample->keys = pool_allocate(calibration->sample, channels, arena);
+        sample->queries = pool_allocate(MOST_QUERIES, channels, arena);
+        TRY(arena_check(arena, error));
+    }
+    if (layer->kv_heads != sample->kv_heads || layer->dim != sample->dim)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "layer %d of workload %d has %d KV heads of dimension %d, but the first workload's has %d of %d",
+                    number, which + 1, layer->kv_heads, layer->dim, sample->kv_heads, sample->dim);
+    const int remaining = calibration->count - which;
+    pool_add(&sample->keys, layer, layer->k, (size_t)layer->keys, remaining);
+    pool_add(&sample->queries, layer, layer->q, (size_t)(layer->heads / layer->kv_heads) * layer->queries, remaining);
+    return STATUS_OK;
+}
+
+static Status fit_layer(Backend *backend, const Calibration *calibration, int number, Arena *kept, Basis *basis,
+                        Error *error) {
+    SCOPED_ARENA(arena);
+    Sample sample = {0};
+    for (int i = 0; i < calibration->count; i++) TRY(add_workload(calibration, i, number, &arena, &sample, error));
+    pool_pack(&sample.keys, &sample);
+    pool_pack(&sample.queries, &sample);
+    const size_t channels = (size_t)sample.kv_heads * sample.dim, floats = channels * sample.keys.count;
+    float *rows = BACKEND_NEW(backend, &arena, float, floats);
+    TRY(arena_check(&arena, error));
+    TRY(backend->upload(backend, rows, sample.keys.rows, floats * sizeof *rows, error));
+
+    Coder coder;
+    *basis = (Basis){sample.kv_heads, calibration->bits, sample.dim, calibration->refined};
+    const KeyRange keys = {DTYPE_F32, sample.kv_heads, sample.dim, 0, sample.keys.count, sample.keys.count, rows};
+    const FitOptions options = {calibration->seed, sample.kv_heads, sample.queries.count, sample.queries.rows};
+    TRY(coder_create(backend, basis, keys.count, &arena, &coder, error));
+    TRY(coder_fit(&coder, &keys, &options, error));
+    basis_allocate(basis, kept);
+    TRY(arena_check(kept, error));
+    memcpy(basis->rows, coder.basis.rows, channels * basis->bits * sizeof(float));
+    if (basis->refined) memcpy(basis->center, coder.basis.center, channels * sizeof(float));
+    if (basis->refined) memcpy(basis->whitening, coder.basis.whitening, channels * basis->dim * sizeof(float));
+    return STATUS_OK;
+}
+
+Status calibrate_basis(Backend *backend, const Calibration *calibration, const char *path, int *layers, Error *error) {
+    SCOPED_ARENA(arena);
+    const WorkloadInfo *first = workload_info(calibration->workloads[0]);
+    const int *numbers = calibration->layer < 0 ? first->layer_numbers : &calibration->layer;
+    *layers = calibration->layer < 0 ? first->layer_count : 1;
+    Basis *bases = ARENA_NEW(&arena, Basis, *layers);
+    TRY(arena_check(&arena, error));
+    for (int i = 0; i < *layers; i++) TRY(fit_layer(backend, calibration, numbers[i], &arena, &bases[i], error));
+    Settings notes = {0};
+    if (first->model[0]) TRY(settings_set(&notes, "model", first->model, error));
+    TRY(settings_set_integer(&notes, "fit-seed", calibration->seed, error));
+    TRY(settings_set_integer(&notes, "workloads", calibration->count, error));
+    return basis_file_write(path, bases, numbers, *layers, &notes, error);
+}

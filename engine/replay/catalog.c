@@ -1,0 +1,155 @@
+#include "engine/replay/catalog.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/methods/method.h"
+
+enum { WORDS_SIZE = 512, ANY_KIND = KIND_INDEXER + 1 };
+
+// Filled once from the registries.
+static char source_words[WORDS_SIZE], method_words[ANY_KIND + 1][WORDS_SIZE];
+static pthread_once_t words_filled = PTHREAD_ONCE_INIT;
+
+static const Param SOURCE = {"source",
+                             PARAM_PATH,
+                             STAGE_WORKLOAD,
+                             "gen:needle",
+                             .words = source_words,
+                             .help = "a file, a folder, a built-in sample or a generator"};
+
+static const char METHOD_HELP[] = "how keys are chosen";
+static const Param METHOD[] = {
+    [KIND_ATTENTION] = {"method", PARAM_CHOICE, STAGE_INDEX, "binarypc", .words = method_words[KIND_ATTENTION],
+                        .help = METHOD_HELP},
+    [KIND_INDEXER] = {"method", PARAM_CHOICE, STAGE_INDEX, "dosa", .words = method_words[KIND_INDEXER],
+                      .help = METHOD_HELP},
+    [ANY_KIND] = {"method", PARAM_CHOICE, STAGE_INDEX, NULL, .words = method_words[ANY_KIND],
+                  .help = "how keys are chosen: binarypc by default, or dosa for an indexer"},
+};
+
+static const Param COMMON[] = {
+    {"layer", PARAM_COUNT, STAGE_WORKLOAD, "all", 0, 1 << 16, "all", "all|0|1|2|3|4|5|6|7|8|12|16|20|24|28|31", NULL,
+     "the one layer to run, by its number in the model"},
+    {"queries", PARAM_COUNT, STAGE_WORKLOAD, "auto", 1, MOST_KEYS, "auto", "auto|1|4|16|64|256|1024|4096", "queries",
+     "last queries to evaluate; auto is 64 for attention and all for an indexer"},
+    {"backend", PARAM_CHOICE, STAGE_MEASURE, "auto", .words = "auto|cuda|cpu|reference",
+     .help = "where to run; auto takes a GPU if there is one"},
+    {"timing", PARAM_CHOICE, STAGE_MEASURE, "quick", .words = "off|quick|full",
+     .help = "how long to spend on timing; full is for figures that go into a report"},
+    {"cache", PARAM_CHOICE, STAGE_MEASURE, "cold", .words = "cold|warm",
+     .help = "whether a timed step may find its inputs in the processor's caches"},
+    {0},
+};
+
+static const Param ATTENTION[] = {
+    {"skip-queries", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, MOST_KEYS, NULL, "0|16|32|64", "queries",
+     "last queries to leave out, so that a choice can be confirmed on them"},
+    {"dense-layers", PARAM_COUNT, STAGE_STEP, "0", 0, 1 << 16, NULL, "0|1|2|3|4|8", "layers",
+     "the model's first layers attend densely"},
+    {0},
+};
+
+static const Param INDEXER[] = {
+    {"top-k", PARAM_COUNT, STAGE_PLAN, "2048", 1, 1 << 20, NULL, "16|32|64|128|256|512|1024|2048|4096", "keys",
+     "keys that each query selects"},
+    {"phase", PARAM_CHOICE, STAGE_PLAN, "prefill", .words = "prefill|decode",
+     .help = "run the queries as one chunk, or one step after another"},
+    {0},
+};
+
+static void add_word(char *words, const char *word) {
+    const size_t used = strlen(words);
+    snprintf(words + used, WORDS_SIZE - used, "%s%s", used > 0 ? "|" : "", word);
+}
+
+static void fill_words(void) {
+    for (int i = 0; workload_builtin(i); i++) add_word(source_words, workload_builtin(i));
+    for (int i = 0; method_at(i); i++) {
+        add_word(method_words[method_at(i)->kind], method_at(i)->name);
+        add_word(method_words[ANY_KIND], method_at(i)->name);
+    }
+}
+
+// Keeps the list in order of stage, and in order of arrival within one.
+static void add_row(ParamList *list, const Param *row) {
+    if (catalog_find(list, row->name) || list->count == MOST_PARAMS) return;
+    int place = list->count++;
+    for (; place > 0 && list->rows[place - 1]->stage > row->stage; place--) list->rows[place] = list->rows[place - 1];
+    list->rows[place] = row;
+}
+
+static void add_table(ParamList *list, const Param *table) {
+    for (; table && table->name; table++) add_row(list, table);
+}
+
+static void add_method(ParamList *list, const Method *method) {
+    for (int i = 0; i < METHOD_TABLES; i++) add_table(list, method->params[i]);
+}
+
+ParamList catalog_all(void) {
+    pthread_once(&words_filled, fill_words);
+    ParamList list = {.count = 1, .rows = {&SOURCE}};
+    add_table(&list, COMMON);
+    for (int i = 0; workload_params_at(i); i++) add_table(&list, workload_params_at(i));
+    add_row(&list, &METHOD[ANY_KIND]);
+    add_table(&list, INDEXER);
+    for (int i = 0; method_at(i); i++) add_method(&list, method_at(i));
+    add_table(&list, ATTENTION);
+    return list;
+}
+
+ParamList catalog_for(const Settings *settings, Kind kind) {
+    pthread_once(&words_filled, fill_words);
+    const char *source = settings_get(settings, "source"), *name = settings_get(settings, "method");
+    const Method *method = name ? method_find(name) : NULL;
+    ParamList list = {.count = 1, .rows = {&SOURCE}};
+    add_table(&list, workload_params(source ? source : SOURCE.initial));
+    add_row(&list, &METHOD[kind]);
+    add_table(&list, kind == KIND_ATTENTION ? ATTENTION : INDEXER);
+    add_method(&list, method && method->kind == kind ? method : method_find(METHOD[kind].initial));
+    add_table(&list, COMMON);
+    return list;
+}
+
+const Param *catalog_find(const ParamList *list, const char *name) {
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->rows[i]->name, name) == 0) return list->rows[i];
+    return NULL;
+}
+
+static Status check_names(const Settings *given, Kind kind, Error *error) {
+    static const char *const KINDS[] = {"attention", "indexer"};
+    const ParamList all = catalog_all();
+    for (Setting each = {0}; settings_next(given, &each);)
+        if (!catalog_find(&all, each.name))
+            return FAIL(error, STATUS_BAD_INPUT, "there is no parameter --%s", each.name);
+    const char *method = settings_get(given, "method");
+    Kind needed = kind;
+    if (method && catalog_method_kind(method, &needed) && needed != kind)
+        return FAIL(error, STATUS_BAD_INPUT, "--method %s needs an %s workload, and this %s workload takes %s", method,
+                    KINDS[needed], KINDS[kind], method_words[kind]);
+    return STATUS_OK;
+}
+
+Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Error *error) {
+    TRY(check_names(given, kind, error));
+    const ParamList list = catalog_for(given, kind);
+    Settings settings = {0};
+    for (int i = 0; i < list.count; i++) {
+        const Param *row = list.rows[i];
+        const char *text = settings_get(given, row->name);
+        char canonical[PARAM_TEXT_SIZE];
+        if (text) TRY(param_parse(row, text, canonical, error));
+        if (text || row->initial) TRY(settings_set(&settings, row->name, text ? canonical : row->initial, error));
+    }
+    *resolved = settings;
+    return STATUS_OK;
+}
+
+bool catalog_method_kind(const char *method, Kind *kind) {
+    const Method *found = method_find(method);
+    if (found) *kind = found->kind;
+    return found != NULL;
+}

@@ -1,0 +1,31 @@
+// All parameter rows in one place: the sources', those common to a kind of workload, the methods' and the timer's.
+// These functions read only constant tables, so any thread may call them.
+#pragma once
+
+#include "engine/base/param.h"
+#include "engine/base/settings.h"
+#include "engine/workloads/workload.h"
+
+enum { MOST_PARAMS = 128 };
+
+typedef struct {
+    int count;
+    const Param *rows[MOST_PARAMS];
+} ParamList;
+
+// One row for each name that any run takes, for flags and help. Where two owners share a name, the first one's.
+ParamList catalog_all(void);
+
+// The rows that apply to the settings' source and method, by stage, with "source" first. The row of "method" offers
+// the methods of this kind.
+ParamList catalog_for(const Settings *settings, Kind kind);
+
+// NULL if the list has no such row.
+const Param *catalog_find(const ParamList *list, const char *name);
+
+// Checks and respells each given value that applies, adds the defaults of the rest, and drops what does not apply.
+// A name that no run takes is bad input.
+Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Error *error);
+
+// Which kind of workload a method runs on. False if there is no such method.
+bool catalog_method_kind(const char *method, Kind *kind);

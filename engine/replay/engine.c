@@ -1,0 +1,228 @@
+#include "engine/replay/engine.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "engine/base/numbers.h"
+#include "engine/kernels/backend_set.h"
+#include "engine/replay/catalog.h"
+#include "engine/replay/run.h"
+#include "engine/workloads/formats/safetensors.h"
+
+struct Engine {
+    BackendSet backends;
+    Cache cache;
+};
+
+Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error) {
+    *engine = malloc(sizeof **engine);
+    if (!*engine) return FAIL(error, STATUS_FAILED, "out of memory");
+    **engine = (Engine){.backends = backend_set_make(open_cuda), .cache.limit = SIZE_MAX};
+    return STATUS_OK;
+}
+
+void engine_destroy(Engine *engine) {
+    if (!engine) return;
+    cache_clear(&engine->cache);
+    backend_set_close(&engine->backends);
+    free(engine);
+}
+
+// The cache may fill a third of the smallest memory in use, which leaves room for a run and its cold copies.
+Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error) {
+    TRY(backend_set_open(&engine->backends, name, backend, error));
+    engine->cache.limit = engine->backends.least_free / 3;
+    return STATUS_OK;
+}
+
+static void close_source(void *value) {
+    workload_close(*(Workload **)value);
+}
+
+static Status open_source(Engine *engine, const Settings *settings, CacheEntry **entry, Error *error) {
+    const char *source = settings_get(settings, "source");
+    uint64_t key = key_with_file(key_with_text(0, source), source);
+    if (strncmp(source, "gen:", 4) == 0) key = key_with_number(key, settings_int(settings, "queries", 0));
+    for (const Param *param = workload_params(source); param->name; param++) {
+        const char *value = settings_get(settings, param->name);
+        char canonical[PARAM_TEXT_SIZE];
+        if (value) TRY(param_parse(param, value, canonical, error));
+        key = key_with_text(key, value ? canonical : param->initial);
+    }
+    cache_let_go(&engine->cache, NULL);
+    TRY(cache_enter(&engine->cache, NULL, key, sizeof(Workload *), entry, error));
+    if (!(*entry)->ready) TRY(workload_open(settings, (*entry)->value, error));
+    (*entry)->release = close_source;
+    (*entry)->ready = true;
+    return STATUS_OK;
+}
+
+static Status resolve(Engine *engine, const Settings *given, Settings *resolved, CacheEntry **source, Error *error) {
+    Settings settings = *given;
+    if (!settings_get(&settings, "source"))
+        TRY(settings_set(&settings, "source", catalog_all().rows[0]->initial, error));
+    TRY(open_source(engine, &settings, source, error));
+    const WorkloadInfo *info = workload_info(*(Workload **)(*source)->value);
+    if (info->top_k > 0 && !settings_get(&settings, "top-k"))
+        TRY(settings_set_integer(&settings, "top-k", info->top_k, error));
+    return catalog_resolve(&settings, info->kind, resolved, error);
+}
+
+Status engine_source(Engine *engine, const Settings *given, const WorkloadInfo **info, Error *error) {
+    CacheEntry *source = NULL;
+    TRY(open_source(engine, given, &source, error));
+    *info = workload_info(*(Workload **)source->value);
+    return STATUS_OK;
+}
+
+Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error) {
+    CacheEntry *source = NULL;
+    TRY(resolve(engine, given, resolved, &source, error));
+    *kind = workload_info(*(Workload **)source->value)->kind;
+    return STATUS_OK;
+}
+
+// A run over some consecutive layers of a source.
+typedef struct {
+    LayerRun run;
+    CacheEntry *source;
+    const Progress *progress; // the caller's
+    int first, count, done;
+    Result *results; // [count]
+    Arena arena;
+    uint64_t hash;
+    Saved saved;
+} Job;
+
+static bool report_progress(void *context, Stage stage, double done) {
+    const Job *job = context;
+    return job->progress->update(job->progress->context, stage, (job->done + done) / job->count);
+}
+
+static void end_job(Job *job) {
+    for (int i = 0; job->results && i < job->count; i++) result_free(&job->results[i]);
+    arena_free(&job->arena);
+    arena_free(&job->saved.arena);
+    if (job->run.backend) job->run.backend->progress = NULL;
+}
+
+static Status choose_layers(Job *job, Error *error) {
+    const WorkloadInfo *info = job->run.info;
+    const int number = settings_int(job->run.settings, "layer", -1);
+    job->count = number < 0 ? info->layer_count : 1;
+    job->first = number < 0 ? 0 : workload_place(info, number);
+    if (job->first >= 0) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "there is no layer %d; the workload has %d, from layer %d to layer %d", number,
+                info->layer_count, info->layer_numbers[0], info->layer_numbers[info->layer_count - 1]);
+}
+
+// An indexer's time depends on its data, so every layer is timed. For attention the first sparse layer stands for all.
+static bool is_timed(const Job *job) {
+    if (settings_is(job->run.settings, "timing", "off")) return false;
+    if (job->run.info->kind == KIND_INDEXER) return true;
+    const int dense_layers = settings_int(job->run.settings, "dense-layers", 0);
+    int first_sparse = 0;
+    while (first_sparse < job->count - 1 && job->run.info->layer_numbers[job->first + first_sparse] < dense_layers)
+        first_sparse++;
+    return job->done == first_sparse;
+}
+
+static Status run_layer(Job *job, Error *error) {
+    LayerRun *run = &job->run;
+    const int place = job->first + job->done;
+    cache_let_go(run->cache, job->source);
+    TRY(cache_enter(run->cache, job->source, (uint64_t)place, sizeof(Layer), &run->layer_entry, error));
+    Layer *layer = run->layer_entry->value;
+    if (!run->layer_entry->ready) {
+        TRY(workload_load(*(Workload **)job->source->value, place, run->backend->progress, layer, error));
+        run->layer_entry->arena = layer->arena;
+        layer->arena = (Arena){0};
+        run->layer_entry->ready = true;
+    }
+    run->layer = layer;
+    run->timed = is_timed(job);
+    job->saved.layer = job->count > 1 ? layer->number : -1;
+    job->hash = job->done == 0 ? layer->hash : key_with_number(job->hash, (int64_t)layer->hash);
+    Result *result = &job->results[job->done];
+    TRY(layer->kind == KIND_ATTENTION ? run_attention(run, result, error) : run_indexer(run, result, error));
+    return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
+}
+
+static Status add_facts(const Job *job, Settings *facts, Error *error) {
+    const LayerRun *run = &job->run;
+    char hash[17], revision[12];
+    snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
+    snprintf(revision, sizeof revision, "%d", run->method->revision);
+    const Setting known[] = {
+        {"kind", run->info->kind == KIND_ATTENTION ? "attention" : "indexer"},
+        {"backend", run->backend->name},
+        {"device", run->backend->device},
+        {"build", KEYSIEVE_VERSION},
+        {"revision", revision},
+        {"input_hash", hash},
+        {"data", run->info->generated ? "generated" : "recorded"},
+        {"model", run->info->model[0] ? run->info->model : NULL},
+        {"kernel", run->method->untuned ? "untuned" : NULL},
+        {"departure", run->method->departure},
+    };
+    for (int i = 0; i < COUNT_OF(known); i++)
+        if (known[i].value) TRY(settings_set(facts, known[i].name, known[i].value, error));
+    return STATUS_OK;
+}
+
+static Status run_job(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
+    SCOPED(end_job) Job job = {.progress = options->progress};
+    const Progress progress = {report_progress, &job};
+    TRY(resolve(engine, given, &result->params, &job.source, error));
+    job.run = (LayerRun){
+        .cache = &engine->cache,
+        .settings = &result->params,
+        .method = method_find(settings_get(&result->params, "method")),
+        .info = workload_info(*(Workload **)job.source->value),
+        .scored = !options->timing_only || options->save_path,
+        .explained_head = options->explain ? &options->head : NULL,
+        .saved = options->save_path ? &job.saved : NULL,
+    };
+    TRY(choose_layers(&job, error));
+    if (options->explain) job.count = 1;
+    TRY(engine_backend(engine, settings_get(&result->params, "backend"), &job.run.backend, error));
+    job.run.backend->progress = options->progress ? &progress : NULL;
+    job.results = ARENA_NEW(&job.arena, Result, job.count);
+    TRY(arena_check(&job.arena, error));
+    for (; job.done < job.count; job.done++) TRY(run_layer(&job, error));
+
+    result->created = time(NULL);
+    TRY(add_facts(&job, &result->facts, error));
+    if (options->explain) return result_include(result, job.results, error);
+    TRY(fold_layers(job.results, job.run.info->layer_numbers + job.first, job.count, result, error));
+    return options->save_path ? safetensors_write(options->save_path, job.saved.tensors, job.saved.count, NULL, error)
+                              : STATUS_OK;
+}
+
+// What earlier runs left in the cache must not be why a run lacks memory, so it gets a second try without them.
+static Status run_with_room(Engine *engine, const Settings *given, const RunOptions *options, Result *result,
+                            Error *error) {
+    const bool was_empty = cache_bytes(&engine->cache) == 0;
+    const Status status = run_job(engine, given, options, result, error);
+    if (status == STATUS_OK || !error->lacks_memory) return status;
+    cache_clear(&engine->cache);
+    if (was_empty) return status;
+    result_free(result);
+    return run_with_room(engine, given, options, result, error);
+}
+
+Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
+    SCOPED_RESULT(fresh);
+    const Status status = run_with_room(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
+    result_free(result);
+    if (status != STATUS_OK) {
+        TRY(backend_set_check_gpu(&engine->backends, error));
+        return status;
+    }
+    *result = fresh;
+    fresh.arena = (Arena){0};
+    return STATUS_OK;
+}

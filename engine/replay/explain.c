@@ -1,0 +1,161 @@
+#include "engine/replay/explain.h"
+
+#include <math.h>
+
+#include "engine/base/bitmap.h"
+#include "engine/base/numbers.h"
+#include "engine/base/rank.h"
+#include "engine/replay/truth.h"
+
+enum { STRIP_BINS = 128, CURVE_POINTS = 48 };
+
+typedef struct {
+    const Prepared *prepared;
+    const AttentionLayer *layer;
+    const DenseTruth *dense;
+    Outcome outcome;
+    int step, head, key;
+    Values *values;
+} Subject;
+
+static float dense_log_sum(const Subject *subject, int step, int head) {
+    return subject->dense->log_sums[(size_t)step * subject->layer->batch * subject->layer->heads + head];
+}
+
+static int list_of(const AttentionLayer *layer, const Outcome *outcome, int head) {
+    return head / (layer->batch * layer->heads / outcome->lists);
+}
+
+static bool is_chosen(const AttentionLayer *layer, const Outcome *outcome, int head, int key) {
+    if (!outcome->indices) return true;
+    const int32_t *keys = outcome->indices + (size_t)list_of(layer, outcome, head) * outcome->width;
+    for (int i = 0; i < outcome->width; i++)
+        if (keys[i] == key) return true;
+    return false;
+}
+
+// Any lost needle token outweighs any kept one, and any needle token outweighs a head that sees none.
+static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
+    const AttentionLayer *layer = subject->layer;
+    const Query query = scene_query(subject->prepared->scene, step);
+    const float dense = dense_log_sum(subject, step, head);
+    double weight = -fmin(exp((double)subject->outcome.log_sums[head] - dense), 1);
+    int chosen_key = -1;
+    float q[MOST_DIM];
+    scene_read_query(subject->prepared->scene, step, head, q);
+    for (const Span *needle = layer->needles; needle < layer->needles + layer->needle_count; needle++)
+        for (int key = MAX(needle->start, query.first); key < MIN(needle->end, query.end); key++) {
+            const double mass = scene_probability(subject->prepared->scene, q, head, key, dense);
+            const double own = mass + (is_chosen(layer, &subject->outcome, head, key) ? 1 : 3);
+            if (own > weight) weight = own, chosen_key = key;
+        }
+    if (!(weight > *heaviest)) return;
+    *heaviest = weight;
+    subject->step = step, subject->head = head, subject->key = chosen_key;
+}
+
+static Status choose_subject(Subject *subject, int only_head, Error *error) {
+    const Prepared *prepared = subject->prepared;
+    double heaviest = -INFINITY;
+    for (int step = 0; step < prepared->scene->steps; step++) {
+        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / prepared->scene->steps,
+                            error));
+        TRY(take_step(prepared, step, &subject->outcome, error));
+        for (int head = 0; head < subject->layer->heads; head++)
+            if (only_head < 0 || head == only_head) weigh_head(subject, step, head, &heaviest);
+    }
+    if (isinf(heaviest)) return FAIL(error, STATUS_BAD_INPUT, "the logits overflow fp32");
+    values_set(subject->values, "needle", subject->key >= 0);
+    return take_step(prepared, subject->step, &subject->outcome, error);
+}
+
+// `masses` holds each visible key's probability, and `chosen` is a bitmap of the selection.
+static Status add_strips(const Query *query, const float *masses, const uint32_t *chosen, Result *result,
+                         Error *error) {
+    const int visible = query->end - query->first, bins = MIN(STRIP_BINS, visible);
+    Series *kept = NULL, *lost = NULL, *share = NULL;
+    TRY(result_add_series(result, "strip_kept", bins, false, &kept, error));
+    TRY(result_add_series(result, "strip_lost", bins, false, &lost, error));
+    TRY(result_add_series(result, "strip_chosen", bins, false, &share, error));
+    double total = 0;
+    for (int bin = 0; bin < bins; bin++) {
+        const int first = query->first + (int)((int64_t)bin * visible / bins);
+        const int end = query->first + (int)((int64_t)(bin + 1) * visible / bins), middle = (first + end) / 2;
+        kept->x[bin] = lost->x[bin] = share->x[bin] = middle;
+        for (int key = first; key < end; key++) {
+            (bitmap_has(chosen, key) ? kept : lost)->y[bin] += masses[key];
+            share->y[bin] += (double)bitmap_has(chosen, key) / (end - first);
+        }
+        total += kept->y[bin];
+    }
+    values_set(&result->metrics, "head_mass", fmin(total, 1));
+    return STATUS_OK;
+}
+
+static Status add_top_mass(Rank *ranks, int visible, Result *result, Error *error) {
+    Series *curve = NULL;
+    TRY(result_add_series(result, "top_mass", CURVE_POINTS, false, &curve, error));
+    ranks_sort(ranks, visible);
+    curve->count = 0;
+    double mass = 0;
+    for (int point = 0, taken = 0; point < CURVE_POINTS; point++) {
+        const int wanted = (int)lround(pow(visible, point / (CURVE_POINTS - 1.0)));
+        if (wanted <= taken) continue;
+        for (; taken < wanted; taken++) mass += rank_score(ranks[taken]);
+        curve->x[curve->count] = taken;
+        curve->y[curve->count++] = fmin(mass, 1);
+    }
+    return STATUS_OK;
+}
+
+// Also settles on a key if there is no needle.
+static Status survey_head(Subject *subject, Result *result, Error *error) {
+    SCOPED_ARENA(arena);
+    const Query query = scene_query(subject->prepared->scene, subject->step);
+    const Outcome *outcome = &subject->outcome;
+    const int visible = query.end - query.first, list = list_of(subject->layer, outcome, subject->head);
+    float q[MOST_DIM], *masses = ARENA_NEW(&arena, float, query.end);
+    uint32_t *chosen = ARENA_NEW(&arena, uint32_t, bitmap_words(subject->layer->keys));
+    Rank *ranks = ARENA_NEW(&arena, Rank, visible);
+    TRY(arena_check(&arena, error));
+    for (int i = 0; i < (outcome->indices ? outcome->width : visible); i++) {
+        const int key = outcome->indices ? outcome->indices[(size_t)list * outcome->width + i] : query.first + i;
+        if (key >= 0) bitmap_add(chosen, key);
+    }
+    scene_read_query(subject->prepared->scene, subject->step, subject->head, q);
+    const float dense = dense_log_sum(subject, subject->step, subject->head);
+    Rank heaviest = 0;
+    for (int key = query.first; key < query.end; key++) {
+        masses[key] = (float)scene_probability(subject->prepared->scene, q, subject->head, key, dense);
+        ranks[key - query.first] = rank_of(masses[key], key);
+        heaviest = MAX(heaviest, rank_of(bitmap_has(chosen, key) ? masses[key] - 2 : masses[key], key));
+    }
+    if (subject->key < 0) subject->key = rank_key(heaviest);
+    values_set(subject->values, "key_mass", masses[subject->key]);
+    values_set(subject->values, "chosen", bitmap_has(chosen, subject->key));
+    TRY(add_strips(&query, masses, chosen, result, error));
+    return add_top_mass(ranks, visible, result, error);
+}
+
+Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error) {
+    SCOPED_ARENA(arena);
+    Subject subject = {.prepared = prepared,
+                       .layer = prepared->scene->layer,
+                       .outcome = outcome_allocate(prepared, &arena),
+                       .values = &result->metrics};
+    TRY(arena_check(&arena, error));
+    if (head >= subject.layer->heads)
+        return FAIL(error, STATUS_BAD_INPUT, "there is no head %d; the layer has %d", head, subject.layer->heads);
+    TRY(find_dense_truth(prepared, &subject.dense, error));
+    TRY(choose_subject(&subject, head, error));
+    TRY(survey_head(&subject, result, error));
+    const Query query = scene_query(prepared->scene, subject.step);
+    values_set(subject.values, "layer", prepared->prompt.layer);
+    values_set(subject.values, "heads", subject.layer->heads);
+    values_set(subject.values, "head", subject.head);
+    values_set(subject.values, "query", query.end - 1);
+    values_set(subject.values, "key", subject.key);
+    values_set(subject.values, "visible", query.end - query.first);
+    const KeyPlace place = {subject.step, list_of(subject.layer, &subject.outcome, subject.head), subject.key};
+    return explain_ranks(prepared, &place, subject.values, error);
+}

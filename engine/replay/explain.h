@@ -1,0 +1,27 @@
+// Why one key was kept or lost: an untimed look at one head at one step. The key is the needle token that loses most
+// mass, or where there are no needles, the heaviest key that the head with the least mass lost.
+//
+// Values, each absent where it does not apply:
+//   layer, head, query, key   which they are; the last two are positions
+//   needle, chosen, protected 1 or 0
+//   key_mass                  the key's dense probability; head_mass is that of all chosen keys
+//   visible, budget           keys
+//   true_rank                 by exact score under --group, from 1
+//   method_rank               the least budget at which the method's own scores take it, with no key forced
+//   least_budget              the least at which these settings take it
+//   error_ratio, error_rank   its reconstruction error over the median key's, and its place among the prompt's
+//   protected_keys            how many the safeguard holds
+// Series: strip_kept, strip_lost and strip_chosen by position, and top_mass by number of keys.
+#pragma once
+
+#include "engine/replay/attention.h"
+
+// `head` is a query head of the first request, or -1 for any.
+Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error);
+
+typedef struct {
+    int step, list, key;
+} KeyPlace;
+
+// The part of it that ranks the key: by exact score, by the method's and by reconstruction error.
+Status explain_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error);

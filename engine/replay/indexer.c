@@ -1,0 +1,226 @@
+// Takes one indexer layer through a method, and checks its selection against full scoring on the same back end.
+#include "engine/replay/indexer.h"
+
+#include <string.h>
+
+#include "engine/base/bitmap.h"
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/base/rank.h"
+
+enum { ROW_POINTS = 128 };
+
+typedef struct {
+    Screening screening;
+    Settings choices;
+    double microseconds;
+} CachedPlan;
+
+// Host, over all steps.
+typedef struct {
+    int32_t *ids;                     // [steps, rows, top_k]; NULL if they are not wanted
+    float *thresholds, *row_survival; // [steps, rows]
+    ScreenReport total;
+} Selection;
+
+Status selector_run(const Selector *selector, const IndexerChunk *chunk, const int32_t *previous, int32_t *ids,
+                    ScreenReport *report, Error *error) {
+    Backend *backend = selector->run->backend;
+    if (!selector->screening) return backend->indexer->select_full(backend, chunk, ids, error);
+    Screening screening = *selector->screening;
+    if (previous && screening.threshold == THRESHOLD_SEEDS)
+        screening.known = previous, screening.known_count = chunk->top_k;
+    return backend->indexer->select_screened(backend, chunk, &screening, ids, report, error);
+}
+
+Status selector_prime(const Selector *selector, int step, int32_t *ids, const int32_t **previous, Error *error) {
+    *previous = NULL;
+    if (!selector->screening || (step == 0 && !selector->batch->primed)) return STATUS_OK;
+    const IndexerChunk chunk = batch_chunk(&selector->batch->placed, step - 1, selector->top_k);
+    *previous = ids;
+    return selector->run->backend->indexer->select_full(selector->run->backend, &chunk, ids, error);
+}
+
+// A row that was redone had every pair scored in full. The report does not say which rows those were, so each stands
+// for an average one.
+static void add_report(ScreenReport *total, const ScreenReport *step, int rows) {
+    const double redone = MIN(step->recoveries, rows) / (double)rows;
+    total->pairs += step->pairs;
+    total->survivors += step->survivors + (int64_t)(redone * (double)(step->pairs - step->survivors));
+    total->recoveries += step->recoveries;
+    total->projected_rows += step->projected_rows;
+    total->peak_candidates = MAX(total->peak_candidates, step->peak_candidates);
+    total->workspace = MAX(total->workspace, step->workspace);
+}
+
+static Status select_all_steps(const Selector *selector, bool with_ids, Arena *arena, Selection *selection,
+                               Error *error) {
+    SCOPED_ARENA(scratch);
+    Backend *backend = selector->run->backend;
+    const Batch *batch = selector->batch;
+    const size_t rows = (size_t)batch->placed.rows, size = rows * selector->top_k;
+    int32_t *ids[] = {BACKEND_NEW(backend, &scratch, int32_t, size),
+                      BACKEND_NEW(backend, &scratch, int32_t, batch->placed.decode ? size : 1)};
+    *selection = (Selection){
+        .ids = with_ids ? ARENA_NEW(arena, int32_t, batch->steps * size) : NULL,
+        .thresholds = ARENA_NEW(arena, float, (batch->steps * rows)),
+        .row_survival = ARENA_NEW(arena, float, (batch->steps * rows)),
+    };
+    TRY(arena_check(&scratch, error));
+    TRY(arena_check(arena, error));
+    const int32_t *previous = NULL;
+    TRY(selector_prime(selector, 0, ids[1], &previous, error));
+    for (int step = 0; step < batch->steps; previous = ids[step++ % 2]) {
+        TRY(progress_report(backend->progress, STAGE_STEP, (double)step / batch->steps, error));
+        const IndexerChunk chunk = batch_chunk(&batch->placed, step, selector->top_k);
+        ScreenReport report = {.thresholds = selection->thresholds + step * rows,
+                               .row_survival = selection->row_survival + step * rows};
+        TRY(selector_run(selector, &chunk, previous, ids[step % 2], &report, error));
+        add_report(&selection->total, &report, chunk.rows);
+        if (with_ids)
+            TRY(backend->download(backend, selection->ids + step * size, ids[step % 2], size * sizeof(int32_t), error));
+    }
+    return backend->finish(backend, error);
+}
+
+static Status find_truth(const Selector *selector, const Selection **truth, Error *error) {
+    CacheEntry *entry = NULL;
+    TRY(cache_enter(selector->run->cache, selector->batch_entry, key_with_text(selector->top_k, "truth"),
+                    sizeof **truth, &entry, error));
+    Selector full = *selector;
+    full.screening = NULL;
+    if (!entry->ready) TRY(select_all_steps(&full, true, &entry->arena, entry->value, error));
+    entry->ready = true;
+    *truth = entry->value;
+    return STATUS_OK;
+}
+
+static int count_keys(const int32_t *ids, int count) {
+    int keys = 0;
+    for (int i = 0; i < count; i++) keys += ids[i] >= 0;
+    return keys;
+}
+
+static Status count_mismatches(const Selector *selector, const int32_t *ids, const int32_t *truth, Values *metrics,
+                               Error *error) {
+    SCOPED_ARENA(arena);
+    uint32_t *marks = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
+    TRY(arena_check(&arena, error));
+    const int top_k = selector->top_k;
+    int64_t mismatches = 0;
+    for (size_t row = 0; row < (size_t)selector->batch->steps * selector->batch->host.rows; row++) {
+        const int32_t *ours = ids + row * top_k, *wanted = truth + row * top_k;
+        const int held = count_keys(ours, top_k), due = count_keys(wanted, top_k);
+        mismatches += MAX(held, due) - count_common(ours, top_k, wanted, top_k, marks);
+    }
+    values_set(metrics, "mismatches", (double)mismatches);
+    return STATUS_OK;
+}
+
+static Status report_screening(const Selector *selector, const Selection *selection, Result *result, Error *error) {
+    const IndexerChunk *host = &selector->batch->host;
+    const ScreenReport *total = &selection->total;
+    const int rows = selector->batch->steps * host->rows;
+    double visible = 0;
+    for (int row = 0; row < rows; row++) visible += host->ke[row] - host->ks[row];
+    Values *metrics = &result->metrics;
+    if (total->pairs > 0) values_set(metrics, "survival", (double)total->survivors / (double)total->pairs);
+    values_set(metrics, "recoveries", total->recoveries);
+    values_set(metrics, "retained", selector->screening->retained);
+    values_set(metrics, "seed_share", 1 - (double)total->pairs / visible);
+    values_set(metrics, "peak_candidates", total->peak_candidates);
+    values_set(metrics, "workspace", (double)total->workspace);
+    if (selector->screening->retained == host->heads) return STATUS_OK;
+    values_set(metrics, "projected_rows", (double)total->projected_rows / rows);
+    const int stride = CEIL_DIV(rows, ROW_POINTS);
+    Series *series = NULL;
+    TRY(result_add_series(result, "survival_by_row", CEIL_DIV(rows, stride), false, &series, error));
+    for (int i = 0; i < series->count; i++) {
+        const int first = i * stride, end = MIN(first + stride, rows);
+        series->x[i] = first;
+        for (int row = first; row < end; row++) series->y[i] += selection->row_survival[row] / (double)(end - first);
+    }
+    return STATUS_OK;
+}
+
+static Status save_ids(const Selector *selector, const int32_t *ids, Saved *saved, Error *error) {
+    const Batch *batch = selector->batch;
+    const size_t requests = (size_t)batch->layer->batch, queries = (size_t)batch->queries;
+    const size_t top_k = (size_t)selector->top_k;
+    int32_t *sorted = ARENA_NEW(&saved->arena, int32_t, requests * queries * top_k);
+    TRY(arena_check(&saved->arena, error));
+    for (size_t row = 0; row < requests * queries; row++) {
+        const size_t request = row / queries, from = batch->host.decode ? row % queries * requests + request : row;
+        int32_t *to = sorted + row * top_k;
+        memcpy(to, ids + from * top_k, top_k * sizeof *to);
+        const int count = keys_sort(to, selector->top_k);
+        for (int i = 0; i < count; i++) to[i] -= (int32_t)request * batch->layer->keys;
+    }
+    const int64_t shape[] = {batch->queries, selector->top_k};
+    return saved_add(saved, "indices", ELEMENT_I32, sorted, batch->layer->batch, 2, shape, error);
+}
+
+static IndexerJob last_job(const Selector *selector) {
+    const Batch *batch = selector->batch;
+    return (IndexerJob){
+        .backend = selector->run->backend,
+        .settings = selector->run->settings,
+        .chunk = batch_chunk(&batch->placed, batch->steps - 1, selector->top_k),
+        .host = batch_chunk(&batch->host, batch->steps - 1, selector->top_k),
+    };
+}
+
+static Status find_plan(const Selector *selector, const CachedPlan **plan, Error *error) {
+    const LayerRun *run = selector->run;
+    const uint64_t key = key_with_method(selector->top_k, run->method, run->settings, STAGE_PLAN);
+    CacheEntry *entry = NULL;
+    TRY(cache_enter(run->cache, selector->batch_entry, key, sizeof **plan, &entry, error));
+    CachedPlan *cached = entry->value;
+    if (!entry->ready) {
+        const IndexerJob job = last_job(selector);
+        const double start = clock_microseconds();
+        TRY(run->method->indexer.plan(&job, &cached->screening, &cached->choices, error));
+        cached->microseconds = clock_microseconds() - start;
+        entry->ready = true;
+    }
+    *plan = cached;
+    return STATUS_OK;
+}
+
+static Status score_indexer(const Selector *selector, Result *result, Error *error) {
+    SCOPED_ARENA(arena);
+    const LayerRun *run = selector->run;
+    Selection selection = {0};
+    if (selector->screening) TRY(select_all_steps(selector, run->scored, &arena, &selection, error));
+    if (selector->screening) TRY(report_screening(selector, &selection, result, error));
+    if (!run->scored) return STATUS_OK;
+    const Selection *truth = NULL;
+    TRY(find_truth(selector, &truth, error));
+    const int32_t *ids = selection.ids ? selection.ids : truth->ids;
+    TRY(count_mismatches(selector, ids, truth->ids, &result->metrics, error));
+    if (run->saved) TRY(save_ids(selector, ids, run->saved, error));
+    if (!selector->screening || !run->method->indexer.diagnose) return STATUS_OK;
+    const IndexerJob job = last_job(selector);
+    const float *thresholds = selection.thresholds + (size_t)(selector->batch->steps - 1) * job.chunk.rows;
+    return run->method->indexer.diagnose(&job, selector->screening, thresholds, result, error);
+}
+
+Status run_indexer(const LayerRun *run, Result *result, Error *error) {
+    Selector selector = {.run = run, .top_k = settings_int(run->settings, "top-k", 1)};
+    TRY(batch_open(run, &selector.batch_entry, error));
+    const Batch *batch = selector.batch = selector.batch_entry->value;
+    if (run->method->indexer.plan) {
+        const CachedPlan *plan = NULL;
+        TRY(find_plan(&selector, &plan, error));
+        selector.screening = &plan->screening;
+        result->facts = plan->choices;
+        if (run->timed) values_set(&result->timings, "plan_us", plan->microseconds);
+    }
+    TRY(settings_set_integer(&result->facts, "keys", batch->layer->keys, error));
+    TRY(settings_set_integer(&result->facts, "evaluated_queries", batch->queries, error));
+    values_set(&result->metrics, "survival", 1);
+    values_set(&result->metrics, "recoveries", 0);
+    values_set(&result->metrics, "bytes_read", batch_bytes_read(batch, batch->steps - 1));
+    TRY(score_indexer(&selector, result, error));
+    return run->timed ? time_indexer(&selector, result, error) : STATUS_OK;
+}

@@ -1,0 +1,19 @@
+// Needle retention. For each needle: the share of its tokens chosen, with heads and steps weighted by their dense mass
+// on it. Then the mean over needles, by length.
+#pragma once
+
+#include "engine/replay/attention.h"
+
+typedef struct {
+    double *weights, *kept; // [needles]
+} NeedleTally;
+
+// The caller checks the arena.
+NeedleTally needle_tally_allocate(const Scene *scene, Arena *arena);
+
+// `dense_log_sums` are the step's [heads].
+void needle_tally_add(const NeedleTally *tally, const Scene *scene, int step, const Outcome *outcome,
+                      const float *dense_log_sums);
+
+// NaN if no step sees a needle.
+double needle_tally_recall(const NeedleTally *tally, const Scene *scene);

@@ -1,0 +1,56 @@
+// What attention and indexer files have in common.
+#include "engine/workloads/formats/reading.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+
+Status reading_common_type(const LayerTensors *layer, Role last, DType *type, Error *error) {
+    const Element first = layer->tensors[ROLE_Q]->element;
+    *type = first <= ELEMENT_E4M3 ? (DType)first : DTYPE_F32;
+    for (Role role = ROLE_Q; role <= last; role++) {
+        const Tensor *tensor = layer->tensors[role];
+        if (role > ROLE_K && !tensor) continue;
+        if (tensor->element > ELEMENT_F64)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "tensor '%s' has type %s, but %s must be fp64, fp32, fp16, bf16 or e4m3", tensor->name,
+                        element_name(tensor->element), role_name(role));
+        if (tensor->rank < 2 || tensor_count(tensor) == 0)
+            return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' has the shape %s, which holds no tokens", tensor->name,
+                        tensor_shape_text(tensor).text);
+        if (tensor->element == (Element)*type || tensor->element == ELEMENT_E4M3) continue;
+        *type = *type == DTYPE_E4M3 && tensor->element != ELEMENT_F64 ? (DType)tensor->element : DTYPE_F32;
+    }
+    const Tensor *q = layer->tensors[ROLE_Q], *k = layer->tensors[ROLE_K];
+    if (q->shape[q->rank - 1] == k->shape[k->rank - 1]) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "queries '%s' have dimension %" PRId64 " but keys '%s' have %" PRId64, q->name,
+                q->shape[q->rank - 1], k->name, k->shape[k->rank - 1]);
+}
+
+Status reading_check_limits(int64_t batch, int64_t heads, int64_t queries, int64_t keys, int64_t dim, Error *error) {
+    const struct {
+        const char *name;
+        int64_t size, limit;
+    } sizes[] = {{"requests", batch, MOST_BATCH},
+                 {"heads", heads, MOST_HEADS},
+                 {"queries", queries, MOST_KEYS},
+                 {"keys", keys, MOST_KEYS},
+                 {"dimensions", dim, MOST_DIM}};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        if (sizes[i].size > sizes[i].limit)
+            return FAIL(error, STATUS_BAD_INPUT, "%" PRId64 " %s are over the limit of %" PRId64, sizes[i].size,
+                        sizes[i].name, sizes[i].limit);
+    return STATUS_OK;
+}
+
+Status reading_number(const Settings *metadata, const char *name, double low, double high, double *number,
+                      Error *error) {
+    const char *text = settings_get(metadata, name);
+    if (!text || param_word_index("None|none|null", text) >= 0) return STATUS_OK;
+    char *end = NULL;
+    *number = strtod(text, &end);
+    if (end != text && !*end && *number >= low && *number <= high) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the metadata gives '%s' as %s, which must be from %g to %g", text, name, low,
+                high);
+}

@@ -1,0 +1,33 @@
+// Tells from their names which tensors are the queries, keys and so on, and of which layer.
+#pragma once
+
+#include "engine/base/tensor_set.h"
+
+enum { MOST_LAYERS = 4096 };
+
+typedef enum {
+    ROLE_Q,
+    ROLE_K,
+    ROLE_V,
+    ROLE_POSITIONS,
+    ROLE_NEEDLES,
+    ROLE_OUTPUT,
+    ROLE_WEIGHTS,
+    ROLE_K_SCALE,
+    ROLE_Q_SCALE,
+    ROLE_KS,
+    ROLE_KE,
+    ROLE_COUNT,
+} Role;
+
+typedef struct {
+    int number;
+    const Tensor *tensors[ROLE_COUNT]; // q and k are never NULL
+    bool sees_all;                     // under LiteTopK's names, every row sees every key
+} LayerTensors;
+
+const char *role_name(Role role);
+
+// Sorts the set's tensors into layers of ascending number, in the set's arena. A tensor without a layer number serves
+// every layer. `by_hand` is the value of --tensors, such as "q=xq,k=xk,v=none"; may be NULL.
+Status roles_assign(TensorSet *set, const char *by_hand, LayerTensors **layers, int *count, Error *error);

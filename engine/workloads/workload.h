@@ -1,0 +1,119 @@
+// A workload is a file, a folder, a built-in sample or a generator, opened into layers of one standard form.
+// Everything past this header can rely on that form: contiguous, aligned by element, finite and of agreeing shapes.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "engine/base/arena.h"
+#include "engine/base/dtype.h"
+#include "engine/base/progress.h"
+#include "engine/base/settings.h"
+
+typedef enum { KIND_ATTENTION, KIND_INDEXER } Kind;
+
+enum { MOST_KEYS = 1 << 26, MOST_HEADS = 256, MOST_DIM = 1024, MOST_BATCH = 4096 };
+
+typedef struct {
+    int32_t start, end;
+} Span;
+
+// Query head h reads KV head h / (heads / kv_heads). The query at position p sees keys up to p, or the last
+// `window` of those.
+typedef struct {
+    DType type; // of q, k and v alike; never FP8, which is widened to bf16
+    int batch, heads, kv_heads, queries, keys, dim;
+    const void *q;            // [batch, heads, queries, dim]
+    const void *k, *v;        // [batch, kv_heads, keys, dim]; v may be NULL
+    const int32_t *positions; // [queries], never falling, each below `keys`
+    const float *output;      // [batch, heads, queries, dim], the model's own; may be NULL
+    const Span *needles;      // what the evaluated queries ask for
+    int needle_count;
+    float scale, softcap; // logit = softcap * tanh(scale * q.k / softcap), or scale * q.k if softcap is 0
+    int window;           // 0 for none
+} AttentionLayer;
+
+// score = k_scale * sum over heads of weight * relu(q.k), for the keys ks <= j < ke of the row's own request.
+typedef struct {
+    DType type; // of q and k alike
+    int batch, heads, queries, keys, dim;
+    const void *q;          // [batch, queries, heads, dim]
+    const void *k;          // [batch, keys, dim]
+    const float *weights;   // [batch, queries, heads], with any q_scale folded in
+    const float *k_scale;   // [batch, keys], positive; ones if the source has none
+    const int32_t *ks, *ke; // [batch, queries], with 0 <= ks <= ke <= keys
+} IndexerLayer;
+
+// Points into its arena and into the workload, which must outlive it.
+typedef struct {
+    Kind kind;
+    int number; // in the model
+    union {
+        AttentionLayer attention;
+        IndexerLayer indexer;
+    };
+    uint64_t hash; // of the contents, whatever file they came from; a generator hashes what it was given
+    Arena arena;
+} Layer;
+
+typedef struct {
+    Kind kind;
+    bool generated;
+    char model[256];  // empty if unknown
+    int model_layers; // in the whole model; 0 if unknown
+    int layer_count;
+    const int *layer_numbers; // ascending
+    int top_k;                // that the source suggests for its indexer; 0 if it has no view
+    int queries;        // that it suggests to evaluate, such as the steps that emit an answer; 0 if it has no view
+    double layer_bytes; // of the largest layer, roughly
+    const struct Recording *recording; // how a file was read; NULL for a generator
+} WorkloadInfo;
+
+// Where a layer of the model stands in layer_numbers, or -1.
+static inline int workload_place(const WorkloadInfo *info, int number) {
+    for (int place = 0; place < info->layer_count; place++)
+        if (info->layer_numbers[place] == number) return place;
+    return -1;
+}
+
+typedef struct Workload Workload;
+
+// The rows that a source takes, ended by a NULL name: a generator's knobs, or how to read a file.
+const Param *workload_params(const char *source);
+
+// The `index`-th of all such tables; NULL past the last.
+const Param *workload_params_at(int index);
+
+// The `index`-th source that needs no file, such as "gen:needle" or "sample:smollm2"; NULL past the last.
+const char *workload_builtin(int index);
+
+// Opens settings' "source" without reading tensors. Parameters of the source that are unset take their defaults.
+Status workload_open(const Settings *settings, Workload **workload, Error *error);
+const WorkloadInfo *workload_info(const Workload *workload);
+
+// Reads or generates the layer at `place` in layer_numbers, with all its queries, and checks its values.
+// The caller frees the layer's arena; on failure there is nothing to free.
+Status workload_load(Workload *workload, int place, const Progress *progress, Layer *layer, Error *error);
+
+// Takes NULL too.
+void workload_close(Workload *workload);
+
+static inline void workload_release(Workload **workload) {
+    workload_close(*workload);
+}
+
+static inline void layer_release(Layer *layer) {
+    arena_free(&layer->arena);
+}
+
+#define SCOPED_WORKLOAD(name) SCOPED(workload_release) Workload *(name) = NULL
+#define SCOPED_LAYER(name) SCOPED(layer_release) Layer name = {0}
+
+// {0} is empty.
+typedef struct {
+    int count;
+    const char **names;
+} Sources;
+
+// Adds the source to the list or, for a folder of separate workloads, each of those.
+Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error);
