@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/methods/host_rows.h"
 #include "engine/replay/catalog.h"
+#include "engine/replay/file_readers.h"
 #include "engine/workloads/formats/reading.h"
 
 enum { CHECKED_ROWS = 4096 };
@@ -46,6 +47,7 @@ Status decoder_open(Decoder *decoder, Engine *engine, const KeysieveLayer *layer
     const bool stays_dense = layer->layer < settings_int(&decoder->settings, "dense-layers", 0);
     decoder->method = method_find(stays_dense ? "dense" : settings_get(&decoder->settings, "method"));
     decoder->prompt = (Prompt){
+        .files = &FILE_READERS,
         .settings = &decoder->settings,
         .cache = {.type = (DType)layer->dtype,
                   .streams = layer->batch * layer->kv_heads,

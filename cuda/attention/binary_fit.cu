@@ -5,7 +5,7 @@
 #include "cuda/attention/key_rows.cuh"
 
 extern "C" {
-#include "engine/workloads/workload.h"
+#include "engine/base/limits.h"
 }
 
 namespace {

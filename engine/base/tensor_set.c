@@ -3,10 +3,6 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/base/param.h"
-#include "engine/workloads/formats/constants.h"
-
-enum { LONGEST_NOTE = 512 };
 
 struct Holding {
     struct Holding *next;
@@ -31,17 +27,6 @@ Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error) {
     set->tensors[set->count] = *tensor;
     set->tensors[set->count++].name = name;
     return STATUS_OK;
-}
-
-Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error) {
-    const char *earlier = settings_get(&set->metadata, name);
-    if (earlier && constant_named(name) && strcmp(earlier, value) != 0)
-        return FAIL(error, STATUS_BAD_INPUT, "its %s is %s, and another part's is %s", name, value, earlier);
-    const bool is_short = strlen(name) + strlen(value) <= LONGEST_NOTE;
-    const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 4;
-    const bool is_needed =
-        constant_named(name) || param_word_index("model|layout|queries|generator|keys|depth", name) >= 0;
-    return is_short && (is_needed || has_room) ? settings_set(&set->metadata, name, value, error) : STATUS_OK;
 }
 
 Status tensor_set_hold(TensorSet *set, void (*release)(void *, size_t), void *resource, size_t size, Error *error) {

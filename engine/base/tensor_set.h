@@ -18,9 +18,6 @@ typedef struct {
 
 #define SCOPED_TENSOR_SET(name) SCOPED(tensor_set_close) TensorSet name = {0}
 
-// Adds the tensors of one file, whose format is told by its contents. Errors name the file.
-Status tensor_set_add_file(TensorSet *set, const char *path, Error *error);
-
 // NULL if there is no tensor of exactly that name.
 const Tensor *tensor_set_find(const TensorSet *set, const char *name);
 void tensor_set_close(TensorSet *set);
@@ -29,10 +26,6 @@ void tensor_set_close(TensorSet *set);
 
 // Checks the tensor and adds it, with a copy of its name.
 Status tensor_set_add(TensorSet *set, const Tensor *tensor, Error *error);
-
-// Keeps a piece of metadata. Files carry all sorts, so what has no bearing on the reading is dropped if it is long or
-// room runs short.
-Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error);
 
 // Has `release` called when the set closes, or at once if this fails.
 Status tensor_set_hold(TensorSet *set, void (*release)(void *, size_t), void *resource, size_t size, Error *error);

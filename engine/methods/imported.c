@@ -1,7 +1,7 @@
 // Scores a selection that was made elsewhere: `indices` as --save writes them, for each KV head or each query head.
 #include "engine/base/numbers.h"
 #include "engine/base/rank.h"
-#include "engine/methods/layer_tensor.h"
+#include "engine/methods/files.h"
 #include "engine/methods/registry.h"
 
 static const Param PARAMS[] = {
@@ -57,7 +57,7 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     if (prompt->steps == 0)
         return FAIL(error, STATUS_BAD_INPUT, "--method imported needs a workload whose queries are known");
     SCOPED_TENSOR_SET(set);
-    TRY(tensor_set_add_file(&set, path, error));
+    TRY(prompt->files->open_tensors(&set, path, error));
     const Status status = read_lists(prompt, &set, arena, plan, error);
     if (status != STATUS_OK) error_add_context(error, "--indices %s", path);
     return status;

@@ -3,12 +3,14 @@
 // stages, because that is what it is cached by.
 #pragma once
 
+#include "engine/base/limits.h"
 #include "engine/kernels/backend.h"
-#include "engine/workloads/workload.h"
+#include "engine/methods/files.h"
 
 // What an attention method works on. Keys [0, count) are the prompt; later ones arrive through `append`.
 typedef struct {
     Backend *backend;
+    const FileReaders *files;
     const Settings *settings; // resolved
     KvCache cache;
     int kv_heads; // stream s is KV head s % kv_heads of request s / kv_heads

@@ -2,8 +2,8 @@
 // queries and keys share. Keys are ranked by the bits on which they agree with the query.
 #include "engine/base/numbers.h"
 #include "engine/kernels/cpu/cpu.h"
+#include "engine/methods/files.h"
 #include "engine/methods/host_rows.h"
-#include "engine/methods/layer_tensor.h"
 #include "engine/methods/registry.h"
 
 enum { HASHED_ROWS = 8 };
@@ -64,10 +64,11 @@ static Status append(const Prompt *prompt, void *built, int first, int count, Er
     return STATUS_OK;
 }
 
-static Status read_weights(const char *path, int layer, Arena *arena, Index *index, Error *error) {
+static Status read_weights(const FileReaders *files, const char *path, int layer, Arena *arena, Index *index,
+                           Error *error) {
     static const char *const NAMES[] = {"w1", "w2", "b1", "b2"};
     SCOPED_TENSOR_SET(set);
-    TRY(tensor_set_add_file(&set, path, error));
+    TRY(files->open_tensors(&set, path, error));
     for (int i = 0; i < COUNT_OF(NAMES); i++) {
         const Tensor *tensor = find_layer_tensor(&set, layer, NAMES[i]);
         if (!tensor) return FAIL(error, STATUS_BAD_INPUT, "%s has no tensor layers.%d.%s", path, layer, NAMES[i]);
@@ -99,7 +100,7 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     TRY(arena_check(arena, error));
     *index = (Index){cpu_primitives(), prompt->kv_heads * cache->group, cache->dim, CEIL_DIV(cache->dim, 64),
                      .codes = codes};
-    TRY(read_weights(path, prompt->layer, arena, index, error));
+    TRY(read_weights(prompt->files, path, prompt->layer, arena, index, error));
     return append(prompt, index, 0, prompt->count, error);
 }
 

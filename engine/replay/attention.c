@@ -46,24 +46,24 @@ static void release_index(void *value) {
 static Status prepare_index(Prepared *prepared, Error *error) {
     const LayerRun *run = prepared->run;
     const uint64_t key = key_with_method(0, prepared->method, run->settings, STAGE_INDEX);
-    TRY(cache_enter(run->cache, prepared->scene_entry, key, sizeof(CachedIndex), &prepared->index_entry, error));
+    TRY(cache_enter(run->cache, prepared->replay_entry, key, sizeof(CachedIndex), &prepared->index_entry, error));
     CacheEntry *entry = prepared->index_entry;
     CachedIndex *built = prepared->built = entry->value;
     prepared->reused = entry->ready;
     if (entry->ready) return STATUS_OK;
     entry->release = release_index;
     TRY(progress_report(run->backend->progress, STAGE_INDEX, 0, error));
-    TRY(build_index(prepared->method, &prepared->prompt, scene_end(prepared->scene), &entry->arena, &built->index,
+    TRY(build_index(prepared->method, &prepared->prompt, replay_end(prepared->replay), &entry->arena, &built->index,
                     &built->index_us, error));
     entry->ready = true;
     return STATUS_OK;
 }
 
-Status prepare_method(const LayerRun *run, CacheEntry *scene_entry, const Method *method, Prepared *prepared,
+Status prepare_method(const LayerRun *run, CacheEntry *replay_entry, const Method *method, Prepared *prepared,
                       Error *error) {
-    const Scene *scene = scene_entry->value;
-    *prepared =
-        (Prepared){.run = run, .scene = scene, .scene_entry = scene_entry, .method = method, .prompt = scene->prompt};
+    const Replay *replay = replay_entry->value;
+    *prepared = (Prepared){
+        .run = run, .replay = replay, .replay_entry = replay_entry, .method = method, .prompt = replay->prompt};
     prepared->prompt.settings = run->settings;
     TRY(prepare_index(prepared, error));
 
@@ -101,7 +101,7 @@ Outcome outcome_allocate(const Prepared *prepared, Arena *arena) {
 Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Error *error) {
     Backend *backend = prepared->prompt.backend;
     const KvCache *cache = &prepared->prompt.cache;
-    const Query query = scene_query(prepared->scene, step);
+    const Query query = replay_query(prepared->replay, step);
     const size_t heads = (size_t)cache->streams * cache->group;
     Decode decode = prepared->plan->decode;
     const size_t flag_bytes = outcome->lists * sizeof(int32_t);
@@ -152,7 +152,7 @@ static Status add_diagnosis(const Prepared *prepared, Result *result, Error *err
     if (!prepared->method->attention.diagnose) return STATUS_OK;
     if (!built->diagnosed) {
         result_free(&built->diagnosis);
-        TRY(prepared->method->attention.diagnose(&prepared->prompt, built->index, scene_end(prepared->scene),
+        TRY(prepared->method->attention.diagnose(&prepared->prompt, built->index, replay_end(prepared->replay),
                                                  &built->diagnosis, error));
         built->diagnosed = true;
     }
@@ -164,7 +164,7 @@ static Status measure_traffic(const Prepared *prepared, Values *traffic, Error *
     SCOPED_ARENA(arena);
     const Outcome outcome = outcome_allocate(prepared, &arena);
     TRY(arena_check(&arena, error));
-    const Query query = scene_query(prepared->scene, prepared->scene->steps - 1);
+    const Query query = replay_query(prepared->replay, prepared->replay->steps - 1);
     TRY(take_step(prepared, query.number, &outcome, error));
     const double keys = count_keys_read(prepared, &query, &outcome);
     values_set(traffic, "keys_read", keys);
@@ -173,15 +173,15 @@ static Status measure_traffic(const Prepared *prepared, Values *traffic, Error *
 }
 
 Status run_attention(const LayerRun *run, Result *result, Error *error) {
-    CacheEntry *scene_entry = NULL;
-    TRY(scene_open(run, &scene_entry, error));
-    const Scene *scene = scene_entry->value;
-    const bool dense = scene->prompt.count == 0 || run->layer->number < settings_int(run->settings, "dense-layers", 0);
+    CacheEntry *replay_entry = NULL;
+    TRY(replay_open(run, &replay_entry, error));
+    const Replay *replay = replay_entry->value;
+    const bool dense = replay->prompt.count == 0 || run->layer->number < settings_int(run->settings, "dense-layers", 0);
     Prepared prepared;
-    TRY(prepare_method(run, scene_entry, dense ? &DENSE_METHOD : run->method, &prepared, error));
+    TRY(prepare_method(run, replay_entry, dense ? &DENSE_METHOD : run->method, &prepared, error));
     if (run->explained_head) return explain_attention(&prepared, *run->explained_head, result, error);
-    TRY(settings_set_integer(&result->facts, "keys", scene->layer->keys, error));
-    TRY(settings_set_integer(&result->facts, "evaluated_queries", scene->steps, error));
+    TRY(settings_set_integer(&result->facts, "keys", replay->layer->keys, error));
+    TRY(settings_set_integer(&result->facts, "evaluated_queries", replay->steps, error));
     if (prepared.method->attention.index)
         TRY(settings_set(&result->facts, "index", prepared.reused ? "reused" : "built", error));
 

@@ -9,7 +9,7 @@ typedef struct {
     int first_query, steps;
     const char *q; // one [streams, group, dim] for each step, q_pitch bytes apart, in the back end's memory
     size_t q_pitch;
-} Scene;
+} Replay;
 
 typedef struct {
     void *index;
@@ -20,8 +20,8 @@ typedef struct {
 
 typedef struct {
     const LayerRun *run;
-    const Scene *scene;
-    CacheEntry *scene_entry, *index_entry;
+    const Replay *replay;
+    CacheEntry *replay_entry, *index_entry;
     const Method *method;
     Prompt prompt;
     CachedIndex *built;
@@ -30,17 +30,17 @@ typedef struct {
     bool reused;     // the index came from the cache
 } Prepared;
 
-// Finds or makes the scene, as the value of a cache entry.
-Status scene_open(const LayerRun *run, CacheEntry **entry, Error *error);
-Query scene_query(const Scene *scene, int step);
+// Finds or makes the replay, as the value of a cache entry.
+Status replay_open(const LayerRun *run, CacheEntry **entry, Error *error);
+Query replay_query(const Replay *replay, int step);
 
 // Host. `head` counts over the whole batch, `q` is [dim], and `log_sum` is dense attention's for that query.
-void scene_read_query(const Scene *scene, int step, int head, float *q);
-double scene_probability(const Scene *scene, const float *q, int head, int key, float log_sum);
+void replay_read_query(const Replay *replay, int step, int head, float *q);
+double replay_probability(const Replay *replay, const float *q, int head, int key, float log_sum);
 
 // One past the last key that any step sees.
-static inline int scene_end(const Scene *scene) {
-    return scene_query(scene, scene->steps - 1).end;
+static inline int replay_end(const Replay *replay) {
+    return replay_query(replay, replay->steps - 1).end;
 }
 
 // Runs the index stage, says how long it took, and then appends the keys up to `end`.
@@ -52,7 +52,7 @@ Status build_plan(const Method *method, const Prompt *prompt, const void *index,
                   double *microseconds, Error *error);
 
 // Finds or makes the method's index and plan.
-Status prepare_method(const LayerRun *run, CacheEntry *scene_entry, const Method *method, Prepared *prepared,
+Status prepare_method(const LayerRun *run, CacheEntry *replay_entry, const Method *method, Prepared *prepared,
                       Error *error);
 
 // What one step wrote, on the host.

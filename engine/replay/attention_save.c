@@ -4,9 +4,9 @@
 #include "engine/base/rank.h"
 
 Status record_start(const Prepared *prepared, const Outcome *outcome, StepRecord *record, Error *error) {
-    const AttentionLayer *layer = prepared->scene->layer;
+    const AttentionLayer *layer = prepared->replay->layer;
     Arena *arena = &prepared->run->saved->arena;
-    const size_t steps = (size_t)prepared->scene->steps;
+    const size_t steps = (size_t)prepared->replay->steps;
     const int width = outcome->indices ? MAX(outcome->width, prepared->plan->budget) : layer->keys;
     *record = (StepRecord){
         .prepared = prepared,
@@ -19,10 +19,10 @@ Status record_start(const Prepared *prepared, const Outcome *outcome, StepRecord
 }
 
 void record_step(const StepRecord *record, int step) {
-    const Scene *scene = record->prepared->scene;
+    const Replay *replay = record->prepared->replay;
     const Outcome *outcome = record->outcome;
-    const Query query = scene_query(scene, step);
-    const size_t steps = (size_t)scene->steps, dim = (size_t)scene->layer->dim;
+    const Query query = replay_query(replay, step);
+    const size_t steps = (size_t)replay->steps, dim = (size_t)replay->layer->dim;
     const int count = outcome->indices ? outcome->width : query.end - query.first;
     for (size_t list = 0; list < (size_t)outcome->lists; list++) {
         int32_t *to = record->indices + (list * steps + step) * record->width;
@@ -30,7 +30,7 @@ void record_step(const StepRecord *record, int step) {
             to[i] = i >= count ? -1 : outcome->indices ? outcome->indices[list * outcome->width + i] : query.first + i;
         keys_sort(to, count);
     }
-    for (size_t head = 0; head < (size_t)scene->layer->batch * scene->layer->heads; head++)
+    for (size_t head = 0; head < (size_t)replay->layer->batch * replay->layer->heads; head++)
         memcpy(record->output + (head * steps + step) * dim, outcome->output + head * dim, dim * sizeof(float));
 }
 
@@ -45,10 +45,10 @@ static Status save_part(const AttentionLayer *layer, const IndexPart *part, Save
 
 Status record_finish(const StepRecord *record, Error *error) {
     const Prepared *prepared = record->prepared;
-    const Scene *scene = prepared->scene;
+    const Replay *replay = prepared->replay;
     Saved *saved = prepared->run->saved;
-    const AttentionLayer *layer = scene->layer;
-    const int64_t steps = scene->steps, lists[] = {record->outcome->lists / layer->batch, steps, record->width};
+    const AttentionLayer *layer = replay->layer;
+    const int64_t steps = replay->steps, lists[] = {record->outcome->lists / layer->batch, steps, record->width};
     const int64_t outputs[] = {layer->heads, steps, layer->dim};
     TRY(saved_add(saved, "indices", ELEMENT_I32, record->indices, layer->batch, 3, lists, error));
     if (layer->v) TRY(saved_add(saved, "output", ELEMENT_F32, record->output, layer->batch, 3, outputs, error));

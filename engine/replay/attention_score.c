@@ -14,7 +14,7 @@ typedef enum { RECALL, MASS, MASS_EXACT, COSINE, OUTPUT_ERROR, HEAD_METRICS } He
 
 typedef struct {
     const Prepared *prepared;
-    const Scene *scene;
+    const Replay *replay;
     int heads;  // over the whole batch
     int budget; // of exact top-k; 0 if there is none to compare with
     const DenseTruth *dense;
@@ -27,8 +27,8 @@ typedef struct {
 } Scorer;
 
 static void add_value(const Scorer *scorer, HeadMetric metric, int head, double value) {
-    const AttentionLayer *layer = scorer->scene->layer;
-    scorer->by_head[metric][head % layer->heads] += value / ((double)layer->batch * scorer->scene->steps);
+    const AttentionLayer *layer = scorer->replay->layer;
+    scorer->by_head[metric][head % layer->heads] += value / ((double)layer->batch * scorer->replay->steps);
 }
 
 static double squared_distance(const float *a, const float *b, int dim) {
@@ -39,7 +39,7 @@ static double squared_distance(const float *a, const float *b, int dim) {
 
 // Two zero outputs agree. Against one zero output the cosine is 0 and the error 1.
 static void compare_outputs(const Scorer *scorer, int step, int head) {
-    const int dim = scorer->scene->layer->dim;
+    const int dim = scorer->replay->layer->dim;
     const float *ours = scorer->outcome.output + (size_t)head * dim;
     const float *dense = scorer->dense->output + ((size_t)step * scorer->heads + head) * dim;
     const double our_norm = sqrt(dot_floats(ours, ours, dim)), norm = sqrt(dot_floats(dense, dense, dim));
@@ -55,7 +55,7 @@ static double share_of_mass(float log_sum, float dense_log_sum) {
 
 static void score_step(Scorer *scorer, int step) {
     const Outcome *outcome = &scorer->outcome;
-    const Query query = scene_query(scorer->scene, step);
+    const Query query = replay_query(scorer->replay, step);
     const size_t first_head = (size_t)step * scorer->heads;
     const int list_heads = scorer->heads / outcome->lists;
     double recall = 1;
@@ -76,7 +76,7 @@ static void score_step(Scorer *scorer, int step) {
         compare_outputs(scorer, step, head);
         scorer->mass_by_step[step] += mass / scorer->heads;
     }
-    needle_tally_add(&scorer->needles, scorer->scene, step, outcome, scorer->dense->log_sums + first_head);
+    needle_tally_add(&scorer->needles, scorer->replay, step, outcome, scorer->dense->log_sums + first_head);
     const double keys = count_keys_read(scorer->prepared, &query, outcome);
     for (int list = 0; outcome->slow_lists && list < outcome->lists; list++)
         scorer->slow_lists += outcome->slow_lists[list];
@@ -86,7 +86,7 @@ static void score_step(Scorer *scorer, int step) {
 
 // Rounding must not carry a mean of shares past 1.
 static void report_heads(const Scorer *scorer, HeadMetric metric, const char *name, bool with_worst, Values *metrics) {
-    const int heads = scorer->scene->layer->heads;
+    const int heads = scorer->replay->layer->heads;
     double sum = 0, least = INFINITY;
     for (int head = 0; head < heads; head++) {
         double *value = &scorer->by_head[metric][head];
@@ -100,12 +100,12 @@ static void report_heads(const Scorer *scorer, HeadMetric metric, const char *na
 }
 
 static double distance_from_model(const Scorer *scorer) {
-    const Scene *scene = scorer->scene;
-    const AttentionLayer *layer = scene->layer;
+    const Replay *replay = scorer->replay;
+    const AttentionLayer *layer = replay->layer;
     double distance = 0, squares = 0;
-    for (int step = 0; step < scene->steps; step++)
+    for (int step = 0; step < replay->steps; step++)
         for (size_t head = 0; head < (size_t)scorer->heads; head++) {
-            const float *model = layer->output + (head * layer->queries + scene->first_query + step) * layer->dim;
+            const float *model = layer->output + (head * layer->queries + replay->first_query + step) * layer->dim;
             distance += squared_distance(scorer->dense->output + (step * (size_t)scorer->heads + head) * layer->dim,
                                          model, layer->dim);
             squares += dot_floats(model, model, layer->dim);
@@ -114,24 +114,24 @@ static double distance_from_model(const Scorer *scorer) {
 }
 
 static Status add_series(const Scorer *scorer, Result *result, Error *error) {
-    const Scene *scene = scorer->scene;
+    const Replay *replay = scorer->replay;
     Series *series = NULL;
-    TRY(result_add_series(result, "mass_by_head", scene->layer->heads, false, &series, error));
+    TRY(result_add_series(result, "mass_by_head", replay->layer->heads, false, &series, error));
     for (int head = 0; head < series->count; head++)
         series->x[head] = head, series->y[head] = scorer->by_head[MASS][head];
-    if (!scorer->outcome.indices || scene->steps < 2) return STATUS_OK;
-    const int stride = CEIL_DIV(scene->steps, DRIFT_POINTS);
-    TRY(result_add_series(result, "drift_mass", CEIL_DIV(scene->steps, stride), false, &series, error));
+    if (!scorer->outcome.indices || replay->steps < 2) return STATUS_OK;
+    const int stride = CEIL_DIV(replay->steps, DRIFT_POINTS);
+    TRY(result_add_series(result, "drift_mass", CEIL_DIV(replay->steps, stride), false, &series, error));
     for (int i = 0; i < series->count; i++) {
-        const int first = i * stride, end = MIN(first + stride, scene->steps);
-        series->x[i] = scene_query(scene, end - 1).end - scene->prompt.count + scorer->prepared->plan->appended;
+        const int first = i * stride, end = MIN(first + stride, replay->steps);
+        series->x[i] = replay_query(replay, end - 1).end - replay->prompt.count + scorer->prepared->plan->appended;
         for (int step = first; step < end; step++) series->y[i] += scorer->mass_by_step[step] / (end - first);
     }
     return STATUS_OK;
 }
 
 static Status report(const Scorer *scorer, Result *result, Error *error) {
-    const AttentionLayer *layer = scorer->scene->layer;
+    const AttentionLayer *layer = scorer->replay->layer;
     Values *metrics = &result->metrics;
     // A dense layer's recall of 1 must not stand for the run's if the method's own layers have none.
     const bool compared =
@@ -142,36 +142,36 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     if (layer->v) report_heads(scorer, COSINE, "cosine", true, metrics);
     if (layer->v) report_heads(scorer, OUTPUT_ERROR, "output_error", false, metrics);
     if (layer->v && layer->output) values_set(metrics, "model_error", distance_from_model(scorer));
-    values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->scene));
-    values_set(metrics, "keys_read", scorer->keys_read / scorer->scene->steps);
+    values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->replay));
+    values_set(metrics, "keys_read", scorer->keys_read / scorer->replay->steps);
     if (scorer->outcome.slow_lists)
-        values_set(metrics, "slow_path", scorer->slow_lists / scorer->outcome.lists / scorer->scene->steps);
-    values_set(metrics, "bytes_read", scorer->bytes_read / scorer->scene->steps);
+        values_set(metrics, "slow_path", scorer->slow_lists / scorer->outcome.lists / scorer->replay->steps);
+    values_set(metrics, "bytes_read", scorer->bytes_read / scorer->replay->steps);
     return add_series(scorer, result, error);
 }
 
 Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     SCOPED_ARENA(arena);
-    const Scene *scene = prepared->scene;
+    const Replay *replay = prepared->replay;
     Saved *saved = prepared->run->saved;
     Scorer scorer = {
         .prepared = prepared,
-        .scene = scene,
-        .heads = scene->layer->batch * scene->layer->heads,
-        .budget = MIN(prepared->plan->budget, scene->layer->keys),
+        .replay = replay,
+        .heads = replay->layer->batch * replay->layer->heads,
+        .budget = MIN(prepared->plan->budget, replay->layer->keys),
         .outcome = outcome_allocate(prepared, &arena),
-        .needles = needle_tally_allocate(scene, &arena),
-        .mass_by_step = ARENA_NEW(&arena, double, scene->steps),
+        .needles = needle_tally_allocate(replay, &arena),
+        .mass_by_step = ARENA_NEW(&arena, double, replay->steps),
     };
     for (int metric = 0; metric < HEAD_METRICS; metric++)
-        scorer.by_head[metric] = ARENA_NEW(&arena, double, scene->layer->heads);
+        scorer.by_head[metric] = ARENA_NEW(&arena, double, replay->layer->heads);
     TRY(arena_check(&arena, error));
     StepRecord record = {0};
     if (saved) TRY(record_start(prepared, &scorer.outcome, &record, error));
     TRY(find_dense_truth(prepared, &scorer.dense, error));
     if (scorer.budget > 0) TRY(find_exact_truth(prepared, scorer.budget, &scorer.exact, error));
-    for (int step = 0; step < scene->steps; step++) {
-        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / scene->steps, error));
+    for (int step = 0; step < replay->steps; step++) {
+        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / replay->steps, error));
         TRY(take_step(prepared, step, &scorer.outcome, error));
         score_step(&scorer, step);
         if (saved) record_step(&record, step);

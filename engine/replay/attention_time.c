@@ -37,7 +37,7 @@ static size_t kv_bytes(const KvCache *cache) {
 // The first build also pays for the back end's own start, so index and plan are timed by their fastest.
 static Status rebuild_index(const Prepared *prepared, Arena *arena, Copy *copy, Error *error) {
     double microseconds = INFINITY;
-    TRY(build_index(prepared->method, &copy->prompt, scene_end(prepared->scene), arena, &copy->index, &microseconds,
+    TRY(build_index(prepared->method, &copy->prompt, replay_end(prepared->replay), arena, &copy->index, &microseconds,
                     error));
     prepared->built->index_us = fmin(prepared->built->index_us, microseconds);
     return STATUS_OK;
@@ -45,14 +45,14 @@ static Status rebuild_index(const Prepared *prepared, Arena *arena, Copy *copy, 
 
 // Every copy sees the last step's keys. They take the steps' queries in turn, so that no two in a row choose alike.
 static Status make_copy(const Prepared *prepared, int number, Arena *arena, Copy *copy, Error *error) {
-    const Scene *scene = prepared->scene;
+    const Replay *replay = prepared->replay;
     Backend *backend = prepared->prompt.backend;
-    *copy = (Copy){prepared->prompt, prepared->built->index, *prepared->plan, scene_query(scene, scene->steps - 1)};
+    *copy = (Copy){prepared->prompt, prepared->built->index, *prepared->plan, replay_query(replay, replay->steps - 1)};
     if (number == 0) return STATUS_OK;
     TRY(progress_report(backend->progress, STAGE_MEASURE, 0, error));
     KvCache *cache = &copy->prompt.cache;
-    const void *q = scene_query(scene, scene->steps - 1 - number % scene->steps).q;
-    TRY(duplicate_array(backend, arena, q, scene->q_pitch, &copy->query.q, error));
+    const void *q = replay_query(replay, replay->steps - 1 - number % replay->steps).q;
+    TRY(duplicate_array(backend, arena, q, replay->q_pitch, &copy->query.q, error));
     TRY(duplicate_array(backend, arena, cache->k, kv_bytes(cache), &cache->k, error));
     TRY(duplicate_array(backend, arena, cache->v, kv_bytes(cache), &cache->v, error));
     TRY(rebuild_index(prepared, arena, copy, error));
@@ -78,15 +78,15 @@ static Status make_rotation(const Prepared *prepared, double bytes, Arena *arena
 static Status time_dense(const Prepared *prepared, Timing *timing, Error *error) {
     const LayerRun *run = prepared->run;
     CacheEntry *entry = NULL;
-    TRY(cache_enter(run->cache, prepared->scene_entry, key_with_timing(0, run->settings), sizeof *timing, &entry,
+    TRY(cache_enter(run->cache, prepared->replay_entry, key_with_timing(0, run->settings), sizeof *timing, &entry,
                     error));
     if (!entry->ready) {
         SCOPED_ARENA(arena);
         Prepared dense;
         Rotation rotation;
         TimedWork work;
-        const Query query = scene_query(prepared->scene, prepared->scene->steps - 1);
-        TRY(prepare_method(run, prepared->scene_entry, &DENSE_METHOD, &dense, error));
+        const Query query = replay_query(prepared->replay, prepared->replay->steps - 1);
+        TRY(prepare_method(run, prepared->replay_entry, &DENSE_METHOD, &dense, error));
         TRY(make_rotation(&dense, count_bytes_read(&dense, &query, query.end - query.first), &arena, &rotation, &work,
                           error));
         TRY(run->backend->time(run->backend, &work, entry->value, error));
@@ -121,7 +121,7 @@ static Status time_appending(const Prepared *prepared, Rotation *rotation, Timed
     Values *cached = entry->value;
     if (!entry->ready) {
         Timing timing;
-        rotation->first = scene_end(prepared->scene) - 1, rotation->count = 1;
+        rotation->first = replay_end(prepared->replay) - 1, rotation->count = 1;
         work.run = run_append, work.staged = false, work.seconds /= 4;
         TRY(run->backend->time(run->backend, &work, &timing, error));
         values_set(cached, "append_us", timing.microseconds);

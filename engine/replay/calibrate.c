@@ -4,6 +4,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/methods/binarypc/basis_file.h"
+#include "engine/workloads/formats/safetensors.h"
 
 enum { MOST_QUERIES = 8192 }; // of each KV head
 
@@ -94,6 +95,31 @@ static Status fit_layer(Backend *backend, const Calibration *calibration, int nu
     return STATUS_OK;
 }
 
+// `notes` join the metadata.
+static Status write_bases(const char *path, const Basis *bases, const int *layers, int count, const Settings *notes,
+                          Error *error) {
+    SCOPED_ARENA(arena);
+    Tensor *tensors = ARENA_NEW(&arena, Tensor, 3 * (size_t)count);
+    TRY(arena_check(&arena, error));
+    int used = 0;
+    for (int i = 0; i < count; i++) {
+        const Basis *basis = &bases[i];
+        const int heads = basis->streams, dim = basis->dim;
+        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.basis", layers[i]), ELEMENT_F32, basis->rows, heads,
+                                 basis->bits, dim);
+        if (!basis->refined) continue;
+        tensors[used++] =
+            TENSOR(arena_print(&arena, "layers.%d.center", layers[i]), ELEMENT_F32, basis->center, heads, dim);
+        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.whitening", layers[i]), ELEMENT_F32, basis->whitening,
+                                 heads, dim, dim);
+    }
+    TRY(arena_check(&arena, error));
+    Settings metadata = *notes;
+    TRY(settings_set(&metadata, "format", BASIS_FORMAT, error));
+    TRY(settings_set(&metadata, "version", BASIS_VERSION, error));
+    return safetensors_write(path, tensors, used, &metadata, error);
+}
+
 Status calibrate_basis(Backend *backend, const Calibration *calibration, const char *path, int *layers, Error *error) {
     SCOPED_ARENA(arena);
     const WorkloadInfo *first = workload_info(calibration->workloads[0]);
@@ -106,5 +132,5 @@ Status calibrate_basis(Backend *backend, const Calibration *calibration, const c
     if (first->model[0]) TRY(settings_set(&notes, "model", first->model, error));
     TRY(settings_set_integer(&notes, "fit-seed", calibration->seed, error));
     TRY(settings_set_integer(&notes, "workloads", calibration->count, error));
-    return basis_file_write(path, bases, numbers, *layers, &notes, error);
+    return write_bases(path, bases, numbers, *layers, &notes, error);
 }

@@ -37,15 +37,15 @@ static bool is_chosen(const AttentionLayer *layer, const Outcome *outcome, int h
 // Any lost needle token outweighs any kept one, and any needle token outweighs a head that sees none.
 static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
     const AttentionLayer *layer = subject->layer;
-    const Query query = scene_query(subject->prepared->scene, step);
+    const Query query = replay_query(subject->prepared->replay, step);
     const float dense = dense_log_sum(subject, step, head);
     double weight = -fmin(exp((double)subject->outcome.log_sums[head] - dense), 1);
     int chosen_key = -1;
     float q[MOST_DIM];
-    scene_read_query(subject->prepared->scene, step, head, q);
+    replay_read_query(subject->prepared->replay, step, head, q);
     for (const Span *needle = layer->needles; needle < layer->needles + layer->needle_count; needle++)
         for (int key = MAX(needle->start, query.first); key < MIN(needle->end, query.end); key++) {
-            const double mass = scene_probability(subject->prepared->scene, q, head, key, dense);
+            const double mass = replay_probability(subject->prepared->replay, q, head, key, dense);
             const double own = mass + (is_chosen(layer, &subject->outcome, head, key) ? 1 : 3);
             if (own > weight) weight = own, chosen_key = key;
         }
@@ -57,8 +57,8 @@ static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
 static Status choose_subject(Subject *subject, int only_head, Error *error) {
     const Prepared *prepared = subject->prepared;
     double heaviest = -INFINITY;
-    for (int step = 0; step < prepared->scene->steps; step++) {
-        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / prepared->scene->steps,
+    for (int step = 0; step < prepared->replay->steps; step++) {
+        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / prepared->replay->steps,
                             error));
         TRY(take_step(prepared, step, &subject->outcome, error));
         for (int head = 0; head < subject->layer->heads; head++)
@@ -111,7 +111,7 @@ static Status add_top_mass(Rank *ranks, int visible, Result *result, Error *erro
 // Also settles on a key if there is no needle.
 static Status survey_head(Subject *subject, Result *result, Error *error) {
     SCOPED_ARENA(arena);
-    const Query query = scene_query(subject->prepared->scene, subject->step);
+    const Query query = replay_query(subject->prepared->replay, subject->step);
     const Outcome *outcome = &subject->outcome;
     const int visible = query.end - query.first, list = list_of(subject->layer, outcome, subject->head);
     float q[MOST_DIM], *masses = ARENA_NEW(&arena, float, query.end);
@@ -122,11 +122,11 @@ static Status survey_head(Subject *subject, Result *result, Error *error) {
         const int key = outcome->indices ? outcome->indices[(size_t)list * outcome->width + i] : query.first + i;
         if (key >= 0) bitmap_add(chosen, key);
     }
-    scene_read_query(subject->prepared->scene, subject->step, subject->head, q);
+    replay_read_query(subject->prepared->replay, subject->step, subject->head, q);
     const float dense = dense_log_sum(subject, subject->step, subject->head);
     Rank heaviest = 0;
     for (int key = query.first; key < query.end; key++) {
-        masses[key] = (float)scene_probability(subject->prepared->scene, q, subject->head, key, dense);
+        masses[key] = (float)replay_probability(subject->prepared->replay, q, subject->head, key, dense);
         ranks[key - query.first] = rank_of(masses[key], key);
         heaviest = MAX(heaviest, rank_of(bitmap_has(chosen, key) ? masses[key] - 2 : masses[key], key));
     }
@@ -140,7 +140,7 @@ static Status survey_head(Subject *subject, Result *result, Error *error) {
 Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     Subject subject = {.prepared = prepared,
-                       .layer = prepared->scene->layer,
+                       .layer = prepared->replay->layer,
                        .outcome = outcome_allocate(prepared, &arena),
                        .values = &result->metrics};
     TRY(arena_check(&arena, error));
@@ -149,7 +149,7 @@ Status explain_attention(const Prepared *prepared, int head, Result *result, Err
     TRY(find_dense_truth(prepared, &subject.dense, error));
     TRY(choose_subject(&subject, head, error));
     TRY(survey_head(&subject, result, error));
-    const Query query = scene_query(prepared->scene, subject.step);
+    const Query query = replay_query(prepared->replay, subject.step);
     values_set(subject.values, "layer", prepared->prompt.layer);
     values_set(subject.values, "heads", subject.layer->heads);
     values_set(subject.values, "head", subject.head);

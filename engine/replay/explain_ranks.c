@@ -31,7 +31,7 @@ static Status add_true_rank(const Prepared *prepared, const KeyPlace *place, Val
     SCOPED_ARENA(arena);
     Backend *backend = prepared->prompt.backend;
     const KvCache *cache = &prepared->prompt.cache;
-    const Query query = scene_query(prepared->scene, place->step);
+    const Query query = replay_query(prepared->replay, place->step);
     const Decode decode = {.q = query.q, .first = query.first, .end = query.end, .rule = prepared->plan->decode.rule};
     float *scores = BACKEND_NEW(backend, &arena, float, (size_t)decode_lists(cache, decode.rule) * cache->capacity);
     TRY(arena_check(&arena, error));

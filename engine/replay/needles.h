@@ -9,11 +9,11 @@ typedef struct {
 } NeedleTally;
 
 // The caller checks the arena.
-NeedleTally needle_tally_allocate(const Scene *scene, Arena *arena);
+NeedleTally needle_tally_allocate(const Replay *replay, Arena *arena);
 
 // `dense_log_sums` are the step's [heads].
-void needle_tally_add(const NeedleTally *tally, const Scene *scene, int step, const Outcome *outcome,
+void needle_tally_add(const NeedleTally *tally, const Replay *replay, int step, const Outcome *outcome,
                       const float *dense_log_sums);
 
 // NaN if no step sees a needle.
-double needle_tally_recall(const NeedleTally *tally, const Scene *scene);
+double needle_tally_recall(const NeedleTally *tally, const Replay *replay);

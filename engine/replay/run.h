@@ -5,6 +5,7 @@
 #include "engine/replay/cache.h"
 #include "engine/replay/cache_key.h"
 #include "engine/replay/saved.h"
+#include "engine/workloads/workload.h"
 
 typedef struct {
     Cache *cache;

@@ -1,4 +1,4 @@
-// What attention methods are scored against. Both are worked out by the back end's kernels and cached with the scene.
+// What attention methods are scored against. Both are worked out by the back end's kernels and cached with the replay.
 #pragma once
 
 #include "engine/replay/attention.h"

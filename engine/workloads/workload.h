@@ -7,12 +7,9 @@
 
 #include "engine/base/arena.h"
 #include "engine/base/dtype.h"
+#include "engine/base/limits.h"
 #include "engine/base/progress.h"
 #include "engine/base/settings.h"
-
-typedef enum { KIND_ATTENTION, KIND_INDEXER } Kind;
-
-enum { MOST_KEYS = 1 << 26, MOST_HEADS = 256, MOST_DIM = 1024, MOST_BATCH = 4096 };
 
 typedef struct {
     int32_t start, end;

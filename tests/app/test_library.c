@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/tensor_set.h"
 #include "engine/replay/engine.h"
+#include "engine/workloads/formats/container.h"
 #include "tests/check.h"
 #include "tests/decimal_comma.h"
 #include "tests/engine/loaded.h"

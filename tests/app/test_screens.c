@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "tests/app/replay.h"
+#include "tests/app/scripted_ui.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
 
@@ -17,10 +17,10 @@ static void check_screen(const char *path, void **state) {
     *divider = '\0';
     const int width = (int)strtol(script, &end, 10), height = (int)strtol(end + strlen(" x "), &end, 10);
     const bool ascii = strncmp(end, " ascii", 6) == 0;
-    *state = replay_open(MADE_UP);
+    *state = scripted_ui_open(MADE_UP);
     replay(*state, end + strcspn(end, "\n"));
-    const char *screen = replay_screen(*state, width, height, (Look){!ascii, !ascii});
-    replay_close(state);
+    const char *screen = scripted_ui_screen(*state, width, height, (Look){!ascii, !ascii});
+    scripted_ui_close(state);
     FILE *file = getenv("KEYSIEVE_SAVE_SCREENS") ? fopen(path, "w") : NULL;
     if (file) {
         fprintf(file, "%s%s%s", script, DIVIDER, screen);
@@ -73,7 +73,7 @@ static void draw_at_many_sizes(Ui *ui) {
         const int width = every ? 1 + i % 300 : WIDTHS[i / COUNT_OF(HEIGHTS)];
         const int height = every ? 1 + i / 300 : HEIGHTS[i % COUNT_OF(HEIGHTS)];
         const Look look = {.unicode = i % 4 != 0, .colour = i % 4 > 1};
-        const char *screen = replay_screen(ui, width, height, look);
+        const char *screen = scripted_ui_screen(ui, width, height, look);
         if (width >= 59 && height >= 8) assert_contains(screen, "2 Runs");
         for (; !look.unicode && *screen; screen++) assert_true(*screen == '\n' || (*screen >= ' ' && *screen <= '~'));
     }
@@ -83,7 +83,7 @@ static void every_screen_draws_at_every_size(void **state) {
     static const char *const STEPS[] = {"b Right", "?",         "Esc c",           "Esc o Down", "Esc Tab",
                                         "Tab",     "Tab Tab z", "z Tab Tab Enter", "2 Enter",    "2 Space Space",
                                         "3"};
-    *state = replay_open(MADE_UP);
+    *state = scripted_ui_open(MADE_UP);
     for (int i = 0; i < COUNT_OF(STEPS); i++) {
         replay(*state, STEPS[i]);
         draw_at_many_sizes(*state);
@@ -92,9 +92,9 @@ static void every_screen_draws_at_every_size(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(actions_lead_to_the_saved_screens, replay_close),
+        cmocka_unit_test_teardown(actions_lead_to_the_saved_screens, scripted_ui_close),
         cmocka_unit_test(the_panes_fill_every_size_exactly),
-        cmocka_unit_test_teardown(every_screen_draws_at_every_size, replay_close),
+        cmocka_unit_test_teardown(every_screen_draws_at_every_size, scripted_ui_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

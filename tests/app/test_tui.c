@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include "engine/base/numbers.h"
-#include "tests/app/replay.h"
+#include "tests/app/scripted_ui.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
 
 static const char MADE_UP[] = "backend=cuda keys=8192";
 
 static const char *screen(Ui *ui) {
-    return replay_screen(ui, 140, 40, (Look){true, true});
+    return scripted_ui_screen(ui, 140, 40, (Look){true, true});
 }
 
 static const char *setting(const Ui *ui, const char *name) {
@@ -27,7 +27,7 @@ static int stored_runs(Ui *ui, const char *filter) {
 }
 
 static void changes_undo_without_running_anything_again(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, "Enter\ntype 2k\nEnter k k Left");
     assert_string_equal(setting(ui, "budget"), "2048");
     assert_string_equal(setting(ui, "bits"), "48");
@@ -41,7 +41,7 @@ static void changes_undo_without_running_anything_again(void **state) {
 }
 
 static void a_refused_value_changes_nothing_and_stays_to_be_mended(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, "Enter\ntype 500%\nEnter");
     assert_contains(screen(ui), "not '500%'");
     assert_string_equal(setting(ui, "budget"), "2%");
@@ -52,7 +52,7 @@ static void a_refused_value_changes_nothing_and_stays_to_be_mended(void **state)
 }
 
 static void a_method_of_the_other_kind_moves_to_that_kinds_workload(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, ":set bits=32\n:set method=dosa\n:open sample:indexer\nw");
     assert_string_equal(setting(ui, "source"), "gen:needle");
     assert_string_equal(setting(ui, "bits"), "32");
@@ -62,7 +62,7 @@ static void a_method_of_the_other_kind_moves_to_that_kinds_workload(void **state
 }
 
 static void tab_completes_paths(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     scratch_folder("captures");
     scratch_write("captures/layer one.safetensors", "", 0);
     scratch_write("captures/log.txt", "", 0);
@@ -71,7 +71,7 @@ static void tab_completes_paths(void **state) {
 }
 
 static void enter_takes_a_point_or_a_cell_as_the_setting(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, "Tab Tab Right Enter");
     assert_string_equal(setting(ui, "budget"), "3%");
     replay(ui, "m Right Down Down Enter");
@@ -81,7 +81,7 @@ static void enter_takes_a_point_or_a_cell_as_the_setting(void **state) {
 }
 
 static void a_needle_map_is_one_stored_grid_and_has_a_difference(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     const int cells = stored_runs(ui, "grid~g");
     replay(ui, ":set depth=10%");
     assert_int_equal(stored_runs(ui, "grid~g"), cells);
@@ -92,7 +92,7 @@ static void a_needle_map_is_one_stored_grid_and_has_a_difference(void **state) {
 }
 
 static void runs_are_filtered_sorted_annotated_and_restored(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, ":set bits=128\n:set bits=16\n2");
     assert_int_equal(ui->browser.found.count, 3);
     replay(ui, "Right Right Right s\n:tag it's \033[31m\n:note for the report");
@@ -114,7 +114,7 @@ static void runs_are_filtered_sorted_annotated_and_restored(void **state) {
 }
 
 static void another_process_shows_up_and_its_run_needs_no_workload(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, "2");
     SCOPED_RESULT(run);
     Store *other = NULL;
@@ -133,7 +133,7 @@ static void another_process_shows_up_and_its_run_needs_no_workload(void **state)
 }
 
 static void charts_and_tables_export_under_a_free_name(void **state) {
-    Ui *ui = *state = replay_open(MADE_UP);
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
     assert_int_equal(chdir(scratch_folder("exports")), 0);
     replay(ui, "s\n:export mass-kept-by-budget.csv\ne");
     assert_string_equal(ui->prompt.text, "mass-kept-by-budget-2.pdf");
@@ -145,14 +145,14 @@ static void charts_and_tables_export_under_a_free_name(void **state) {
 }
 
 static void the_engine_fills_every_view(void **state) {
-    Ui *ui = *state = replay_open("source=sample:smollm2 queries=2 bits=16");
+    Ui *ui = *state = scripted_ui_open("source=sample:smollm2 queries=2 bits=16");
     static const char *const VIEWS[] = {"Mass kept by layer and head", "Mass kept by budget", "Key residual", "dense"};
     for (int i = 0; i < COUNT_OF(VIEWS); i++) assert_contains(screen(ui), VIEWS[i]);
     replay(ui, "Tab Right Enter Right");
     assert_contains(screen(ui), "rank by code");
     assert_near(result_number(memo_result(&ui->memo, task_key(&ui->errand.task)), "head"), 2, 0);
-    replay_close(state);
-    ui = *state = replay_open("source=gen:indexer keys=1024 queries=8 top-k=32 retained=14 timing=off");
+    scripted_ui_close(state);
+    ui = *state = scripted_ui_open("source=gen:indexer keys=1024 queries=8 top-k=32 retained=14 timing=off");
     assert_contains(screen(ui), "same IDs as full scoring");
     assert_contains(screen(ui), "Survival by retained heads");
     replay(ui, "Tab Enter");
@@ -160,7 +160,7 @@ static void the_engine_fills_every_view(void **state) {
 }
 
 static void a_recommendation_and_an_experiment_start_from_explore(void **state) {
-    Ui *ui = *state = replay_open("source=sample:smollm2 queries=2 layer=8 backend=cpu");
+    Ui *ui = *state = scripted_ui_open("source=sample:smollm2 queries=2 layer=8 backend=cpu");
     replay(ui, "R\ntype mass\nEnter");
     assert_contains(ui->message.message, "mass");
     replay(ui, "type >=0.5\nEnter");
@@ -181,7 +181,7 @@ static void no_run_of_keys_breaks_it(void **state) {
                                        "Esc", "Space", "1",    "2",     "3",   "a",   "b",     "d",        "f",
                                        "m",   "s",     "u",    "v",     "x",   "z",   "L",     "X",        "G",
                                        "t",   "y",     "/",    "=",     "?",   "c",   "PgDn",  "Backspace"};
-    Ui *ui = *state = replay_open("backend=cuda source=sample:smollm2");
+    Ui *ui = *state = scripted_ui_open("backend=cuda source=sample:smollm2");
     assert_int_equal(chdir(scratch_folder("keys")), 0);
     uint32_t random = 1;
     for (int i = 0; i < 1500; i++) {
@@ -191,24 +191,24 @@ static void no_run_of_keys_breaks_it(void **state) {
         replay(ui, on_backend                                                         ? ":set budget=2%"
                    : ui->prompt.action && strcmp(ui->prompt.action->name, "set") == 0 ? "Esc"
                                                                                       : key);
-        assert_contains(replay_screen(ui, 100, 30, (Look){true, true}), "2 Runs");
+        assert_contains(scripted_ui_screen(ui, 100, 30, (Look){true, true}), "2 Runs");
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(changes_undo_without_running_anything_again, replay_close),
-        cmocka_unit_test_teardown(a_refused_value_changes_nothing_and_stays_to_be_mended, replay_close),
-        cmocka_unit_test_teardown(a_method_of_the_other_kind_moves_to_that_kinds_workload, replay_close),
-        cmocka_unit_test_teardown(tab_completes_paths, replay_close),
-        cmocka_unit_test_teardown(enter_takes_a_point_or_a_cell_as_the_setting, replay_close),
-        cmocka_unit_test_teardown(a_needle_map_is_one_stored_grid_and_has_a_difference, replay_close),
-        cmocka_unit_test_teardown(runs_are_filtered_sorted_annotated_and_restored, replay_close),
-        cmocka_unit_test_teardown(another_process_shows_up_and_its_run_needs_no_workload, replay_close),
-        cmocka_unit_test_teardown(charts_and_tables_export_under_a_free_name, replay_close),
-        cmocka_unit_test_teardown(the_engine_fills_every_view, replay_close),
-        cmocka_unit_test_teardown(a_recommendation_and_an_experiment_start_from_explore, replay_close),
-        cmocka_unit_test_teardown(no_run_of_keys_breaks_it, replay_close),
+        cmocka_unit_test_teardown(changes_undo_without_running_anything_again, scripted_ui_close),
+        cmocka_unit_test_teardown(a_refused_value_changes_nothing_and_stays_to_be_mended, scripted_ui_close),
+        cmocka_unit_test_teardown(a_method_of_the_other_kind_moves_to_that_kinds_workload, scripted_ui_close),
+        cmocka_unit_test_teardown(tab_completes_paths, scripted_ui_close),
+        cmocka_unit_test_teardown(enter_takes_a_point_or_a_cell_as_the_setting, scripted_ui_close),
+        cmocka_unit_test_teardown(a_needle_map_is_one_stored_grid_and_has_a_difference, scripted_ui_close),
+        cmocka_unit_test_teardown(runs_are_filtered_sorted_annotated_and_restored, scripted_ui_close),
+        cmocka_unit_test_teardown(another_process_shows_up_and_its_run_needs_no_workload, scripted_ui_close),
+        cmocka_unit_test_teardown(charts_and_tables_export_under_a_free_name, scripted_ui_close),
+        cmocka_unit_test_teardown(the_engine_fills_every_view, scripted_ui_close),
+        cmocka_unit_test_teardown(a_recommendation_and_an_experiment_start_from_explore, scripted_ui_close),
+        cmocka_unit_test_teardown(no_run_of_keys_breaks_it, scripted_ui_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

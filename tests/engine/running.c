@@ -5,6 +5,7 @@
 
 #include "cuda/cuda_backend.h"
 #include "engine/base/tensor_set.h"
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/layer_file.h"
 #include "tests/engine/loaded.h"
 #include "tests/scratch.h"

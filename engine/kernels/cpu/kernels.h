@@ -1,10 +1,10 @@
 // The cpu back end's kernels. Work is cut into parts of fixed size, so no result depends on the number of threads.
 #pragma once
 
+#include "engine/base/limits.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/host/host.h"
 #include "engine/kernels/lists.h"
-#include "engine/workloads/workload.h"
 
 extern const Primitives PORTABLE_PRIMITIVES;
 

@@ -9,8 +9,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/limits.h"
 #include "engine/base/linalg.h"
-#include "engine/workloads/workload.h"
 
 Bound bound_allocate(Arena *arena, int heads, int dim) {
     const size_t rows = (size_t)heads + MOST_AUXILIARY_ROWS;

@@ -3,9 +3,9 @@
 #include <float.h>
 #include <omp.h>
 
+#include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
-#include "engine/workloads/workload.h"
 
 enum { CENTER_KEYS = 1024, ACTIVATION_KEYS = 128 };
 

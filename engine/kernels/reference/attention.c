@@ -1,8 +1,8 @@
 // output = sum_j exp(l_j) v_j / sum_j exp(l_j), with l_j = scale * q.k_j or its soft cap, over the attended keys.
+#include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
-#include "engine/workloads/workload.h"
 
 static double product(const KvCache *cache, const Decode *decode, int head, int key) {
     float q[MOST_DIM], k[MOST_DIM];

@@ -1,11 +1,11 @@
 // BinaryPC: keys K are approximated by H P, with H all +1 or -1, so that q.k is close to (P q).h.
 // Codes lie as in the host format, [streams, capacity, ceil(bits / 8)].
+#include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/host/quantise.h"
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
-#include "engine/workloads/workload.h"
 
 static uint8_t *code_of(const BinaryIndex *index, int stream, int key) {
     return (uint8_t *)index->codes + ((size_t)stream * index->capacity + key) * CEIL_DIV(index->bits, 8);

@@ -1,6 +1,6 @@
 // score = k_scale * sum_h weight_h * relu(q_h . k), in fp32, with channels and heads added in order.
+#include "engine/base/limits.h"
 #include "engine/kernels/reference/kernels.h"
-#include "engine/workloads/workload.h"
 
 static float score_key(const IndexerChunk *chunk, const float *q, const float *weights, int key) {
     float k[MOST_DIM], sum = 0;

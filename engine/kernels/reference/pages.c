@@ -1,8 +1,8 @@
 // Quest: no key of a page can score more than the sum over channels of max(q * minimum, q * maximum).
+#include "engine/base/limits.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
-#include "engine/workloads/workload.h"
 
 static size_t page_place(const KvCache *cache, const PageIndex *index, int stream, int page) {
     return ((size_t)stream * index->pages + page) * 2 * cache->dim;

@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-#include "engine/methods/layer_tensor.h"
-#include "engine/workloads/formats/safetensors.h"
-
-static const char FORMAT[] = "keysieve-basis", VERSION[] = "1";
+#include "engine/methods/files.h"
 
 // Copies the first `size` floats of each KV head to all the streams of that head.
 static Status read_part(const Tensor *tensor, int kv_heads, int streams, size_t size, float *to, Error *error) {
@@ -19,10 +16,11 @@ static Status read_part(const Tensor *tensor, int kv_heads, int streams, size_t 
 }
 
 static Status read_layer(const TensorSet *set, int layer, int kv_heads, const Basis *basis, Error *error) {
-    if (!settings_is(&set->metadata, "format", FORMAT))
+    if (!settings_is(&set->metadata, "format", BASIS_FORMAT))
         return FAIL(error, STATUS_BAD_INPUT, "this is not a basis from 'keysieve calibrate'");
-    if (!settings_is(&set->metadata, "version", VERSION))
-        return FAIL(error, STATUS_BAD_INPUT, "this basis is not of version %s: it needs a newer keysieve", VERSION);
+    if (!settings_is(&set->metadata, "version", BASIS_VERSION))
+        return FAIL(error, STATUS_BAD_INPUT, "this basis is not of version %s: it needs a newer keysieve",
+                    BASIS_VERSION);
     const Tensor *rows = find_layer_tensor(set, layer, "basis"), *center = find_layer_tensor(set, layer, "center");
     const Tensor *whitening = find_layer_tensor(set, layer, "whitening");
     if (!rows) return FAIL(error, STATUS_BAD_INPUT, "there is no basis for layer %d", layer);
@@ -45,34 +43,11 @@ static Status read_layer(const TensorSet *set, int layer, int kv_heads, const Ba
     return read_part(whitening, kv_heads, basis->streams, dim * dim, basis->whitening, error);
 }
 
-Status basis_file_read(const char *path, int layer, int kv_heads, const Basis *basis, Error *error) {
+Status basis_file_read(const FileReaders *files, const char *path, int layer, int kv_heads, const Basis *basis,
+                       Error *error) {
     SCOPED_TENSOR_SET(set);
-    TRY(tensor_set_add_file(&set, path, error));
+    TRY(files->open_tensors(&set, path, error));
     const Status status = read_layer(&set, layer, kv_heads, basis, error);
     if (status != STATUS_OK) error_add_context(error, "--basis %s", path);
     return status;
-}
-
-Status basis_file_write(const char *path, const Basis *bases, const int *layers, int count, const Settings *notes,
-                        Error *error) {
-    SCOPED_ARENA(arena);
-    Tensor *tensors = ARENA_NEW(&arena, Tensor, 3 * (size_t)count);
-    TRY(arena_check(&arena, error));
-    int used = 0;
-    for (int i = 0; i < count; i++) {
-        const Basis *basis = &bases[i];
-        const int heads = basis->streams, dim = basis->dim;
-        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.basis", layers[i]), ELEMENT_F32, basis->rows, heads,
-                                 basis->bits, dim);
-        if (!basis->refined) continue;
-        tensors[used++] =
-            TENSOR(arena_print(&arena, "layers.%d.center", layers[i]), ELEMENT_F32, basis->center, heads, dim);
-        tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.whitening", layers[i]), ELEMENT_F32, basis->whitening,
-                                 heads, dim, dim);
-    }
-    TRY(arena_check(&arena, error));
-    Settings metadata = *notes;
-    TRY(settings_set(&metadata, "format", FORMAT, error));
-    TRY(settings_set(&metadata, "version", VERSION, error));
-    return safetensors_write(path, tensors, used, &metadata, error);
 }

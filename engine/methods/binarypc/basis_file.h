@@ -4,11 +4,12 @@
 #pragma once
 
 #include "engine/methods/binarypc/coder.h"
+#include "engine/methods/files.h"
+
+#define BASIS_FORMAT "keysieve-basis"
+#define BASIS_VERSION "1"
 
 // Fills the arrays of `basis` for a layer, the same for each request of a batch, or says why the file does not fit.
 // A greedy basis also serves for fewer bits than it has.
-Status basis_file_read(const char *path, int layer, int kv_heads, const Basis *basis, Error *error);
-
-// `notes` join the metadata.
-Status basis_file_write(const char *path, const Basis *bases, const int *layers, int count, const Settings *notes,
-                        Error *error);
+Status basis_file_read(const FileReaders *files, const char *path, int layer, int kv_heads, const Basis *basis,
+                       Error *error);

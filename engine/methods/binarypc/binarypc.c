@@ -63,8 +63,8 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     TRY(coder_create(prompt->backend, &shape, prompt->cache.capacity, arena, &index->coder, error));
     if (settings_is(prompt->settings, "basis", "online")) return fit_online(prompt, index, error);
     index->first_appended = prompt->count;
-    TRY(basis_file_read(settings_get(prompt->settings, "basis"), prompt->layer, prompt->kv_heads, &index->coder.basis,
-                        error));
+    TRY(basis_file_read(prompt->files, settings_get(prompt->settings, "basis"), prompt->layer, prompt->kv_heads,
+                        &index->coder.basis, error));
     TRY(coder_adopt(&index->coder, error));
     return append(prompt, index, 0, prompt->count, error);
 }

@@ -5,7 +5,6 @@
 #include "engine/base/rank.h"
 #include "engine/methods/eviction/eviction.h"
 #include "engine/methods/registry.h"
-#include "engine/replay/retrieval_heads.h"
 
 enum { POOL_REACH = 2, SINK = 4 };
 
@@ -23,7 +22,8 @@ static const Param PARAMS[] = {
 // Without needles, a head counts as retrieving if it attends to keys that are neither first nor last.
 static Status rate_heads(const Prompt *prompt, const Ballot *ballot, int heads, float *ratings, Error *error) {
     if (!settings_is(prompt->settings, "calibration", "none"))
-        return measure_needle_mass(settings_get(prompt->settings, "calibration"), prompt->layer, heads, ratings, error);
+        return prompt->files->needle_mass(settings_get(prompt->settings, "calibration"), prompt->layer, heads, ratings,
+                                          error);
     for (int head = 0; head < prompt->cache.streams * prompt->cache.group; head++)
         for (int key = SINK; key < ballot->open; key++)
             ratings[head % heads] += ballot->votes[(size_t)head * ballot->open + key];

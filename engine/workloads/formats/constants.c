@@ -6,6 +6,9 @@
 #include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/param.h"
+
+enum { LONGEST_NOTE = 512 };
 
 // The other spellings are those of transformers and of attention kernels.
 static const struct {
@@ -61,4 +64,15 @@ Status constants_read(const TensorSet *set, const LayerTensors *layer, const cha
         if (is_constant_under(prefix, set->tensors[i].name) && !has_role(layer, &set->tensors[i]))
             TRY(add_tensor(&found, &set->tensors[i], error));
     return settings_merge(constants, &found, error);
+}
+
+Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error) {
+    const char *earlier = settings_get(&set->metadata, name);
+    if (earlier && constant_named(name) && strcmp(earlier, value) != 0)
+        return FAIL(error, STATUS_BAD_INPUT, "its %s is %s, and another part's is %s", name, value, earlier);
+    const bool is_short = strlen(name) + strlen(value) <= LONGEST_NOTE;
+    const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 4;
+    const bool is_needed =
+        constant_named(name) || param_word_index("model|layout|queries|generator|keys|depth", name) >= 0;
+    return is_short && (is_needed || has_room) ? settings_set(&set->metadata, name, value, error) : STATUS_OK;
 }

@@ -11,3 +11,7 @@ const char *constant_named(const char *name);
 // be read or that disagree. A tensor with a role in `layer` is no constant, whatever its name.
 Status constants_read(const TensorSet *set, const LayerTensors *layer, const char *prefix, Settings *constants,
                       Error *error);
+
+// Keeps a piece of metadata. Files carry all sorts, so what has no bearing on the reading is dropped if it is long or
+// room runs short.
+Status tensor_set_note(TensorSet *set, const char *name, const char *value, Error *error);

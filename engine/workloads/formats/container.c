@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine/workloads/formats/archive.h"
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/npy.h"
 #include "engine/workloads/formats/safetensors.h"
 

@@ -8,6 +8,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/workloads/formats/constants.h"
+#include "engine/workloads/formats/container.h"
 
 bool path_is_folder(const char *path) {
     struct stat status;

@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/system.h"
 #include "engine/workloads/formats/constants.h"
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/folder.h"
 #include "engine/workloads/formats/layer_file.h"
 #include "engine/workloads/formats/samples.h"

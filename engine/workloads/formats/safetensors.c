@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/workloads/formats/constants.h"
 #include "engine/workloads/formats/pending_file.h"
 
 enum { LENGTH_SIZE = 8, MOST_HEADER_BYTES = 100000000, ALIGNMENT = 64 };

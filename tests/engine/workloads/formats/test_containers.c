@@ -9,6 +9,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/system.h"
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/safetensors.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"

@@ -1,8 +1,9 @@
-#include "engine/replay/retrieval_heads.h"
+#include "engine/replay/file_readers.h"
 
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/lists.h"
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/workload.h"
 
 enum { USUAL_QUERIES = 8 };
@@ -30,7 +31,7 @@ static double needle_mass(const AttentionLayer *layer, int head, int query) {
     return on_needles / total;
 }
 
-Status measure_needle_mass(const char *source, int number, int heads, float *mass, Error *error) {
+static Status measure_needle_mass(const char *source, int number, int heads, float *mass, Error *error) {
     SCOPED_WORKLOAD(workload);
     SCOPED_LAYER(loaded);
     Settings settings = {0};
@@ -54,3 +55,5 @@ Status measure_needle_mass(const char *source, int number, int heads, float *mas
     }
     return STATUS_OK;
 }
+
+const FileReaders FILE_READERS = {.open_tensors = tensor_set_add_file, .needle_mass = measure_needle_mass};

@@ -1,4 +1,4 @@
-#include "tests/app/replay.h"
+#include "tests/app/scripted_ui.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -78,7 +78,7 @@ static void finish_work(Ui *ui) {
     ui->screen->take_news(ui);
 }
 
-Ui *replay_open(const char *settings) {
+Ui *scripted_ui_open(const char *settings) {
     static int databases;
     Ui *ui = NULL;
     Settings given = example_run(settings, "")->params;
@@ -89,7 +89,7 @@ Ui *replay_open(const char *settings) {
     return ui;
 }
 
-const char *replay_screen(Ui *ui, int width, int height, Look look) {
+const char *scripted_ui_screen(Ui *ui, int width, int height, Look look) {
     SCOPED_CANVAS(canvas);
     assert_ok(canvas_reset(&canvas, width, height, look, &test_error));
     ui_draw(ui, &canvas);
@@ -100,7 +100,7 @@ const char *replay_screen(Ui *ui, int width, int height, Look look) {
 static void press(Ui *ui, const char *key) {
     ui_key(ui, key);
     finish_work(ui);
-    replay_screen(ui, 80, 24, (Look){0});
+    scripted_ui_screen(ui, 80, 24, (Look){0});
 }
 
 void replay(Ui *ui, const char *script) {
@@ -112,7 +112,7 @@ void replay(Ui *ui, const char *script) {
             test_error = ui->error;
             assert_ok(status);
             finish_work(ui);
-            replay_screen(ui, 80, 24, (Look){0});
+            scripted_ui_screen(ui, 80, 24, (Look){0});
         } else if (strncmp(line, "type ", 5) == 0) {
             for (line += 5; *line; line++) ui_key(ui, *line == ' ' ? "Space" : label_of("%c", *line).text);
         } else {
@@ -121,7 +121,7 @@ void replay(Ui *ui, const char *script) {
     }
 }
 
-int replay_close(void **state) {
+int scripted_ui_close(void **state) {
     ui_destroy(*state);
     *state = NULL;
     return examples_free(state);

@@ -5,13 +5,13 @@
 
 // With a new database. `settings` reads "keys=1024 bits=32". On --backend cuda, which no task can open here, every
 // task gets made-up numbers that follow from its settings alone.
-Ui *replay_open(const char *settings);
+Ui *scripted_ui_open(const char *settings);
 
 // Lines of ":ACTION ARGUMENT", of "type TEXT", or of keys between spaces. After each the work is done.
 void replay(Ui *ui, const char *script);
 
 // The text lasts until the next call.
-const char *replay_screen(Ui *ui, int width, int height, Look look);
+const char *scripted_ui_screen(Ui *ui, int width, int height, Look look);
 
 // A cmocka teardown for a Ui in `state`.
-int replay_close(void **state);
+int scripted_ui_close(void **state);
