@@ -44,8 +44,8 @@ if(KEYSIEVE_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 
-# A room is a library of all the C files under the current folder.
-function(add_room name)
+# A module is a library of all the C files under the current folder.
+function(add_module name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})

@@ -1,1 +1,1 @@
-add_room(db engine PkgConfig::SQLITE)
+add_module(db engine PkgConfig::SQLITE)

@@ -57,7 +57,7 @@ static int wait_briefly(void *context, int tries) {
     return tries < MOST_TRIES && sqlite3_sleep(1) >= 0;
 }
 
-void store_make_impatient(Store *store) {
+void store_shorten_timeout(Store *store) {
     sqlite3_busy_handler(store->db, wait_briefly, NULL);
 }
 

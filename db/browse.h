@@ -7,7 +7,7 @@
 Status store_sort(Store *store, const char *name, bool ascending, RunIds *runs, Error *error);
 
 // For a thread that a user waits on: it retries a locked database every millisecond, and gives up after 3 seconds.
-void store_make_impatient(Store *store);
+void store_shorten_timeout(Store *store);
 
 // A number that changes whenever another connection has written.
 Status store_version(Store *store, int64_t *version, Error *error);

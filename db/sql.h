@@ -1,4 +1,4 @@
-// What the files of this room share: the connection, and statements and transactions that clean up after themselves.
+// What the files of db/ share: the connection, and statements and transactions that clean up after themselves.
 // Users' text reaches SQLite only as bound values.
 #pragma once
 

@@ -1,2 +1,2 @@
-add_room(experiments db engine)
+add_module(experiments db engine)
 embed_files(study.c experiments/studies.json)

@@ -112,7 +112,7 @@ Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Set
     for (int step = 0; step < 2 * sources->count; step++) { // all are placed once before any is run
         const int place = step % sources->count;
         TRY(settings_set(&cell, "source", sources->names[place], error));
-        TRY(workbench_anchor_paths(&cell, error));
+        TRY(workbench_make_paths_absolute(&cell, error));
         TRY(place_recording(&cell, &labels, error));
         if (step >= sources->count) TRY(run_cell(workbench, &cell, &labels, place, observer, error));
     }

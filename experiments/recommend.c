@@ -14,7 +14,7 @@
 
 typedef struct {
     Workbench *workbench;
-    const Brief *brief;
+    const RecommendRequest *request;
     Sweep candidates; // without a source or a budget
     ValueList budgets;
     Settings *searched, *unseen; // for each source: its name and which queries to take
@@ -26,19 +26,19 @@ typedef struct {
     double cost;
 } Standing;
 
-Status brief_require(Brief *brief, const char *text, Arena *arena, Error *error) {
+Status recommend_require(RecommendRequest *request, const char *text, Arena *arena, Error *error) {
     char *rest = arena_copy_text(arena, text ? text : "");
     TRY(arena_check(arena, error));
     for (char *part; (part = strtok_r(rest, ",", &rest));) {
-        if (brief->requirement_count == MOST_REQUIREMENTS)
+        if (request->requirement_count == MOST_REQUIREMENTS)
             return FAIL(error, STATUS_BAD_INPUT, "--require takes at most %d conditions", MOST_REQUIREMENTS);
-        Filter *filter = &brief->requirements[brief->requirement_count++];
+        Filter *filter = &request->requirements[request->requirement_count++];
         TRY(filter_parse(part + strspn(part, " "), filter, error));
         if (!metric_find(filter->name) || isnan(filter->number) || filter->relation == IS_CONTAINING)
             return FAIL(error, STATUS_BAD_INPUT,
                         "--require compares a metric with a number, as in 'mass>=0.9', not '%s'", part);
     }
-    if (brief->requirement_count) return STATUS_OK;
+    if (request->requirement_count) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
 }
 
@@ -51,13 +51,13 @@ static Status run_one(Search *search, const Settings *settings, Result *result, 
     Settings labels = {0};
     bool was_stored = false;
     TRY(settings_set(&labels, "origin", "recommend", error));
-    return sweep_reuse_or_run(search->workbench, settings, &labels, search->brief->progress, result, &was_stored,
+    return sweep_reuse_or_run(search->workbench, settings, &labels, search->request->progress, result, &was_stored,
                               error);
 }
 
-static Status check_requirements(const Brief *brief, const Result *run, bool *meets, Error *error) {
-    for (int i = 0; i < brief->requirement_count; i++) {
-        const Filter *requirement = &brief->requirements[i];
+static Status check_requirements(const RecommendRequest *request, const Result *run, bool *meets, Error *error) {
+    for (int i = 0; i < request->requirement_count; i++) {
+        const Filter *requirement = &request->requirements[i];
         const double value = result_number(run, requirement->name);
         if (isnan(value))
             return FAIL(error, STATUS_BAD_INPUT, "%s does not report %s on %s", settings_get(&run->params, "method"),
@@ -70,10 +70,10 @@ static Status check_requirements(const Brief *brief, const Result *run, bool *me
 // Runs a candidate on every source. The cost is infinite if any misses the requirement. `runs` may be NULL.
 static Status try_setting(Search *search, int candidate, int budget, const Settings *splits, RunList *runs,
                           double *cost, Error *error) {
-    const Brief *brief = search->brief;
+    const RecommendRequest *request = search->request;
     bool meets = true;
     *cost = 0;
-    for (int source = 0; meets && source < brief->sources.count; source++) {
+    for (int source = 0; meets && source < request->sources.count; source++) {
         SCOPED_RESULT(result);
         Settings settings;
         sweep_point(&search->candidates, candidate, &settings);
@@ -84,8 +84,8 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
         meets = status != STATUS_BAD_INPUT || budget == search->budgets.count - 1;
         if (!meets) break;
         TRY(status);
-        TRY(check_requirements(brief, &result, &meets, error));
-        *cost += result_number(&result, brief->cost) / brief->sources.count;
+        TRY(check_requirements(request, &result, &meets, error));
+        *cost += result_number(&result, request->cost) / request->sources.count;
         if (runs) TRY(run_list_add(runs, &result, error));
     }
     if (!meets) *cost = INFINITY;
@@ -111,13 +111,13 @@ static Status bisect(Search *search, int candidate, int low, Standing *standing,
 static Status split_source(Search *search, int source, double *dense_cost, Error *error) {
     Settings dense, *searched = &search->searched[source], *unseen = &search->unseen[source];
     SCOPED_RESULT(result);
-    TRY(settings_set(searched, "source", search->brief->sources.names[source], error));
-    TRY(workbench_anchor_paths(searched, error));
+    TRY(settings_set(searched, "source", search->request->sources.names[source], error));
+    TRY(workbench_make_paths_absolute(searched, error));
     sweep_point(&search->candidates, 0, &dense);
     TRY(settings_merge(&dense, searched, error));
     TRY(settings_set(&dense, "method", "dense", error));
     TRY(run_one(search, &dense, &result, error));
-    *dense_cost += result_number(&result, search->brief->cost) / search->brief->sources.count;
+    *dense_cost += result_number(&result, search->request->cost) / search->request->sources.count;
     *unseen = *searched;
     if (settings_get(&result.params, "seed"))
         return settings_set_integer(unseen, "seed", ((int64_t)settings_int(&result.params, "seed", 0) + 1) % INT32_MAX,
@@ -147,7 +147,7 @@ static Status resolve_candidate(void *context, const Settings *given, Settings *
 
 static Status read_budgets(Search *search, Error *error) {
     const ParamList params = catalog_all();
-    const char *given = settings_get(&search->brief->lists, "budget");
+    const char *given = settings_get(&search->request->lists, "budget");
     TRY(value_list_parse(catalog_find(&params, "budget"), given ? given : USUAL_BUDGETS, &search->arena,
                          &search->budgets, error));
     for (int i = 1; i < search->budgets.count; i++) {
@@ -159,20 +159,20 @@ static Status read_budgets(Search *search, Error *error) {
 }
 
 static Status list_candidates(Search *search, Error *error) {
-    const Brief *brief = search->brief;
+    const RecommendRequest *request = search->request;
     const WorkloadInfo *info = NULL;
     Settings lists = {0};
     TRY(settings_set(&lists, "method", "binarypc,quest", error));
-    if (!settings_get(&brief->lists, "basis")) {
+    if (!settings_get(&request->lists, "basis")) {
         TRY(settings_set(&lists, "bits", "32,64,128", error));
         TRY(settings_set(&lists, "fit", "greedy,refined", error));
     }
-    TRY(settings_set(&lists, "timing", strcmp(brief->cost, "step_us") == 0 ? "quick" : "off", error));
-    TRY(settings_merge(&lists, &brief->lists, error));
+    TRY(settings_set(&lists, "timing", strcmp(request->cost, "step_us") == 0 ? "quick" : "off", error));
+    TRY(settings_merge(&lists, &request->lists, error));
     TRY(settings_set(&lists, "budget", search->budgets.values[0], error));
-    TRY(settings_set(&lists, "source", brief->sources.names[0], error));
+    TRY(settings_set(&lists, "source", request->sources.names[0], error));
     const ParamList params = catalog_all();
-    for (Setting each = {0}; settings_next(&brief->lists, &each);) {
+    for (Setting each = {0}; settings_next(&request->lists, &each);) {
         const Param *param = catalog_find(&params, each.name);
         if (param->stage == STAGE_WORKLOAD && param->type != PARAM_TEXT &&
             (strchr(each.value, ',') || strstr(each.value, "..")))
@@ -199,30 +199,30 @@ static Status choose(Search *search, Standing *standings, Recommendation *found,
     }
 }
 
-static bool fails_layer(const Recommendation *found, const Brief *brief, int layer) {
-    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
-        const Filter *requirement = &brief->requirements[i % brief->requirement_count];
+static bool fails_layer(const Recommendation *found, const RecommendRequest *request, int layer) {
+    for (int i = 0; i < found->confirmation.count * request->requirement_count; i++) {
+        const Filter *requirement = &request->requirements[i % request->requirement_count];
         char name[2 * NAME_SIZE];
         snprintf(name, sizeof name, "%s_by_layer", requirement->name);
-        const Series *series = result_series(found->confirmation.items[i / brief->requirement_count], name);
+        const Series *series = result_series(found->confirmation.items[i / request->requirement_count], name);
         for (int point = 0; series && point < series->count; point++)
             if (series->x[point] == layer && !filter_accepts(requirement, series->y[point])) return true;
     }
     return false;
 }
 
-Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error) {
-    SCOPED(search_free) Search search = {.workbench = workbench, .brief = brief};
+Status recommend(Workbench *workbench, const RecommendRequest *request, Recommendation *found, Error *error) {
+    SCOPED(search_free) Search search = {.workbench = workbench, .request = request};
     TRY(read_budgets(&search, error));
     TRY(list_candidates(&search, error));
-    for (Setting each = {0}; settings_next(&brief->lists, &each);)
+    for (Setting each = {0}; settings_next(&request->lists, &each);)
         if (!settings_get(&search.candidates.applied, each.name))
             return FAIL(error, STATUS_BAD_INPUT, "--%s applies to none of the methods that are searched", each.name);
-    search.searched = ARENA_NEW(&search.arena, Settings, brief->sources.count);
-    search.unseen = ARENA_NEW(&search.arena, Settings, brief->sources.count);
+    search.searched = ARENA_NEW(&search.arena, Settings, request->sources.count);
+    search.unseen = ARENA_NEW(&search.arena, Settings, request->sources.count);
     Standing *standings = ARENA_NEW(&search.arena, Standing, search.candidates.count);
     TRY(arena_check(&search.arena, error));
-    for (int source = 0; source < brief->sources.count; source++)
+    for (int source = 0; source < request->sources.count; source++)
         TRY(split_source(&search, source, &found->dense_cost, error));
     for (int i = 0; i < search.candidates.count; i++) {
         SCOPED_RUN_LIST(runs);
@@ -235,7 +235,7 @@ Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found
     found->failing_layers = ARENA_NEW(&found->arena, int, MOST_LAYERS);
     TRY(arena_check(&found->arena, error));
     for (int layer = 0; layer < MOST_LAYERS; layer++)
-        if (fails_layer(found, brief, layer)) found->failing_layers[found->failing_count++] = layer;
+        if (fails_layer(found, request, layer)) found->failing_layers[found->failing_count++] = layer;
     return STATUS_OK;
 }
 

@@ -18,10 +18,10 @@ typedef struct {
     int requirement_count;
     const char *cost; // "bytes_read" or "step_us"
     const Progress *progress;
-} Brief;
+} RecommendRequest;
 
 // Adds the conditions of a text such as "mass>=0.9,cosine>0.95", which may be NULL. They point into the arena.
-Status brief_require(Brief *brief, const char *text, Arena *arena, Error *error);
+Status recommend_require(RecommendRequest *request, const char *text, Arena *arena, Error *error);
 
 // {0} is empty.
 typedef struct {
@@ -36,7 +36,7 @@ typedef struct {
 
 #define SCOPED_RECOMMENDATION(name) SCOPED(recommendation_free) Recommendation name = {0}
 
-Status recommend(Workbench *workbench, const Brief *brief, Recommendation *found, Error *error);
+Status recommend(Workbench *workbench, const RecommendRequest *request, Recommendation *found, Error *error);
 
 // Spells the failing layers, as in "3, 8"; empty if there are none.
 void recommendation_spell_layers(const Recommendation *found, char text[PARAM_TEXT_SIZE]);

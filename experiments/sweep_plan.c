@@ -57,7 +57,7 @@ static Status combination(const Axes *axes, int number, Settings *settings, Erro
         TRY(settings_set(settings, axes->names[axis], list->values[number % list->count], error));
         number /= list->count;
     }
-    return workbench_anchor_paths(settings, error);
+    return workbench_make_paths_absolute(settings, error);
 }
 
 Status sweep_combine(Sweep *sweep, const Settings *lists, const Resolver *resolver, Error *error) {

@@ -20,11 +20,11 @@ static Status find_recommendation(const Task *task, Workbench *workbench, const 
                                   RunList *frontier, Error *error) {
     SCOPED_ARENA(arena);
     SCOPED_RECOMMENDATION(found);
-    Brief brief = {.lists = task->settings, .cost = "bytes_read", .progress = progress};
-    settings_remove(&brief.lists, "source");
-    TRY(workload_expand(settings_get(&task->settings, "source"), &arena, &brief.sources, error));
-    TRY(brief_require(&brief, task->subject, &arena, error));
-    TRY(recommend(workbench, &brief, &found, error));
+    RecommendRequest request = {.lists = task->settings, .cost = "bytes_read", .progress = progress};
+    settings_remove(&request.lists, "source");
+    TRY(workload_expand(settings_get(&task->settings, "source"), &arena, &request.sources, error));
+    TRY(recommend_require(&request, task->subject, &arena, error));
+    TRY(recommend(workbench, &request, &found, error));
     *frontier = found.frontier;
     found.frontier = (RunList){0};
     if (!found.confirmation.count) return STATUS_OK;
@@ -59,7 +59,7 @@ Status task_perform(const Task *task, Workbench *workbench, const Progress *prog
     const RunOptions options = {.progress = progress, .explain = task->kind == TASK_DIVE, .head = task->head};
     Settings settings = task->settings, labels = {0};
     if (task->kind != TASK_RUN) TRY(settings_set(&settings, "timing", "off", error));
-    if (task->kind == TASK_GLANCE || task->kind == TASK_DIVE)
+    if (task->kind == TASK_PREVIEW || task->kind == TASK_DIVE)
         return engine_run(workbench->engine, &settings, &options, result, error);
     if (task->origin) TRY(settings_set(&labels, "origin", task->origin, error));
     if (*task->grid) TRY(settings_set(&labels, task->kind == TASK_RUN ? "shown_grid" : "grid", task->grid, error));

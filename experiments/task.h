@@ -9,8 +9,8 @@
 #define ORIGIN_DETAIL "explore-detail"
 
 typedef enum {
-    TASK_GLANCE, // untimed and not stored: the quickest way to numbers
-    TASK_SCORE,  // untimed
+    TASK_PREVIEW, // untimed and not stored: the quickest way to numbers
+    TASK_SCORE,   // untimed
     TASK_RUN,
     TASK_DIVE,      // explains one head; not stored
     TASK_RECOMMEND, // its result is the confirmed choice, if any, and its runs are the frontier

@@ -46,7 +46,7 @@ Status workbench_run(Workbench *workbench, const Settings *given, const Settings
     return status;
 }
 
-Status workbench_anchor_paths(Settings *settings, Error *error) {
+Status workbench_make_paths_absolute(Settings *settings, Error *error) {
     const ParamList params = catalog_all();
     for (int i = 0; i < params.count; i++) {
         const Param *param = params.rows[i];

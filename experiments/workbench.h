@@ -23,4 +23,4 @@ Status workbench_run(Workbench *workbench, const Settings *given, const Settings
 Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *id, Error *error);
 
 // Makes the paths of existing files absolute, so that the stored run can be repeated from any folder.
-Status workbench_anchor_paths(Settings *settings, Error *error);
+Status workbench_make_paths_absolute(Settings *settings, Error *error);

@@ -11,7 +11,7 @@
 #include "engine/replay/catalog.h"
 #include "experiments/workbench.h"
 
-static const double MICROSECONDS_BETWEEN_NEWS = 1e5;
+static const double MICROSECONDS_BETWEEN_UPDATES = 1e5;
 
 typedef struct {
     Task *tasks;
@@ -23,7 +23,7 @@ typedef struct {
 struct Worker {
     Workbench workbench; // the thread's own, as are the next two
     Task running;
-    double last_news;
+    double last_update;
 
     pthread_t thread;
     int descriptor;
@@ -67,8 +67,8 @@ static bool on_progress(void *context, Stage stage, double done) {
     worker->state = (WorkerState){true, stage, done};
     const bool wanted = is_wanted(worker, stage);
     pthread_mutex_unlock(&worker->lock);
-    if (clock_microseconds() > worker->last_news + MICROSECONDS_BETWEEN_NEWS) {
-        worker->last_news = clock_microseconds();
+    if (clock_microseconds() > worker->last_update + MICROSECONDS_BETWEEN_UPDATES) {
+        worker->last_update = clock_microseconds();
         eventfd_write(worker->descriptor, 1);
     }
     return wanted;

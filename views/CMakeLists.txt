@@ -1,1 +1,1 @@
-add_room(views engine)
+add_module(views engine)

@@ -63,9 +63,9 @@ void axis_fit(Axis *axis, Extent data) {
     axis->high = data.high;
     choose_unit(axis, fmax(fabs(data.low), fabs(data.high)));
     if (axis->high - axis->low <= 1e-9 * fmax(fabs(axis->high), 1e-90)) {
-        const double room = axis->log || fabs(axis->high) > 1e6 ? fabs(axis->high) / 2 : 1;
-        if (axis->log || !axis->from_zero) axis->low -= room;
-        axis->high += room;
+        const double margin = axis->log || fabs(axis->high) > 1e6 ? fabs(axis->high) / 2 : 1;
+        if (axis->log || !axis->from_zero) axis->low -= margin;
+        axis->high += margin;
     }
     if (!axis->count) {
         round_range(axis);

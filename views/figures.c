@@ -82,15 +82,15 @@ static Status build_curve(Runs runs, const FigureAxes *axes, Chart *chart, Error
 }
 
 const Figure FIGURES[] = {
-    {"niah", NULL, "value", COMPANY_GRID, "a needle grid, length by depth", shows_niah, build_niah},
-    {"residual", NULL, NULL, COMPANY_NONE, "what the codes miss, bit by bit", shows_residual, build_residual},
-    {"survival", NULL, NULL, COMPANY_NONE, "the share of pairs that screening lets through", shows_survival,
+    {"niah", NULL, "value", RELATED_GRID, "a needle grid, length by depth", shows_niah, build_niah},
+    {"residual", NULL, NULL, RELATED_NONE, "what the codes miss, bit by bit", shows_residual, build_residual},
+    {"survival", NULL, NULL, RELATED_NONE, "the share of pairs that screening lets through", shows_survival,
      build_survival},
-    {"latency", NULL, NULL, COMPANY_NONE, "the step by stage, beside dense", shows_latency, build_latency},
-    {"curve", "x|y", "by|over", COMPANY_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
+    {"latency", NULL, NULL, RELATED_NONE, "the step by stage, beside dense", shows_latency, build_latency},
+    {"curve", "x|y", "by|over", RELATED_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
      build_curve},
-    {"map", "x|y|value", NULL, COMPANY_FAMILY, "--value over the parameters --x and --y", shows_map, build_map},
-    {"series", "y", NULL, COMPANY_NONE, "the series that --y names, such as mass_by_head", shows_series, build_series},
+    {"map", "x|y|value", NULL, RELATED_FAMILY, "--value over the parameters --x and --y", shows_map, build_map},
+    {"series", "y", NULL, RELATED_NONE, "the series that --y names, such as mass_by_head", shows_series, build_series},
     {0},
 };
 

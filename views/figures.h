@@ -5,10 +5,10 @@
 
 // Which other runs belong in a figure of one run.
 typedef enum {
-    COMPANY_NONE,
-    COMPANY_GRID,   // those of the same needle grid
-    COMPANY_FAMILY, // those that differ only in seeds and in what the figure's axes and lines show
-} Company;
+    RELATED_NONE,
+    RELATED_GRID,   // those of the same needle grid
+    RELATED_FAMILY, // those that differ only in seeds and in what the figure's axes and lines show
+} RelatedRuns;
 
 // Names of parameters, metrics or series. Each is NULL unless the figure takes it.
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     const char *name;   // NULL ends the table
     const char *needs;  // the axes that must be given, as in "x|y"; may be NULL
     const char *allows; // those that may be
-    Company company;
+    RelatedRuns related;
     const char *help;
     bool (*shows)(const Result *run, const FigureAxes *axes);
     Status (*build)(Runs runs, const FigureAxes *axes, Chart *chart, Error *error);

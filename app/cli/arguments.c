@@ -101,7 +101,7 @@ Status arguments_run_id(const char *word, int64_t *id, Error *error) {
 Status arguments_settings(const Arguments *arguments, const char *source, Settings *given, Error *error) {
     *given = arguments->params;
     if (source) TRY(settings_set(given, "source", source, error));
-    return workbench_anchor_paths(given, error);
+    return workbench_make_paths_absolute(given, error);
 }
 
 Status arguments_check_applied(const Settings *typed, const Settings *resolved, Error *error) {

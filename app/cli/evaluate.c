@@ -41,7 +41,7 @@ static Status resolve(void *context, const Settings *given, Settings *resolved, 
         if ((stage != STAGE_WORKLOAD && stage != STAGE_MEASURE) || param_word_index(PROMPT_PARAMS, each.name) >= 0)
             TRY(settings_set(resolved, each.name, each.value, error));
     }
-    TRY(workbench_anchor_paths(resolved, error));
+    TRY(workbench_make_paths_absolute(resolved, error));
     return settings_set(resolved, "backend", backend->name, error);
 }
 

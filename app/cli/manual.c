@@ -65,15 +65,15 @@ static void write_keys(const char *heading, const Action *actions) {
 }
 
 static void write_screens(void) {
-    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN, &DIVE_SCREEN, &INQUIRY_SCREEN};
+    const View *const views[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW, &DIVE_VIEW, &STUDY_VIEW};
     puts(".SH KEYS\nA colon and the name in brackets does the same as the key.");
     write_keys("Everywhere", GLOBAL_ACTIONS);
-    write_keys("Wherever there are charts", DECK_ACTIONS);
+    write_keys("Wherever there are charts", PANE_ACTIONS);
     write_keys("In a chart", CURSOR_ACTIONS);
-    for (int i = 0; i < COUNT_OF(screens); i++) {
-        write_keys(screens[i]->title, screens[i]->actions);
-        if (screens[i]->side_actions)
-            write_keys(label_of("%s, in the left pane", screens[i]->title).text, screens[i]->side_actions);
+    for (int i = 0; i < COUNT_OF(views); i++) {
+        write_keys(views[i]->title, views[i]->actions);
+        if (views[i]->side_actions)
+            write_keys(label_of("%s, in the left pane", views[i]->title).text, views[i]->side_actions);
     }
 }
 

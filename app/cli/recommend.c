@@ -8,14 +8,14 @@
 #include "views/table.h"
 #include "views/text.h"
 
-static Status read_brief(const Arguments *arguments, Arena *arena, Brief *brief, Error *error) {
+static Status read_request(const Arguments *arguments, Arena *arena, RecommendRequest *request, Error *error) {
     const char *cost = settings_get(&arguments->flags, "cost");
     if (cost && param_word_index("bytes|time", cost) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "--cost takes bytes|time, not '%s'", cost);
-    *brief = (Brief){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
-    TRY(brief_require(brief, settings_get(&arguments->flags, "require"), arena, error));
+    *request = (RecommendRequest){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
+    TRY(recommend_require(request, settings_get(&arguments->flags, "require"), arena, error));
     for (int i = 0; i < arguments->count; i++)
-        TRY(workload_expand(arguments->operands[i], arena, &brief->sources, error));
+        TRY(workload_expand(arguments->operands[i], arena, &request->sources, error));
     return STATUS_OK;
 }
 
@@ -47,11 +47,11 @@ static json_t *json_of_recommendation(const Recommendation *found, const Setting
                      "dense_layers", layers);
 }
 
-static Status print_frontier(const Recommendation *found, const Brief *brief, Error *error) {
+static Status print_frontier(const Recommendation *found, const RecommendRequest *request, Error *error) {
     SCOPED_TABLE(table);
     Names values = {0};
-    for (int i = 0; i < brief->requirement_count; i++) names_add(&values, brief->requirements[i].name);
-    names_add(&values, brief->cost);
+    for (int i = 0; i < request->requirement_count; i++) names_add(&values, request->requirements[i].name);
+    names_add(&values, request->cost);
     TRY(table_of_values(RUNS_OF(found->frontier), &values, &table, error));
     puts("The smallest budget at which each candidate met the requirement in the search:\n");
     table_write(&table, TABLE_TEXT, stdout);
@@ -59,18 +59,18 @@ static Status print_frontier(const Recommendation *found, const Brief *brief, Er
     return STATUS_OK;
 }
 
-static void print_choice(const Recommendation *found, const Brief *brief, const Settings *choice) {
+static void print_choice(const Recommendation *found, const RecommendRequest *request, const Settings *choice) {
     char text[PARAM_TEXT_SIZE] = "";
     for (Setting each = {0}; settings_next(choice, &each);)
         text_append(text, sizeof text, "%s--%s %s", *text ? " " : "", each.name, each.value);
     puts("Recommended");
     print_field("setting", "%s", text);
-    const Metric *cost = metric_find(brief->cost);
+    const Metric *cost = metric_find(request->cost);
     print_field(cost->label, "%s, against %s for dense attention", format_value(cost->unit, found->cost).text,
                 format_value(cost->unit, found->dense_cost).text);
-    for (int i = 0; i < found->confirmation.count * brief->requirement_count; i++) {
-        const Result *run = found->confirmation.items[i / brief->requirement_count];
-        const char *name = brief->requirements[i % brief->requirement_count].name;
+    for (int i = 0; i < found->confirmation.count * request->requirement_count; i++) {
+        const Result *run = found->confirmation.items[i / request->requirement_count];
+        const char *name = request->requirements[i % request->requirement_count].name;
         print_field(i ? "" : "on unseen queries", "%s %.4g in run %lld", name, result_number(run, name),
                     (long long)run->id);
     }
@@ -87,21 +87,21 @@ static Status command(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     SCOPED_RECOMMENDATION(found);
     SCOPED_PROGRESS_BAR(bar, 1);
-    Brief brief;
+    RecommendRequest request;
     Settings choice = {0};
-    TRY(read_brief(arguments, &arena, &brief, error));
-    brief.progress = &bar.progress;
+    TRY(read_request(arguments, &arena, &request, error));
+    request.progress = &bar.progress;
     TRY(arguments_open_workbench(arguments, &workbench, error));
-    TRY(recommend(&workbench, &brief, &found, error));
+    TRY(recommend(&workbench, &request, &found, error));
     progress_bar_clear(&bar);
     if (found.confirmation.count) TRY(describe_choice(found.confirmation.items[0], &choice, error));
     if (arguments_have(arguments, "json")) {
         json_print(json_of_recommendation(&found, &choice));
         return STATUS_OK;
     }
-    if (found.frontier.count) TRY(print_frontier(&found, &brief, error));
+    if (found.frontier.count) TRY(print_frontier(&found, &request, error));
     if (choice.used)
-        print_choice(&found, &brief, &choice);
+        print_choice(&found, &request, &choice);
     else
         puts("Nothing qualifies: no setting that was tried meets the requirement for less than dense attention costs.");
     return STATUS_OK;

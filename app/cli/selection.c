@@ -78,13 +78,13 @@ static Status load_family(Store *store, const Result *latest, const FigureAxes *
 
 static Status select_latest(Store *store, const Figure *figure, const FigureAxes *axes, RunList *runs, Error *error) {
     SCOPED_RESULT(latest);
-    TRY(find_latest(store, figure->company == COMPANY_GRID ? "grid~" : WITHOUT_DETAILS, figure, axes, &latest, error));
+    TRY(find_latest(store, figure->related == RELATED_GRID ? "grid~" : WITHOUT_DETAILS, figure, axes, &latest, error));
     if (!latest.id) TRY(find_latest(store, NULL, figure, axes, &latest, error));
     if (!latest.id) return STATUS_OK;
-    if (figure->company == COMPANY_GRID && run_grid(&latest)) return run_list_load_grid(runs, store, &latest, error);
-    if (figure->company == COMPANY_GRID) // a sweep over keys and depth is a grid in all but name
+    if (figure->related == RELATED_GRID && run_grid(&latest)) return run_list_load_grid(runs, store, &latest, error);
+    if (figure->related == RELATED_GRID) // a sweep over keys and depth is a grid in all but name
         return load_family(store, &latest, &(FigureAxes){.x = "keys", .y = "depth"}, runs, error);
-    if (figure->company == COMPANY_FAMILY) return load_family(store, &latest, axes, runs, error);
+    if (figure->related == RELATED_FAMILY) return load_family(store, &latest, axes, runs, error);
     return run_list_add(runs, &latest, error);
 }
 
@@ -95,9 +95,9 @@ Status select_for_figure(const Arguments *arguments, int first, Store *store, co
                                  : select_latest(store, figure, axes, &found, error));
     // Of several grids the newest is meant, and one run stands for its grid.
     const Result *cell = NULL;
-    for (int i = 0; i < found.count && figure->company == COMPANY_GRID; i++)
+    for (int i = 0; i < found.count && figure->related == RELATED_GRID; i++)
         if (run_text(found.items[i], "grid") && figure->shows(found.items[i], axes)) cell = found.items[i];
-    if (figure->company == COMPANY_GRID && found.count == 1 && run_grid(found.items[0]))
+    if (figure->related == RELATED_GRID && found.count == 1 && run_grid(found.items[0]))
         return run_list_load_grid(runs, store, found.items[0], error);
     for (int i = 0; i < found.count; i++)
         if (figure->shows(found.items[i], axes) && (!cell || runs_agree(found.items[i], cell, &(Names){1, {"grid"}})))

@@ -4,12 +4,12 @@
 #include "app/tui/ui.h"
 
 int action_tables(const Ui *ui, const Action *tables[MOST_TABLES]) {
-    const Deck *deck = ui_deck(ui);
-    const Action *focused = deck && deck->focus != SIDE ? CURSOR_ACTIONS : ui->screen->side_actions;
+    const PaneSet *pane_set = ui_pane_set(ui);
+    const Action *focused = pane_set && pane_set->focus != SIDE ? CURSOR_ACTIONS : ui->view->side_actions;
     int count = 0;
     if (focused) tables[count++] = focused;
-    tables[count++] = ui->screen->actions;
-    if (deck) tables[count++] = DECK_ACTIONS;
+    tables[count++] = ui->view->actions;
+    if (pane_set) tables[count++] = PANE_ACTIONS;
     tables[count++] = GLOBAL_ACTIONS;
     return count;
 }
@@ -36,11 +36,11 @@ Status action_run(Ui *ui, const Action *action, const char *argument) {
     ui->amount = action->amount;
     if (!action->ask && argument) return FAIL(&ui->error, STATUS_BAD_INPUT, "'%s' takes no argument", action->name);
     if (!action->ask || argument) return action->run(ui);
-    prompt_close(&ui->prompt);
-    ui->prompt.help = action->help;
-    TRY(action->ask(ui, &ui->prompt));
-    ui->prompt.action = action;
-    prompt_refresh(&ui->prompt, ui);
+    line_editor_close(&ui->editor);
+    ui->editor.help = action->help;
+    TRY(action->ask(ui, &ui->editor));
+    ui->editor.action = action;
+    line_editor_refresh(&ui->editor, ui);
     return STATUS_OK;
 }
 
@@ -58,37 +58,37 @@ static Status run_line(Ui *ui) {
     return ui_command(ui, ui->argument);
 }
 
-static void offer_actions(const Ui *ui, Prompt *prompt) {
+static void offer_actions(const Ui *ui, LineEditor *editor) {
     const Action *tables[MOST_TABLES];
     const int count = action_tables(ui, tables);
     for (int i = 0; i < count; i++)
         for (const Action *action = tables[i]; action->name; action++)
-            if (action_named(ui, action->name) == action) prompt_offer(prompt, action->name, action->help);
+            if (action_named(ui, action->name) == action) line_editor_offer(editor, action->name, action->help);
 }
 
-static Status ask_line(Ui *ui, Prompt *prompt) {
+static Status ask_line(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("action");
-    prompt->complete = offer_actions;
+    editor->label = label_of("action");
+    editor->complete = offer_actions;
     return STATUS_OK;
 }
 
-static Status show_screen(Ui *ui) {
-    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN};
+static Status show_view(Ui *ui) {
+    const View *const screens[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW};
     return ui_show(ui, screens[ui->amount]);
 }
 
 // One step at a time: out of a zoom, out of a chart, out of a screen, and last of all out of the work in hand.
 Status back_out(Ui *ui) {
-    Deck *deck = ui_deck(ui);
-    if (deck && deck->zoomed) {
-        deck->zoomed = false;
-    } else if (ui->screen->take_news) {
-        return ui_show(ui, ui->errand.opener);
-    } else if (deck && deck->focus != SIDE) {
-        deck_focus(deck, SIDE);
-    } else if (ui->screen != &EXPLORE_SCREEN) {
-        return ui_show(ui, ui->screen == &COMPARE_SCREEN ? &BROWSER_SCREEN : &EXPLORE_SCREEN);
+    PaneSet *pane_set = ui_pane_set(ui);
+    if (pane_set && pane_set->zoomed) {
+        pane_set->zoomed = false;
+    } else if (ui->view->update) {
+        return ui_show(ui, ui->task_view.opener);
+    } else if (pane_set && pane_set->focus != SIDE) {
+        pane_set_focus(pane_set, SIDE);
+    } else if (ui->view != &EXPLORE_VIEW) {
+        return ui_show(ui, ui->view == &COMPARE_VIEW ? &BROWSER_VIEW : &EXPLORE_VIEW);
     } else if (worker_state(ui->worker).busy) {
         ui->paused = true;
         return ui_submit(ui);
@@ -102,12 +102,12 @@ static Status quit(Ui *ui) {
 }
 
 const Action GLOBAL_ACTIONS[] = {
-    {"explore", "1", "show Explore", show_screen, 0},
-    {"runs", "2", "show the stored runs", show_screen, 1},
-    {"compare", "3", "compare the marked runs", show_screen, 2},
+    {"explore", "1", "show Explore", show_view, 0},
+    {"runs", "2", "show the stored runs", show_view, 1},
+    {"compare", "3", "compare the marked runs", show_view, 2},
     {"back", "Esc", "back out, or cancel the work", back_out},
     {"action", ":", "run any action by its name", run_line, .ask = ask_line},
-    {"help", "?", "list the keys", sheet_show_help},
+    {"help", "?", "list the keys", overlay_show_help},
     {"quit", "q", "quit; finished runs are stored", quit},
     {0},
 };

@@ -1,8 +1,8 @@
 // Whatever a key does is a named action in a table. Keys, the ':' line, the hints and the help all walk the tables.
 #pragma once
 
-#include "app/tui/deck.h"
-#include "app/tui/prompt.h"
+#include "app/tui/line_editor.h"
+#include "app/tui/pane_set.h"
 #include "views/table.h"
 
 typedef struct Action {
@@ -10,9 +10,9 @@ typedef struct Action {
     const char *keys; // as in "j|Down"; may be NULL
     const char *help;
     Status (*run)(Ui *ui);
-    int amount;                            // for a function that serves several rows
-    const char *hint;                      // as in "j/k select", for the bottom line; may be NULL
-    Status (*ask)(Ui *ui, Prompt *prompt); // set if it takes an argument: fills in the prompt for it
+    int amount;                                // for a function that serves several rows
+    const char *hint;                          // as in "j/k select", for the bottom line; may be NULL
+    Status (*ask)(Ui *ui, LineEditor *editor); // set if it takes an argument: fills in the line editor for it
 } Action;
 
 typedef struct {
@@ -20,11 +20,11 @@ typedef struct {
     const Action *actions;
     const Action *side_actions; // while no chart has the focus; may be NULL
     void (*draw)(Ui *ui, Area body, Area help);
-    Status (*enter)(Ui *ui);   // when it comes into view; may be NULL
-    void (*take_news)(Ui *ui); // set only for the screen of an errand: brings its charts up to date
-} Screen;
+    Status (*enter)(Ui *ui); // when it comes into view; may be NULL
+    void (*update)(Ui *ui);  // set only for a task view: brings its charts up to date
+} View;
 
-extern const Action GLOBAL_ACTIONS[], DECK_ACTIONS[], CURSOR_ACTIONS[];
+extern const Action GLOBAL_ACTIONS[], PANE_ACTIONS[], CURSOR_ACTIONS[];
 
 enum { MOST_TABLES = 4 };
 
@@ -43,10 +43,10 @@ Status back_out(Ui *ui);
 // The chart that has the focus or had it last. Fails if it is not there yet.
 Status front_chart(Ui *ui, Pane **pane);
 
-// exporting.c: actions and their prompts. The argument is the path.
+// exporting.c: actions and what they ask for. The argument is the path.
 Status export_front_chart(Ui *ui);
-Status ask_chart_file(Ui *ui, Prompt *prompt);
+Status ask_chart_file(Ui *ui, LineEditor *editor);
 Status export_as_table(Ui *ui, const Table *table);
-Status ask_table_file(Ui *ui, Prompt *prompt);
+Status ask_table_file(Ui *ui, LineEditor *editor);
 Status choose_size(Ui *ui);
-Status ask_size(Ui *ui, Prompt *prompt);
+Status ask_size(Ui *ui, LineEditor *editor);

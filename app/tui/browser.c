@@ -35,20 +35,20 @@ static Status sort(Ui *ui) {
     return search_from_top(ui);
 }
 
-static void offer_names(const Ui *ui, Prompt *prompt) {
-    const char *space = strrchr(prompt->text, ' ');
-    const int before = space ? (int)(space + 1 - prompt->text) : 0;
+static void offer_names(const Ui *ui, LineEditor *editor) {
+    const char *space = strrchr(editor->text, ' ');
+    const int before = space ? (int)(space + 1 - editor->text) : 0;
     Names names = ui->browser.columns;
     names_add(&names, "tag");
-    for (int i = 0; i < names.count && !prompt->suggested && prompt->text[before]; i++)
-        prompt_offer(prompt, label_of("%.*s%s", before, prompt->text, names.items[i]).text, NULL);
+    for (int i = 0; i < names.count && !editor->suggested && editor->text[before]; i++)
+        line_editor_offer(editor, label_of("%.*s%s", before, editor->text, names.items[i]).text, NULL);
 }
 
-static Status ask_filter(Ui *ui, Prompt *prompt) {
-    prompt->label = label_of("filter");
-    prompt->help = "as in: bits=32,64 mass>0.9 source~smol tag=final. Nothing shows every run";
-    prompt->complete = offer_names;
-    prompt_suggest(prompt, ui->browser.filter);
+static Status ask_filter(Ui *ui, LineEditor *editor) {
+    editor->label = label_of("filter");
+    editor->help = "as in: bits=32,64 mass>0.9 source~smol tag=final. Nothing shows every run";
+    editor->complete = offer_names;
+    line_editor_suggest(editor, ui->browser.filter);
     return STATUS_OK;
 }
 
@@ -89,9 +89,9 @@ static Status unmark(Ui *ui) {
     return STATUS_OK;
 }
 
-static Status view(Ui *ui) {
+static Status open_chosen(Ui *ui) {
     TRY(check_any(ui));
-    return ui_show(ui, &COMPARE_SCREEN);
+    return ui_show(ui, &COMPARE_VIEW);
 }
 
 static Status load_current(Ui *ui, Result *run) {
@@ -104,7 +104,7 @@ static Status explore_from(Ui *ui) {
     TRY(load_current(ui, &run));
     TRY(explore_repeat(&ui->explore, &run.params, &ui->error));
     TRY(explore_refresh(ui));
-    return ui_show(ui, &EXPLORE_SCREEN);
+    return ui_show(ui, &EXPLORE_VIEW);
 }
 
 static Status pin(Ui *ui) {
@@ -116,12 +116,12 @@ static Status pin(Ui *ui) {
 static Status show_command(Ui *ui) {
     SCOPED_RESULT(run);
     TRY(load_current(ui, &run));
-    sheet_show_command(&ui->sheet, &run.params);
+    overlay_show_command(&ui->overlay, &run.params);
     return STATUS_OK;
 }
 
-static Status ask_tag(Ui *ui, Prompt *prompt) {
-    prompt->label = label_of(ui->amount ? "add the tag" : "remove the tag");
+static Status ask_tag(Ui *ui, LineEditor *editor) {
+    editor->label = label_of(ui->amount ? "add the tag" : "remove the tag");
     return check_any(ui);
 }
 
@@ -131,14 +131,14 @@ static Status tag(Ui *ui) {
     return browser_search(ui);
 }
 
-static Status ask_note(Ui *ui, Prompt *prompt) {
+static Status ask_note(Ui *ui, LineEditor *editor) {
     SCOPED_ARENA(arena);
     Annotation annotation;
     TRY(check_any(ui));
     TRY(store_annotation(ui->store, ui->browser.found.ids[ui->browser.row], &arena, &annotation, &ui->error));
-    prompt->label = label_of("note");
-    prompt_suggest(prompt, annotation.note);
-    prompt->suggested = false; // typing adds to it
+    editor->label = label_of("note");
+    line_editor_suggest(editor, annotation.note);
+    editor->suggested = false; // typing adds to it
     return STATUS_OK;
 }
 
@@ -187,7 +187,7 @@ static Status export_runs(Ui *ui) {
 }
 
 static const Action ACTIONS[] = {
-    {"view", "Enter", "view the run, or compare the marked ones", view, .hint = "Enter view"},
+    {"view", "Enter", "view the run, or compare the marked ones", open_chosen, .hint = "Enter view"},
     {"mark", "Space", "mark the run, or unmark it", mark, 1, "Space mark"},
     {"unmark", "U", "unmark every run", unmark},
     {"filter", "/", "show only the runs that match", filter, .hint = "/ filter", .ask = ask_filter},
@@ -214,4 +214,4 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const Screen BROWSER_SCREEN = {"Runs", ACTIONS, NULL, browser_draw, browser_search};
+const View BROWSER_VIEW = {"Runs", ACTIONS, NULL, browser_draw, browser_search};

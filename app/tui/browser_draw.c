@@ -51,8 +51,9 @@ static bool draw_columns(Browser *browser, Area table) {
     int widths[MOST_NAMES] = {0};
     for (int i = 0; i < browser->columns.count; i++) widths[i] = column_width(browser, browser->columns.items[i]);
     const int selected = browser_column(browser);
-    int first = selected, room = table.width - MARGIN - widths[0] - GAP - widths[selected];
-    while (first > MAX(browser->first_column, 1) && room >= widths[first - 1] + GAP) room -= widths[--first] + GAP;
+    int first = selected, free_width = table.width - MARGIN - widths[0] - GAP - widths[selected];
+    while (first > MAX(browser->first_column, 1) && free_width >= widths[first - 1] + GAP)
+        free_width -= widths[--first] + GAP;
     browser->first_column = MAX(first, 1);
     for (int i = 0, x = MARGIN; i < browser->columns.count;
          x += widths[i] + GAP, i = i ? i + 1 : browser->first_column) {

@@ -34,32 +34,32 @@ static Status build_curve(const Compare *compare, Chart *chart, Error *error) {
 
 static void build_charts(Ui *ui) {
     Compare *compare = &ui->compare;
-    Deck *deck = &compare->deck;
+    PaneSet *pane_set = &compare->pane_set;
     Chart chart = {0};
     Error error;
     char words[1024] = "", series[PARAM_TEXT_SIZE];
     list_series(compare->runs.items[0], false, words, sizeof words);
     param_word_at(words, MAX(param_word_index(words, compare->series), 0), series);
-    deck_free(deck);
-    deck->count = 0;
-    if (compare->runs.count == 1) deck_offer(deck, "map", &chart, build_map(ui, &chart, &error));
-    deck_offer(deck, "curve", &chart, build_curve(compare, &chart, &error));
-    deck_offer(deck, "series", &chart, chart_series(compared(compare), series, &chart, &error));
-    deck_offer(deck, "latency", &chart, chart_latency(compared(compare), &chart, &error));
-    deck_settle(deck);
+    pane_set_free(pane_set);
+    pane_set->count = 0;
+    if (compare->runs.count == 1) pane_set_offer(pane_set, "map", &chart, build_map(ui, &chart, &error));
+    pane_set_offer(pane_set, "curve", &chart, build_curve(compare, &chart, &error));
+    pane_set_offer(pane_set, "series", &chart, chart_series(compared(compare), series, &chart, &error));
+    pane_set_offer(pane_set, "latency", &chart, chart_latency(compared(compare), &chart, &error));
+    pane_set_settle(pane_set);
 }
 
 static Status enter(Ui *ui) {
     Compare *compare = &ui->compare;
-    if (ui->screen->take_news && ui->errand.opener == &COMPARE_SCREEN) return STATUS_OK;
-    if (ui->screen != &BROWSER_SCREEN) TRY(browser_search(ui));
+    if (ui->view->update && ui->task_view.opener == &COMPARE_VIEW) return STATUS_OK;
+    if (ui->view != &BROWSER_VIEW) TRY(browser_search(ui));
     Marks ids = browser_chosen(&ui->browser);
     const Explore *explore = &ui->explore;
-    if (ui->screen == &EXPLORE_SCREEN && explore->baseline.id && explore->shown.id &&
+    if (ui->view == &EXPLORE_VIEW && explore->baseline.id && explore->shown.id &&
         explore->shown.id != explore->baseline.id)
         ids = (Marks){2, {explore->baseline.id, explore->shown.id}};
     if (!ids.count) return FAIL(&ui->error, STATUS_BAD_INPUT, "there are no runs to compare yet");
-    Compare loaded = {.deck.focus = SIDE};
+    Compare loaded = {.pane_set.focus = SIDE};
     Status status = run_list_load(&loaded.runs, ui->store, (RunIds){ids.count, ids.ids}, &ui->error);
     if (status == STATUS_OK)
         status = ids.count == 1 ? table_of_details(loaded.runs.items[0], &loaded.table, &ui->error)
@@ -87,7 +87,7 @@ static Style field_style(const Table *table, int row, int column) {
 static void draw_table(Compare *compare, Area area) {
     const Table *table = &compare->table;
     const Label title = compare->runs.count == 1 ? label_of("Run") : label_of("%d runs", compare->runs.count);
-    const Area inside = area_frame(area, title.text, compare->deck.focus == SIDE);
+    const Area inside = area_frame(area, title.text, compare->pane_set.focus == SIDE);
     compare->first_row = MAX(MIN(compare->first_row, table->rows - inside.height), 0);
     compare->first_column = MAX(MIN(compare->first_column, table->columns - 2), 0);
     for (int column = 0, x = 0; column < table->columns; column = column ? column + 1 : 1 + compare->first_column) {
@@ -114,7 +114,7 @@ static void draw(Ui *ui, Area body, Area help) {
     for (int column = 0; column < compare->table.columns; column++)
         width += column_width(&compare->table, column) + GAP;
     if (compare->runs.count == 1) width = MIN(width, body.width / 2); // its long values can be cut
-    draw_table(compare, deck_draw(&compare->deck, body, width, ui->palette));
+    draw_table(compare, pane_set_draw(&compare->pane_set, body, width, ui->palette));
     char subject[512];
     runs_describe(compared(compare), true, subject, sizeof subject);
     area_text(help, 0, 0, PLAIN, subject);
@@ -130,9 +130,9 @@ static Status scroll_across(Ui *ui) {
     return STATUS_OK;
 }
 
-static Status ask_side_file(Ui *ui, Prompt *prompt) {
-    TRY(ask_table_file(ui, prompt));
-    prompt->help = ".csv, .md or .tex for the table; .pdf, .svg or .png for the first chart";
+static Status ask_side_file(Ui *ui, LineEditor *editor) {
+    TRY(ask_table_file(ui, editor));
+    editor->help = ".csv, .md or .tex for the table; .pdf, .svg or .png for the first chart";
     return STATUS_OK;
 }
 
@@ -148,15 +148,16 @@ static Status next_series(Ui *ui) {
     return STATUS_OK;
 }
 
-static void offer_metrics(const Ui *ui, Prompt *prompt) {
+static void offer_metrics(const Ui *ui, LineEditor *editor) {
     const Names names = runs_reported(compared(&ui->compare));
-    for (int i = 0; i < names.count; i++) prompt_offer(prompt, names.items[i], metric_or_plain(names.items[i]).help);
+    for (int i = 0; i < names.count; i++)
+        line_editor_offer(editor, names.items[i], metric_or_plain(names.items[i]).help);
 }
 
-static Status ask_metric(Ui *ui, Prompt *prompt) {
+static Status ask_metric(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("plot");
-    prompt->complete = offer_metrics;
+    editor->label = label_of("plot");
+    editor->complete = offer_metrics;
     return STATUS_OK;
 }
 
@@ -170,7 +171,7 @@ static Status plot(Ui *ui) {
 }
 
 static Status dive(Ui *ui) {
-    const Pane *pane = deck_focused(&ui->compare.deck);
+    const Pane *pane = pane_set_focused(&ui->compare.pane_set);
     SCOPED_RESULT(run);
     int64_t id = ui->compare.runs.items[0]->id;
     if (pane && pane->chart.kind == CHART_HEATMAP) {
@@ -185,7 +186,7 @@ static Status dive(Ui *ui) {
 void compare_close(Compare *compare) {
     run_list_free(&compare->runs);
     table_free(&compare->table);
-    deck_free(&compare->deck);
+    pane_set_free(&compare->pane_set);
 }
 
 static const Action TABLE_ACTIONS[] = {
@@ -204,4 +205,4 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const Screen COMPARE_SCREEN = {"Compare", ACTIONS, TABLE_ACTIONS, draw, enter};
+const View COMPARE_VIEW = {"Compare", ACTIONS, TABLE_ACTIONS, draw, enter};

@@ -10,9 +10,9 @@ typedef struct {
     Table table;
     int first_row, first_column;
     char series[NAME_SIZE], plotted[NAME_SIZE];
-    Deck deck;
+    PaneSet pane_set;
 } Compare;
 
-extern const Screen COMPARE_SCREEN;
+extern const View COMPARE_VIEW;
 
 void compare_close(Compare *compare);

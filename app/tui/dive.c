@@ -22,49 +22,49 @@ static void find_head(const Result *run, const Pane *pane, int *layer, int *head
 }
 
 Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane *pane) {
-    Errand *dive = &ui->errand;
+    TaskView *dive = &ui->task_view;
     const char *method = settings_get(settings, "method");
     Kind kind = KIND_ATTENTION;
     int layer = -1;
     if (method) catalog_method_kind(method, &kind);
-    dive->task = (Task){kind == KIND_ATTENTION ? TASK_DIVE : TASK_GLANCE, *settings};
+    dive->task = (Task){kind == KIND_ATTENTION ? TASK_DIVE : TASK_PREVIEW, *settings};
     if (kind == KIND_ATTENTION) {
         dive->task.head = -1;
         find_head(run, pane, &layer, &dive->task.head);
     }
     if (layer >= 0) TRY(settings_set_integer(&dive->task.settings, "layer", layer, &ui->error));
-    return errand_open(ui, &DIVE_SCREEN);
+    return task_view_open(ui, &DIVE_VIEW);
 }
 
-static void show_screening(Deck *deck, const Result *result) {
+static void show_screening(PaneSet *pane_set, const Result *result) {
     static const char *const SERIES[][2] = {
         {"heads", "retained_by_head"}, {"layers", "survival_by_layer"}, {"queries", "survival_by_row"}};
     Chart chart = {0};
     Error error;
-    deck_offer(deck, "bound", &chart, chart_grouped_series(result, "bound", &chart, &error));
+    pane_set_offer(pane_set, "bound", &chart, chart_grouped_series(result, "bound", &chart, &error));
     for (int i = 0; i < COUNT_OF(SERIES); i++)
-        deck_offer(deck, SERIES[i][0], &chart, chart_series((Runs){1, &result}, SERIES[i][1], &chart, &error));
+        pane_set_offer(pane_set, SERIES[i][0], &chart, chart_series((Runs){1, &result}, SERIES[i][1], &chart, &error));
 }
 
-static void take_news(Ui *ui) {
-    Deck *deck = &ui->errand.deck;
-    const TaskOutcome *outcome = errand_collect(ui);
+static void update(Ui *ui) {
+    PaneSet *pane_set = &ui->task_view.pane_set;
+    const TaskOutcome *outcome = task_view_collect(ui);
     if (!outcome) return;
     Chart chart = {0};
     Error error;
-    if (ui->errand.task.kind == TASK_DIVE) {
-        deck_offer(deck, "mass", &chart, chart_mass_strip(&outcome->result, &chart, &error));
-        deck_offer(deck, "chosen", &chart, chart_chosen_strip(&outcome->result, &chart, &error));
-        deck_offer(deck, "best", &chart, chart_top_mass(&outcome->result, &chart, &error));
+    if (ui->task_view.task.kind == TASK_DIVE) {
+        pane_set_offer(pane_set, "mass", &chart, chart_mass_strip(&outcome->result, &chart, &error));
+        pane_set_offer(pane_set, "chosen", &chart, chart_chosen_strip(&outcome->result, &chart, &error));
+        pane_set_offer(pane_set, "best", &chart, chart_top_mass(&outcome->result, &chart, &error));
     } else {
-        show_screening(deck, &outcome->result);
+        show_screening(pane_set, &outcome->result);
     }
-    deck_settle(deck);
+    pane_set_settle(pane_set);
 }
 
 static void draw(Ui *ui, Area body, Area help) {
     Area inside;
-    const TaskOutcome *outcome = errand_draw(ui, body, "Why", &inside);
+    const TaskOutcome *outcome = task_view_draw(ui, body, "Why", &inside);
     if (!outcome) return;
     char subject[512];
     runs_describe((Runs){1, &(const Result *){&outcome->result}}, false, subject, sizeof subject);
@@ -74,31 +74,31 @@ static void draw(Ui *ui, Area body, Area help) {
 }
 
 static Status switch_head(Ui *ui) {
-    const Result *result = memo_result(&ui->memo, task_key(&ui->errand.task));
+    const Result *result = outcome_cache_result(&ui->outcomes, task_key(&ui->task_view.task));
     const double heads = result ? values_get(&result->metrics, "heads") : NAN;
     if (isnan(heads)) return STATUS_OK;
-    ui->errand.task.head = (int)fmod(values_get(&result->metrics, "head") + ui->amount + heads, heads);
-    return errand_restart(ui);
+    ui->task_view.task.head = (int)fmod(values_get(&result->metrics, "head") + ui->amount + heads, heads);
+    return task_view_restart(ui);
 }
 
 static Status switch_layer(Ui *ui) {
-    Settings *settings = &ui->errand.task.settings;
+    Settings *settings = &ui->task_view.task.settings;
     Workload *workload = NULL;
     TRY(workload_open(settings, &workload, &ui->error));
     const WorkloadInfo *info = workload_info(workload);
-    int place = ui->amount > 0 && ui->errand.task.kind != TASK_DIVE ? -1 : 0; // from all layers, on to the first
+    int place = ui->amount > 0 && ui->task_view.task.kind != TASK_DIVE ? -1 : 0; // from all layers, on to the first
     for (int i = 0; i < info->layer_count; i++)
         if (info->layer_numbers[i] == settings_int(settings, "layer", -1)) place = i;
     const int layer = info->layer_numbers[(place + ui->amount + info->layer_count) % info->layer_count];
     workload_close(workload);
     TRY(settings_set_integer(settings, "layer", layer, &ui->error));
-    return errand_restart(ui);
+    return task_view_restart(ui);
 }
 
 static Status explore_from(Ui *ui) {
-    TRY(explore_repeat(&ui->explore, &ui->errand.task.settings, &ui->error));
+    TRY(explore_repeat(&ui->explore, &ui->task_view.task.settings, &ui->error));
     TRY(explore_refresh(ui));
-    return ui_show(ui, &EXPLORE_SCREEN);
+    return ui_show(ui, &EXPLORE_VIEW);
 }
 
 static const Action SIDE_ACTIONS[] = {
@@ -115,4 +115,4 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const Screen DIVE_SCREEN = {"Dive", ACTIONS, SIDE_ACTIONS, draw, .take_news = take_news};
+const View DIVE_VIEW = {"Dive", ACTIONS, SIDE_ACTIONS, draw, .update = update};

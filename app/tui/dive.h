@@ -1,9 +1,9 @@
 // Dive: why a needle, a head or a screening came out as it did. It runs again, so it needs the workload.
 #pragma once
 
-#include "app/tui/errand.h"
+#include "app/tui/task_view.h"
 
-extern const Screen DIVE_SCREEN;
+extern const View DIVE_VIEW;
 
 // Dives into the layer and head under the cursor of `pane`, or else the weakest of `run`. Either may be NULL.
 Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane *pane);

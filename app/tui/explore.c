@@ -12,23 +12,23 @@ enum { SIDE_WIDTH = 34, SIDE_WIDTH_WITH_CHANGES = 40, LEAST_RESULT_HEIGHT = 8 };
 static void draw(Ui *ui, Area body, Area help) {
     Explore *explore = &ui->explore;
     const int width = explore->baseline.id ? SIDE_WIDTH_WITH_CHANGES : SIDE_WIDTH;
-    const Area side = deck_draw(&explore->deck, body, MIN(width, body.width * 2 / 5), ui->palette);
+    const Area side = pane_set_draw(&explore->pane_set, body, MIN(width, body.width * 2 / 5), ui->palette);
     const int for_result = MIN(MAX(side.height * 2 / 5, LEAST_RESULT_HEIGHT), side.height / 2);
     const int form = MIN(form_height(explore), side.height - for_result);
     form_draw(explore, area_part(side, (Rect){0, 0, side.width, form}), help);
     result_pane_draw(explore, area_part(side, (Rect){0, form, side.width, side.height - form}));
 }
 
-static void offer_parameters(const Ui *ui, Prompt *prompt) {
+static void offer_parameters(const Ui *ui, LineEditor *editor) {
     const ParamList rows = catalog_for(&ui->explore.settings, ui->explore.choice.kind);
     for (int i = 0; i < rows.count; i++)
-        prompt_offer(prompt, label_of("%s=", rows.rows[i]->name).text, rows.rows[i]->help);
+        line_editor_offer(editor, label_of("%s=", rows.rows[i]->name).text, rows.rows[i]->help);
 }
 
-static Status ask_setting(Ui *ui, Prompt *prompt) {
+static Status ask_setting(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("set");
-    prompt->complete = offer_parameters;
+    editor->label = label_of("set");
+    editor->complete = offer_parameters;
     return STATUS_OK;
 }
 
@@ -53,7 +53,7 @@ static Status switch_kind(Ui *ui) {
 
 static Status rerun(Ui *ui) {
     if (!ui->paused) {
-        memo_clear(&ui->memo);
+        outcome_cache_clear(&ui->outcomes);
         grid_draw_id(ui->explore.salt);
     }
     return explore_refresh(ui);
@@ -74,20 +74,20 @@ static Status pin(Ui *ui) {
 }
 
 static Status show_command(Ui *ui) {
-    sheet_show_command(&ui->sheet, &ui->explore.settings);
+    overlay_show_command(&ui->overlay, &ui->explore.settings);
     return STATUS_OK;
 }
 
 static Status bring_forward(Ui *ui, int pane) {
-    Deck *deck = &ui->explore.deck;
-    deck->front = pane;
-    if (deck->focus != SIDE) deck->focus = pane;
+    PaneSet *pane_set = &ui->explore.pane_set;
+    pane_set->front = pane;
+    if (pane_set->focus != SIDE) pane_set->focus = pane;
     return explore_refresh(ui);
 }
 
 static Status next_map(Ui *ui) {
     cycle_word(explore_maps(&ui->explore).text, ui->explore.map);
-    pane_clear(&ui->explore.deck.panes[PANE_MAP], "");
+    pane_clear(&ui->explore.pane_set.panes[PANE_MAP], "");
     return bring_forward(ui, PANE_MAP);
 }
 
@@ -98,15 +98,16 @@ static Status next_series(Ui *ui) {
     return bring_forward(ui, PANE_SERIES);
 }
 
-static void offer_metrics(const Ui *ui, Prompt *prompt) {
+static void offer_metrics(const Ui *ui, LineEditor *editor) {
     for (const Metric *metric = METRICS; metric->name; metric++)
-        if (!isnan(result_number(&ui->explore.shown, metric->name))) prompt_offer(prompt, metric->name, metric->help);
+        if (!isnan(result_number(&ui->explore.shown, metric->name)))
+            line_editor_offer(editor, metric->name, metric->help);
 }
 
-static Status ask_metric(Ui *ui, Prompt *prompt) {
-    prompt->label = label_of("plot");
-    prompt->complete = offer_metrics;
-    prompt_suggest(prompt, ui->explore.plan.plotted);
+static Status ask_metric(Ui *ui, LineEditor *editor) {
+    editor->label = label_of("plot");
+    editor->complete = offer_metrics;
+    line_editor_suggest(editor, ui->explore.plan.plotted);
     return STATUS_OK;
 }
 
@@ -116,11 +117,11 @@ static Status plot(Ui *ui) {
     return bring_forward(ui, PANE_CURVE);
 }
 
-static void offer_rivals(const Ui *ui, Prompt *prompt) {
+static void offer_versus(const Ui *ui, LineEditor *editor) {
     Param method;
-    prompt_offer(prompt, "none", "show the map itself");
-    if (ui->explore.baseline.id) prompt_offer(prompt, "baseline", "the pinned run's settings");
-    if (explore_row(&ui->explore, "method", &method)) prompt_offer_words(prompt, method.words);
+    line_editor_offer(editor, "none", "show the map itself");
+    if (ui->explore.baseline.id) line_editor_offer(editor, "baseline", "the pinned run's settings");
+    if (explore_row(&ui->explore, "method", &method)) line_editor_offer_words(editor, method.words);
 }
 
 static Status check_needles(Ui *ui) {
@@ -128,9 +129,9 @@ static Status check_needles(Ui *ui) {
     return FAIL(&ui->error, STATUS_BAD_INPUT, "only a needle map has a difference, and this workload has none");
 }
 
-static Status ask_rival(Ui *ui, Prompt *prompt) {
-    prompt->label = label_of("difference from");
-    prompt->complete = offer_rivals;
+static Status ask_versus(Ui *ui, LineEditor *editor) {
+    editor->label = label_of("difference from");
+    editor->complete = offer_versus;
     return check_needles(ui);
 }
 
@@ -143,41 +144,42 @@ static Status subtract(Ui *ui) {
         !(catalog_method_kind(ui->argument, &kind) && kind == explore->choice.kind))
         return FAIL(&ui->error, STATUS_BAD_INPUT, "'%s' is neither a method for this workload nor a pinned baseline",
                     ui->argument);
-    snprintf(explore->rival, NAME_SIZE, "%s", none ? "" : ui->argument);
+    snprintf(explore->versus, NAME_SIZE, "%s", none ? "" : ui->argument);
     snprintf(explore->map, NAME_SIZE, NEEDLE_MAP);
     return bring_forward(ui, PANE_MAP);
 }
 
 static Status adopt_point(Ui *ui, const Pane *pane) {
     const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
-    const Agenda *plan = &ui->explore.plan;
-    for (const Wish *wish = plan->wishes; pane->chart.trace_count && wish < plan->wishes + plan->count; wish++) {
-        const Result *run = wish->role == ROLE_POINT ? memo_result(&ui->memo, wish->key) : NULL;
+    const TaskPlan *plan = &ui->explore.plan;
+    for (const PlannedTask *planned = plan->tasks; pane->chart.trace_count && planned < plan->tasks + plan->count;
+         planned++) {
+        const Result *run = planned->role == ROLE_POINT ? outcome_cache_result(&ui->outcomes, planned->key) : NULL;
         if (run && run->id == pane->chart.traces[cursor.row].points[cursor.column].run)
             return explore_change(ui, plan->swept, settings_get(&run->params, plan->swept));
     }
     return STATUS_OK;
 }
 
-static Status adopt_tile(Ui *ui, const Wish *wish) {
-    const Agenda *plan = &ui->explore.plan;
+static Status adopt_tile(Ui *ui, const PlannedTask *planned) {
+    const TaskPlan *plan = &ui->explore.plan;
     Settings given = ui->explore.choice.given;
-    TRY(settings_set(&given, plan->tile_x, settings_get(&wish->task.settings, plan->tile_x), &ui->error));
-    TRY(settings_set(&given, plan->tile_y, settings_get(&wish->task.settings, plan->tile_y), &ui->error));
+    TRY(settings_set(&given, plan->tile_x, settings_get(&planned->task.settings, plan->tile_x), &ui->error));
+    TRY(settings_set(&given, plan->tile_y, settings_get(&planned->task.settings, plan->tile_y), &ui->error));
     TRY(explore_adopt(&ui->explore, &given, &ui->error));
     return explore_refresh(ui);
 }
 
 static Status enter(Ui *ui) {
     Explore *explore = &ui->explore;
-    const Pane *pane = deck_focused(&explore->deck);
-    const Wish *wish = explore->deck.focus == PANE_MAP ? explore_tile_wish(explore) : NULL;
-    const TaskOutcome *outcome = wish ? memo_find(&ui->memo, wish->key) : NULL;
-    if (explore->deck.focus == PANE_CURVE) return adopt_point(ui, pane);
+    const Pane *pane = pane_set_focused(&explore->pane_set);
+    const PlannedTask *planned = explore->pane_set.focus == PANE_MAP ? explore_tile_task(explore) : NULL;
+    const TaskOutcome *outcome = planned ? outcome_cache_find(&ui->outcomes, planned->key) : NULL;
+    if (explore->pane_set.focus == PANE_CURVE) return adopt_point(ui, pane);
     if (outcome && outcome->status != STATUS_OK) return FAIL(&ui->error, outcome->status, "%s", outcome->error.message);
-    if (wish && strcmp(explore->plan.map, SETTINGS_MAP) == 0) return adopt_tile(ui, wish);
-    return dive_open(ui, wish ? &wish->task.settings : &explore->settings,
-                     wish || explore->stale ? NULL : &explore->shown, pane);
+    if (planned && strcmp(explore->plan.map, SETTINGS_MAP) == 0) return adopt_tile(ui, planned);
+    return dive_open(ui, planned ? &planned->task.settings : &explore->settings,
+                     planned || explore->stale ? NULL : &explore->shown, pane);
 }
 
 static const Action ACTIONS[] = {
@@ -193,10 +195,10 @@ static const Action ACTIONS[] = {
     {"map", "m", "show the next map", next_map, .hint = "m map"},
     {"series", "v", "show the next series", next_series},
     {"plot", "y", "choose the metric of the curve", plot, .ask = ask_metric},
-    {"difference", "d", "subtract another needle map", subtract, .ask = ask_rival},
+    {"difference", "d", "subtract another needle map", subtract, .ask = ask_versus},
     {"command", "c", "show the command line for this run", show_command, .hint = "c command"},
     {"rerun", "r", "run again, or carry on after Esc", rerun},
     {0},
 };
 
-const Screen EXPLORE_SCREEN = {"Explore", ACTIONS, FORM_ACTIONS, draw};
+const View EXPLORE_VIEW = {"Explore", ACTIONS, FORM_ACTIONS, draw};

@@ -6,7 +6,7 @@
 #include "engine/replay/catalog.h"
 #include "experiments/task.h"
 
-enum { MOST_UNDOS = 64, MOST_WISHES = 360, LAYERS_SIZE = 1024 };
+enum { MOST_UNDOS = 64, MOST_PLANNED_TASKS = 360, LAYERS_SIZE = 1024 };
 enum { PANE_MAP, PANE_CURVE, PANE_SERIES, PANE_LATENCY };
 
 // The two maps that are made of many runs. Any other is a series of the one run.
@@ -19,21 +19,21 @@ typedef struct {
     Kind kind;
 } Choice;
 
-typedef enum { ROLE_GLANCE, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_RIVAL_TILE } Role;
+typedef enum { ROLE_PREVIEW, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_VERSUS_TILE } Role;
 
 typedef struct {
     Role role;
     uint64_t key;
     Task task;
-} Wish;
+} PlannedTask;
 
-// In the order of the work. The first two wishes are the glance and the main run.
+// In the order of the work. The first two tasks are the preview and the main run.
 typedef struct {
     int count;
-    Wish wishes[MOST_WISHES];
+    PlannedTask tasks[MOST_PLANNED_TASKS];
     char map[NAME_SIZE], swept[NAME_SIZE], plotted[NAME_SIZE]; // what the user asked for, or else what applies
     const char *tile_x, *tile_y;                               // NULL unless the map is made of runs
-} Agenda;
+} TaskPlan;
 
 typedef struct {
     Choice choice;
@@ -48,17 +48,17 @@ typedef struct {
     bool all_rows;
 
     char map[NAME_SIZE], swept[NAME_SIZE], plotted[NAME_SIZE], series[NAME_SIZE]; // empty until the user chooses
-    char rival[NAME_SIZE]; // a method or "baseline", whose map is subtracted; empty for none
-    char salt[24];         // keeps this session's grids apart from those of others
-    Agenda plan;
+    char versus[NAME_SIZE]; // a method or "baseline", whose map is subtracted; empty for none
+    char salt[24];          // keeps this session's grids apart from those of others
+    TaskPlan plan;
 
     Result shown, baseline; // the latest numbers; an id of 0 while there is no baseline
     bool stale, timed;      // whether `shown` is of earlier settings, and whether its timing has come
     Error failure;          // of the main run; empty if there is none
-    Deck deck;
+    PaneSet pane_set;
 } Explore;
 
-extern const Screen EXPLORE_SCREEN;
+extern const View EXPLORE_VIEW;
 extern const Action FORM_ACTIONS[];
 
 // explore_choice.c
@@ -86,10 +86,10 @@ Label explore_maps(const Explore *explore);
 
 // explore_charts.c
 
-Status explore_take_news(Ui *ui);
+Status explore_update(Ui *ui);
 
-// The wish behind the map's cursor, or NULL.
-const Wish *explore_tile_wish(const Explore *explore);
+// The task behind the map's cursor, or NULL.
+const PlannedTask *explore_tile_task(const Explore *explore);
 
 // form.c and result_pane.c
 
@@ -108,4 +108,4 @@ void result_pane_draw(const Explore *explore, Area area);
 // Sets a parameter and brings everything up to date.
 Status explore_change(Ui *ui, const char *name, const char *value);
 Status open_source(Ui *ui);
-Status ask_source(Ui *ui, Prompt *prompt);
+Status ask_source(Ui *ui, LineEditor *editor);

@@ -6,21 +6,21 @@
 #include "views/charts/charts.h"
 #include "views/text.h"
 
-// The state of the wishes of one role.
+// The state of the tasks of one role.
 typedef struct {
     Runs runs;
-    const Result *items[MOST_WISHES];
-    Gap gaps[MOST_WISHES];
+    const Result *items[MOST_PLANNED_TASKS];
+    Gap gaps[MOST_PLANNED_TASKS];
     int gap_count, pending;
     const Error *failure; // the last one; NULL if there is none
 } Harvest;
 
 static void harvest(Ui *ui, Role role, Harvest *found) {
-    const Agenda *plan = &ui->explore.plan;
+    const TaskPlan *plan = &ui->explore.plan;
     *found = (Harvest){.runs.items = found->items};
-    for (const Wish *wish = plan->wishes; wish < plan->wishes + plan->count; wish++) {
-        if (wish->role != role) continue;
-        const TaskOutcome *outcome = memo_find(&ui->memo, wish->key);
+    for (const PlannedTask *planned = plan->tasks; planned < plan->tasks + plan->count; planned++) {
+        if (planned->role != role) continue;
+        const TaskOutcome *outcome = outcome_cache_find(&ui->outcomes, planned->key);
         if (outcome && outcome->status == STATUS_OK) {
             found->items[found->runs.count++] = &outcome->result;
             continue;
@@ -29,8 +29,8 @@ static void harvest(Ui *ui, Role role, Harvest *found) {
         if (outcome) found->failure = &outcome->error;
         if (role == ROLE_POINT) continue;
         found->gaps[found->gap_count++] =
-            (Gap){settings_get(&wish->task.settings, plan->tile_x), settings_get(&wish->task.settings, plan->tile_y),
-                  outcome ? TILE_FAILED : TILE_PENDING};
+            (Gap){settings_get(&planned->task.settings, plan->tile_x),
+                  settings_get(&planned->task.settings, plan->tile_y), outcome ? TILE_FAILED : TILE_PENDING};
     }
 }
 
@@ -42,7 +42,7 @@ static void wait_in(Pane *pane) {
 }
 
 static Status build_tiles(const Explore *explore, const Harvest *found, Chart *chart, Error *error) {
-    const Agenda *plan = &explore->plan;
+    const TaskPlan *plan = &explore->plan;
     MapSpec spec = {plan->tile_x, plan->tile_y, plan->plotted};
     if (strcmp(plan->map, NEEDLE_MAP) == 0) spec = needle_map_spec(found->runs);
     // The tiles are untimed, so a timing gives way to the mass.
@@ -56,7 +56,7 @@ static Status build_tiles(const Explore *explore, const Harvest *found, Chart *c
 static void show_tiles(Ui *ui, Pane *pane) {
     const Explore *explore = &ui->explore;
     SCOPED_CHART(chart);
-    SCOPED_CHART(rival);
+    SCOPED_CHART(versus);
     Harvest found;
     Error error;
     harvest(ui, ROLE_TILE, &found);
@@ -65,10 +65,10 @@ static void show_tiles(Ui *ui, Pane *pane) {
         return;
     }
     Status status = build_tiles(explore, &found, &chart, &error);
-    harvest(ui, ROLE_RIVAL_TILE, &found);
+    harvest(ui, ROLE_VERSUS_TILE, &found);
     if (status == STATUS_OK && found.runs.count + found.gap_count) {
-        status = build_tiles(explore, &found, &rival, &error);
-        if (status == STATUS_OK) status = chart_subtract(&chart, &rival, explore->rival, &error);
+        status = build_tiles(explore, &found, &versus, &error);
+        if (status == STATUS_OK) status = chart_subtract(&chart, &versus, explore->versus, &error);
     }
     pane_take(pane, &chart, status, &error);
 }
@@ -112,7 +112,7 @@ static void show_latency(const Explore *explore, Pane *pane) {
 }
 
 static Status build_curve(const Explore *explore, Runs runs, Chart *chart, Error *error) {
-    const Agenda *plan = &explore->plan;
+    const TaskPlan *plan = &explore->plan;
     TRY(chart_curve(runs, &(CurveSpec){plan->swept, plan->plotted}, chart, error));
     const char *present = settings_get(&explore->settings, plan->swept);
     for (int i = 0; present && i < chart->x.count; i++)
@@ -136,17 +136,18 @@ static void show_curve(Ui *ui, Pane *pane) {
         pane_clear(pane, found.failure ? found.failure->message : "This parameter has no values to sweep.");
     // Until the user takes hold of it, the cursor waits on the present value.
     const Trace *line = &pane->chart.traces[0];
-    for (int i = 0; i < line->count && ui->explore.deck.focus != PANE_CURVE; i++)
+    for (int i = 0; i < line->count && ui->explore.pane_set.focus != PANE_CURVE; i++)
         if (pane->chart.mark_name && line->points[i].x == pane->chart.mark) pane->cursor = (ChartCursor){i, 0};
 }
 
-Status explore_take_news(Ui *ui) {
+Status explore_update(Ui *ui) {
     Explore *explore = &ui->explore;
-    const Agenda *plan = &explore->plan;
-    Pane *panes = explore->deck.panes;
-    const TaskOutcome *glance = memo_find(&ui->memo, plan->wishes[ROLE_GLANCE].key);
-    const TaskOutcome *main = memo_find(&ui->memo, plan->wishes[ROLE_MAIN].key), *latest = main ? main : glance;
-    const TaskOutcome *sound = latest && latest->status == STATUS_OK ? latest : glance;
+    const TaskPlan *plan = &explore->plan;
+    Pane *panes = explore->pane_set.panes;
+    const TaskOutcome *preview = outcome_cache_find(&ui->outcomes, plan->tasks[ROLE_PREVIEW].key);
+    const TaskOutcome *main = outcome_cache_find(&ui->outcomes, plan->tasks[ROLE_MAIN].key),
+                      *latest = main ? main : preview;
+    const TaskOutcome *sound = latest && latest->status == STATUS_OK ? latest : preview;
     explore->failure = latest && latest->status != STATUS_OK ? latest->error : (Error){0};
     explore->stale = !sound || sound->status != STATUS_OK;
     explore->timed = main != NULL;
@@ -172,18 +173,18 @@ Status explore_take_news(Ui *ui) {
     return STATUS_OK;
 }
 
-const Wish *explore_tile_wish(const Explore *explore) {
-    const Agenda *plan = &explore->plan;
-    const Pane *pane = &explore->deck.panes[PANE_MAP];
+const PlannedTask *explore_tile_task(const Explore *explore) {
+    const TaskPlan *plan = &explore->plan;
+    const Pane *pane = &explore->pane_set.panes[PANE_MAP];
     if (!plan->tile_x || pane->chart.kind != CHART_HEATMAP) return NULL;
     const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
-    for (const Wish *wish = plan->wishes; wish < plan->wishes + plan->count; wish++) {
-        if (wish->role != ROLE_TILE) continue;
-        const Label x = format_setting(settings_get(&wish->task.settings, plan->tile_x));
-        const Label y = format_setting(settings_get(&wish->task.settings, plan->tile_y));
+    for (const PlannedTask *planned = plan->tasks; planned < plan->tasks + plan->count; planned++) {
+        if (planned->role != ROLE_TILE) continue;
+        const Label x = format_setting(settings_get(&planned->task.settings, plan->tile_x));
+        const Label y = format_setting(settings_get(&planned->task.settings, plan->tile_y));
         if (strcmp(x.text, pane->chart.x.names[cursor.column]) == 0 &&
             strcmp(y.text, pane->chart.y.names[cursor.row]) == 0)
-            return wish;
+            return planned;
     }
     return NULL;
 }

@@ -26,7 +26,7 @@ static Status examine(const Settings *given, Outline *outline, Error *error) {
 
 static Status install(Explore *explore, Choice *choice, Error *error) {
     Outline outline;
-    TRY(workbench_anchor_paths(&choice->given, error));
+    TRY(workbench_make_paths_absolute(&choice->given, error));
     TRY(examine(&choice->given, &outline, error));
     Settings asked = choice->given;
     if (outline.top_k && !settings_get(&asked, "top-k"))
@@ -139,13 +139,13 @@ Status explore_open(Explore *explore, const Settings *given, Error *error) {
     TRY(install(explore, &choice, error));
     grid_draw_id(explore->salt);
     snprintf(explore->selected, NAME_SIZE, "budget");
-    explore->deck = (Deck){.count = MOST_PANES, .focus = SIDE};
-    for (int i = 0; i < MOST_PANES; i++) explore->deck.panes[i].tab = TABS[i];
+    explore->pane_set = (PaneSet){.count = MOST_PANES, .focus = SIDE};
+    for (int i = 0; i < MOST_PANES; i++) explore->pane_set.panes[i].tab = TABS[i];
     return STATUS_OK;
 }
 
 void explore_close(Explore *explore) {
     result_free(&explore->shown);
     result_free(&explore->baseline);
-    deck_free(&explore->deck);
+    pane_set_free(&explore->pane_set);
 }

@@ -46,9 +46,10 @@ static Range needle_lengths(const Explore *explore) {
     return range;
 }
 
-static Status wish_for(Agenda *plan, Role role, const Task *task, Error *error) {
-    if (plan->count == MOST_WISHES) return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_WISHES);
-    plan->wishes[plan->count++] = (Wish){role, task_key(task), *task};
+static Status plan_task(TaskPlan *plan, Role role, const Task *task, Error *error) {
+    if (plan->count == MOST_PLANNED_TASKS)
+        return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_PLANNED_TASKS);
+    plan->tasks[plan->count++] = (PlannedTask){role, task_key(task), *task};
     return STATUS_OK;
 }
 
@@ -73,7 +74,7 @@ static bool baseline_settings(const Explore *explore, Settings *settings) {
 }
 
 static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
-    Agenda *plan = &explore->plan;
+    TaskPlan *plan = &explore->plan;
     const Range range = range_of(explore, plan->swept, MOST_POINTS);
     const Unit unit = metric_or_plain(plan->plotted).unit;
     const bool timed = unit == UNIT_MICROSECONDS || unit == UNIT_RATIO || strcmp(plan->plotted, "spread") == 0 ||
@@ -84,8 +85,8 @@ static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
         if (vary(explore, base, range.name, value, &task.settings, error) != STATUS_OK) continue;
         const uint64_t key = task_key(&task);
         bool is_new = true;
-        for (int j = 0; j < plan->count; j++) is_new &= plan->wishes[j].key != key;
-        if (is_new && settings_get(&task.settings, range.name)) TRY(wish_for(plan, ROLE_POINT, &task, error));
+        for (int j = 0; j < plan->count; j++) is_new &= plan->tasks[j].key != key;
+        if (is_new && settings_get(&task.settings, range.name)) TRY(plan_task(plan, ROLE_POINT, &task, error));
     }
     return STATUS_OK;
 }
@@ -109,13 +110,13 @@ static Status plan_tiles(Explore *explore, const Settings *base, Role role, cons
         for (int j = 0; param_word_at(y->values, j, row); j++) {
             TRY(settings_set(&task.settings, x->name, column, error));
             TRY(settings_set(&task.settings, y->name, row, error));
-            TRY(wish_for(&explore->plan, role, &task, error));
+            TRY(plan_task(&explore->plan, role, &task, error));
         }
     return STATUS_OK;
 }
 
 static Status plan_map(Explore *explore, Error *error) {
-    Agenda *plan = &explore->plan;
+    TaskPlan *plan = &explore->plan;
     Range x, y = {"depth"};
     if (strcmp(plan->map, NEEDLE_MAP) == 0) {
         x = needle_lengths(explore);
@@ -129,13 +130,13 @@ static Status plan_map(Explore *explore, Error *error) {
     plan->tile_x = x.name;
     plan->tile_y = y.name;
     TRY(plan_tiles(explore, &explore->settings, ROLE_TILE, &x, &y, error));
-    if (!*explore->rival || strcmp(plan->map, NEEDLE_MAP) != 0) return STATUS_OK;
-    Settings rival;
-    if (strcmp(explore->rival, "baseline") != 0)
-        TRY(vary(explore, &explore->choice.given, "method", explore->rival, &rival, error));
-    else if (!baseline_settings(explore, &rival) || !settings_get(&rival, y.name))
+    if (!*explore->versus || strcmp(plan->map, NEEDLE_MAP) != 0) return STATUS_OK;
+    Settings versus;
+    if (strcmp(explore->versus, "baseline") != 0)
+        TRY(vary(explore, &explore->choice.given, "method", explore->versus, &versus, error));
+    else if (!baseline_settings(explore, &versus) || !settings_get(&versus, y.name))
         return STATUS_OK;
-    return plan_tiles(explore, &rival, ROLE_RIVAL_TILE, &x, &y, error);
+    return plan_tiles(explore, &versus, ROLE_VERSUS_TILE, &x, &y, error);
 }
 
 Label explore_maps(const Explore *explore) {
@@ -148,7 +149,7 @@ Label explore_maps(const Explore *explore) {
 
 static void choose_charts(Explore *explore) {
     static const char *const USUAL[] = {"budget", "retained", "top-k", "method"};
-    Agenda *plan = &explore->plan;
+    TaskPlan *plan = &explore->plan;
     const bool has_map = *explore->map && param_word_index(explore_maps(explore).text, explore->map) >= 0;
     snprintf(plan->map, NAME_SIZE, "%s", has_map ? explore->map : applies(explore, "depth") ? NEEDLE_MAP : "");
     const char *swept = explore->swept;
@@ -161,14 +162,14 @@ static void choose_charts(Explore *explore) {
 }
 
 static Status make_plan(Explore *explore, Error *error) {
-    Agenda *plan = &explore->plan;
+    TaskPlan *plan = &explore->plan;
     plan->count = 0;
     plan->tile_x = plan->tile_y = NULL;
     choose_charts(explore);
-    TRY(wish_for(plan, ROLE_GLANCE, &(Task){TASK_GLANCE, explore->settings}, error));
+    TRY(plan_task(plan, ROLE_PREVIEW, &(Task){TASK_PREVIEW, explore->settings}, error));
     Task shown = {TASK_RUN, explore->settings, ORIGIN_MAIN};
     if (applies(explore, "depth")) TRY(name_grid(explore, &shown, error));
-    TRY(wish_for(plan, ROLE_MAIN, &shown, error));
+    TRY(plan_task(plan, ROLE_MAIN, &shown, error));
     Settings asked = explore->choice.given, baseline; // with the parameters of other methods, for a sweep over those
     TRY(settings_merge(&asked, &explore->settings, error));
     TRY(plan_curve(explore, &asked, error));
@@ -180,5 +181,5 @@ Status explore_refresh(Ui *ui) {
     ui->paused = false;
     TRY(make_plan(&ui->explore, &ui->error));
     TRY(ui_submit(ui));
-    return explore_take_news(ui);
+    return explore_update(ui);
 }

@@ -4,12 +4,12 @@
 
 #include "app/tui/ui.h"
 
-static void offer_files(const Ui *ui, Prompt *prompt) {
+static void offer_files(const Ui *ui, LineEditor *editor) {
     (void)ui;
-    if (!prompt->suggested) prompt_offer_paths(prompt, "");
+    if (!editor->suggested) line_editor_offer_paths(editor, "");
 }
 
-static void ask_for_file(Prompt *prompt, const char *title, const char *ending) {
+static void ask_for_file(LineEditor *editor, const char *title, const char *ending) {
     Label stem = {0}, name;
     for (size_t length = 0; *title && length < 60; title++) {
         if (isalnum((unsigned char)*title))
@@ -23,16 +23,16 @@ static void ask_for_file(Prompt *prompt, const char *title, const char *ending) 
         if (access(label_of("%s%s", name.text, ending).text, F_OK) && access(label_of("%s.csv", name.text).text, F_OK))
             break;
     }
-    prompt_suggest(prompt, label_of("%s%s", name.text, ending).text);
-    prompt->complete = offer_files;
+    line_editor_suggest(editor, label_of("%s%s", name.text, ending).text);
+    editor->complete = offer_files;
 }
 
-Status ask_chart_file(Ui *ui, Prompt *prompt) {
+Status ask_chart_file(Ui *ui, LineEditor *editor) {
     Pane *pane = NULL;
     TRY(front_chart(ui, &pane));
-    prompt->label = label_of("export '%s' to", pane->chart.title);
-    prompt->help = ".pdf, .svg or .png for a figure; .csv, .md or .tex for its data";
-    ask_for_file(prompt, pane->chart.title, ".pdf");
+    editor->label = label_of("export '%s' to", pane->chart.title);
+    editor->help = ".pdf, .svg or .png for a figure; .csv, .md or .tex for its data";
+    ask_for_file(editor, pane->chart.title, ".pdf");
     return STATUS_OK;
 }
 
@@ -58,17 +58,17 @@ void ui_finish_figure(Ui *ui) {
         ui_say(ui, BAD, "%s", ui->error.message);
 }
 
-static void offer_sizes(const Ui *ui, Prompt *prompt) {
+static void offer_sizes(const Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt_offer_words(prompt, FIGURE_SIZES);
+    line_editor_offer_words(editor, FIGURE_SIZES);
 }
 
-Status ask_size(Ui *ui, Prompt *prompt) {
+Status ask_size(Ui *ui, LineEditor *editor) {
     char size[PARAM_TEXT_SIZE];
     param_word_at(FIGURE_SIZES, (int)ui->figure_size, size);
-    prompt->label = label_of("size");
-    prompt->complete = offer_sizes;
-    prompt_suggest(prompt, size);
+    editor->label = label_of("size");
+    editor->complete = offer_sizes;
+    line_editor_suggest(editor, size);
     return STATUS_OK;
 }
 
@@ -79,10 +79,10 @@ Status choose_size(Ui *ui) {
     return STATUS_OK;
 }
 
-Status ask_table_file(Ui *ui, Prompt *prompt) {
-    prompt->label = label_of("export the table to");
-    prompt->help = ".csv, .md or .tex";
-    ask_for_file(prompt, ui->screen->title, ".md");
+Status ask_table_file(Ui *ui, LineEditor *editor) {
+    editor->label = label_of("export the table to");
+    editor->help = ".csv, .md or .tex";
+    ask_for_file(editor, ui->view->title, ".md");
     return STATUS_OK;
 }
 

@@ -70,7 +70,7 @@ int form_height(const Explore *explore) {
 static void draw_row(const Explore *explore, const Param *row, Area line, bool selected) {
     const char *value = settings_get(&explore->settings, row->name);
     const char *pinned = settings_get(&explore->baseline.params, row->name);
-    const bool focused = selected && explore->deck.focus == SIDE;
+    const bool focused = selected && explore->pane_set.focus == SIDE;
     const bool differs = explore->baseline.id && value && (!pinned || strcmp(value, pinned) != 0);
     const Label text = value ? format_setting(value) : label_of("default");
     const Style style = focused ? CHOSEN : selected ? STRONG : PLAIN;
@@ -86,7 +86,7 @@ static void draw_row(const Explore *explore, const Param *row, Area line, bool s
 
 void form_draw(Explore *explore, Area area, Area help) {
     const ParamList rows = form_rows(explore);
-    const Area inside = area_frame(area, "Parameters", explore->deck.focus == SIDE);
+    const Area inside = area_frame(area, "Parameters", explore->pane_set.focus == SIDE);
     const int selected = selected_place(explore, &rows), lines = line_of(&rows, rows.count - 1) + 1;
     const int line = line_of(&rows, selected), above = heading_before(&rows, selected) != NULL;
     explore->first_line = layout_scroll(explore->first_line, line - above, lines, inside.height);

@@ -29,18 +29,18 @@ static Status step(Ui *ui) {
     return STATUS_OK;
 }
 
-static void offer_sources(const Ui *ui, Prompt *prompt) {
+static void offer_sources(const Ui *ui, LineEditor *editor) {
     (void)ui;
     for (int i = 0; workload_builtin(i); i++)
-        prompt_offer(prompt, workload_builtin(i),
-                     strncmp(workload_builtin(i), "gen:", 4) == 0 ? "generated" : "recorded from a model");
-    prompt_offer_paths(prompt, WORKLOAD_ENDINGS);
+        line_editor_offer(editor, workload_builtin(i),
+                          strncmp(workload_builtin(i), "gen:", 4) == 0 ? "generated" : "recorded from a model");
+    line_editor_offer_paths(editor, WORKLOAD_ENDINGS);
 }
 
-Status ask_source(Ui *ui, Prompt *prompt) {
+Status ask_source(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("open");
-    prompt->complete = offer_sources;
+    editor->label = label_of("open");
+    editor->complete = offer_sources;
     return STATUS_OK;
 }
 
@@ -50,20 +50,20 @@ Status open_source(Ui *ui) {
     return *path ? explore_change(ui, "source", path) : STATUS_OK;
 }
 
-static void offer_values(const Ui *ui, Prompt *prompt) {
+static void offer_values(const Ui *ui, LineEditor *editor) {
     const Param row = form_selected(&ui->explore);
-    prompt_offer_words(prompt, row.words);
-    if (row.type == PARAM_PATH) prompt_offer_paths(prompt, NULL);
+    line_editor_offer_words(editor, row.words);
+    if (row.type == PARAM_PATH) line_editor_offer_paths(editor, NULL);
 }
 
-static Status ask_value(Ui *ui, Prompt *prompt) {
+static Status ask_value(Ui *ui, LineEditor *editor) {
     const Param row = form_selected(&ui->explore);
     const char *value = settings_get(&ui->explore.settings, row.name);
-    prompt->help = row.help;
-    if (strcmp(row.name, "source") == 0) return ask_source(ui, prompt);
-    prompt->label = label_of("%s", row.name);
-    prompt->complete = offer_values;
-    prompt_suggest(prompt, value ? value : "");
+    editor->help = row.help;
+    if (strcmp(row.name, "source") == 0) return ask_source(ui, editor);
+    editor->label = label_of("%s", row.name);
+    editor->complete = offer_values;
+    line_editor_suggest(editor, value ? value : "");
     return STATUS_OK;
 }
 
@@ -86,7 +86,7 @@ static Status sweep(Ui *ui) {
         !settings_get(&explore->settings, row.name))
         return FAIL(&ui->error, STATUS_BAD_INPUT, "%s has no values to sweep", row.name);
     snprintf(explore->swept, NAME_SIZE, "%s", row.name);
-    explore->deck.front = PANE_CURVE;
+    explore->pane_set.front = PANE_CURVE;
     return explore_refresh(ui);
 }
 

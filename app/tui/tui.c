@@ -36,7 +36,7 @@ static Status converse(Ui *ui, int signals, int *ending, Error *error) {
                                    [SIGNAL] = {signals, POLLIN},
                                    [WORKER] = {worker_descriptor(ui->worker), POLLIN},
                                    [FIGURE] = {drawing_descriptor(&ui->drawing), POLLIN}};
-        const int ready = poll(sources, COUNT_OF(sources), ui_patience(ui));
+        const int ready = poll(sources, COUNT_OF(sources), ui_timeout_ms(ui));
         if (ready < 0 && errno != EINTR)
             return FAIL(error, STATUS_FAILED, "cannot wait for the keyboard: %s", strerror(errno));
         if (sources[SIGNAL].revents) *ending = take_signal(signals);

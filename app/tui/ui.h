@@ -7,24 +7,24 @@
 #include "app/tui/compare.h"
 #include "app/tui/dive.h"
 #include "app/tui/explore.h"
-#include "app/tui/inquiry.h"
-#include "app/tui/memo.h"
-#include "app/tui/sheet.h"
+#include "app/tui/outcome_cache.h"
+#include "app/tui/overlay.h"
+#include "app/tui/study_view.h"
 #include "views/export/export.h"
 
 struct Ui {
     Worker *worker;
     Store *store; // this thread's own connection
-    Memo memo;
+    OutcomeCache outcomes;
     bool paused; // the user cancelled the work, and has asked for none since
 
-    const Screen *screen;
+    const View *view;
     Explore explore;
     Browser browser;
     Compare compare;
-    Errand errand;
-    Prompt prompt;
-    Sheet sheet;
+    TaskView task_view;
+    LineEditor editor;
+    Overlay overlay;
 
     const char *argument; // of the action that is running
     int amount;           // from its row
@@ -52,7 +52,7 @@ Status ui_command(Ui *ui, const char *line);
 bool ui_update(Ui *ui);
 
 // How many milliseconds may pass before ui_update is due without any event; -1 for any number.
-int ui_patience(const Ui *ui);
+int ui_timeout_ms(const Ui *ui);
 
 void ui_draw(Ui *ui, Canvas *canvas);
 
@@ -61,11 +61,11 @@ void ui_finish_figure(Ui *ui);
 
 // For the screens.
 
-Status ui_show(Ui *ui, const Screen *screen);
+Status ui_show(Ui *ui, const View *view);
 void ui_say(Ui *ui, Style tone, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
-// Hands the worker what the screens want and the memo lacks.
+// Hands the worker what the screens want and the outcome cache lacks.
 Status ui_submit(Ui *ui);
 
 // NULL on a screen without charts.
-Deck *ui_deck(const Ui *ui);
+PaneSet *ui_pane_set(const Ui *ui);

@@ -9,13 +9,13 @@
 enum { MOST_HINTS = 16 };
 
 static void draw_header(const Ui *ui, Area line) {
-    const Screen *const screens[] = {&EXPLORE_SCREEN, &BROWSER_SCREEN, &COMPARE_SCREEN};
+    const View *const screens[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW};
     int x = line.width >= 70 ? area_text(line, 1, 0, ACCENT, "keysieve ") : 0;
     for (int i = 0; i < COUNT_OF(screens); i++) {
-        const bool shown = ui->screen == screens[i];
+        const bool shown = ui->view == screens[i];
         x = area_print(line, x + 1, 0, shown ? CHOSEN : PLAIN, shown ? "[%d %s]" : " %d %s ", i + 1, screens[i]->title);
     }
-    if (ui->screen->take_news) x = area_print(line, x + 1, 0, CHOSEN, "[%s]", ui->screen->title);
+    if (ui->view->update) x = area_print(line, x + 1, 0, CHOSEN, "[%s]", ui->view->title);
     const Explore *explore = &ui->explore;
     const char *backend = settings_get(&explore->shown.facts, "backend");
     const char *device = settings_get(&explore->shown.facts, "device");
@@ -35,13 +35,13 @@ static void draw_progress(Ui *ui, Area line) {
     static const char *const DOING[] = {"loading", "indexing", "planning", "scoring", "timing"};
     enum { BAR = 20 };
     const WorkerState state = worker_state(ui->worker);
-    if (ui->screen->take_news && !memo_find(&ui->memo, task_key(&ui->errand.task))) {
+    if (ui->view->update && !outcome_cache_find(&ui->outcomes, task_key(&ui->task_view.task))) {
         area_print(line, 1, 0, MUTED, "%s %.0f%%  Esc cancels", DOING[state.stage], 100 * state.done);
         return;
     }
-    const Agenda *plan = &ui->explore.plan;
+    const TaskPlan *plan = &ui->explore.plan;
     int done = 0;
-    for (int i = 0; i < plan->count; i++) done += memo_find(&ui->memo, plan->wishes[i].key) != NULL;
+    for (int i = 0; i < plan->count; i++) done += outcome_cache_find(&ui->outcomes, plan->tasks[i].key) != NULL;
     if (ui->paused && done < plan->count) area_text(line, 1, 0, CAUTION, "cancelled; r in Explore carries on");
     if (!state.busy || ui->paused || !plan->count) return;
     for (int i = 0; i < BAR; i++) {
@@ -49,7 +49,7 @@ static void draw_progress(Ui *ui, Area line) {
         area_put(line, 1 + i, 0, filled ? ACCENT : MUTED, filled ? L'━' : L'─');
     }
     area_print(line, BAR + 2, 0, MUTED, "%d/%d  %s %.0f%%%s", done, plan->count, DOING[state.stage], 100 * state.done,
-               ui->screen == &EXPLORE_SCREEN && ui->explore.deck.focus == SIDE ? "  Esc cancels" : "");
+               ui->view == &EXPLORE_VIEW && ui->explore.pane_set.focus == SIDE ? "  Esc cancels" : "");
 }
 
 // A hint's first word is its key.
@@ -60,7 +60,7 @@ static int draw_hint(Area line, int x, const char *hint) {
 }
 
 // Each table lists its most useful hints first, so where room is short the tables take turns.
-static int choose_hints(const Ui *ui, int room, const Action *chosen[MOST_HINTS]) {
+static int choose_hints(const Ui *ui, int free_width, const Action *chosen[MOST_HINTS]) {
     const Action *tables[MOST_TABLES], *hinted[MOST_TABLES][MOST_HINTS] = {0};
     const int table_count = action_tables(ui, tables);
     for (int i = 0; i < table_count; i++) {
@@ -73,8 +73,8 @@ static int choose_hints(const Ui *ui, int room, const Action *chosen[MOST_HINTS]
     }
     for (int turn = 0; turn < MOST_HINTS; turn++)
         for (int i = 0; i < table_count; i++) {
-            if (hinted[i][turn]) room -= text_width(hinted[i][turn]->hint) + 2;
-            if (room < 0) hinted[i][turn] = NULL;
+            if (hinted[i][turn]) free_width -= text_width(hinted[i][turn]->hint) + 2;
+            if (free_width < 0) hinted[i][turn] = NULL;
         }
     int count = 0;
     for (int i = 0; i < table_count; i++)
@@ -86,11 +86,11 @@ static int choose_hints(const Ui *ui, int room, const Action *chosen[MOST_HINTS]
 static void draw_hints(const Ui *ui, Area line) {
     static const char *const TYPING[] = {"Enter accept", "Tab complete", "↑↓ choose", "Esc cancel"};
     int x = 1;
-    if (ui->prompt.action) {
+    if (ui->editor.action) {
         for (int i = 0; i < COUNT_OF(TYPING); i++) x = draw_hint(line, x, TYPING[i]);
         return;
     }
-    if (ui->sheet.kind != SHEET_NONE) {
+    if (ui->overlay.kind != OVERLAY_NONE) {
         draw_hint(line, draw_hint(line, x, "↑↓ scroll"), "Esc close");
         return;
     }
@@ -102,21 +102,21 @@ static void draw_hints(const Ui *ui, Area line) {
 }
 
 // A message takes the status line, or the help line while something is being typed, and grows upwards if it is long.
-static void draw_message(const Ui *ui, Area screen, Rect line) {
-    Area text = area_part(screen, (Rect){1, 0, line.width - 2, 0});
+static void draw_message(const Ui *ui, Area view, Rect line) {
+    Area text = area_part(view, (Rect){1, 0, line.width - 2, 0});
     const int lines = MIN(area_paragraph(text, 0, PLAIN, ui->message.message), line.y + 1);
-    area_fill(area_part(screen, (Rect){0, line.y + 1 - lines, line.width, lines}), PLAIN, ' ');
-    text = area_part(screen, (Rect){1, line.y + 1 - lines, line.width - 2, lines});
+    area_fill(area_part(view, (Rect){0, line.y + 1 - lines, line.width, lines}), PLAIN, ' ');
+    text = area_part(view, (Rect){1, line.y + 1 - lines, line.width - 2, lines});
     area_paragraph(text, 0, ui->tone, ui->message.message);
 }
 
 // A prompt's help, or the values under a chart's cursor, take the place of the screen's own line.
 static void override_help(Ui *ui, Area help) {
-    const Pane *pane = ui_deck(ui) ? deck_focused(ui_deck(ui)) : NULL;
-    if (!ui->prompt.action && !pane) return;
+    const Pane *pane = ui_pane_set(ui) ? pane_set_focused(ui_pane_set(ui)) : NULL;
+    if (!ui->editor.action && !pane) return;
     area_fill(help, PLAIN, ' ');
-    if (ui->prompt.action) {
-        area_text(help, 0, 0, MUTED, ui->prompt.help);
+    if (ui->editor.action) {
+        area_text(help, 0, 0, MUTED, ui->editor.help);
     } else if (pane->chart.title) {
         const int end =
             area_text(help, 0, 0, pane->stale ? MUTED : STRONG, chart_read(&pane->chart, pane->cursor).text);
@@ -125,21 +125,21 @@ static void override_help(Ui *ui, Area help) {
 }
 
 void ui_draw(Ui *ui, Canvas *canvas) {
-    const Area screen = canvas_area(canvas);
+    const Area view = canvas_area(canvas);
     const Frame frame = layout_frame(canvas->width, canvas->height);
-    const Area body = area_part(screen, frame.body), status = area_part(screen, frame.status);
-    const Area help = area_part(screen, (Rect){1, frame.help.y, frame.help.width - 2, frame.help.height});
-    draw_header(ui, area_part(screen, frame.header));
-    if (ui->sheet.kind != SHEET_NONE)
-        sheet_draw(ui, body);
+    const Area body = area_part(view, frame.body), status = area_part(view, frame.status);
+    const Area help = area_part(view, (Rect){1, frame.help.y, frame.help.width - 2, frame.help.height});
+    draw_header(ui, area_part(view, frame.header));
+    if (ui->overlay.kind != OVERLAY_NONE)
+        overlay_draw(ui, body);
     else
-        ui->screen->draw(ui, body, help);
-    if (ui->sheet.kind == SHEET_NONE) override_help(ui, help);
-    if (ui->prompt.action)
-        prompt_draw(&ui->prompt, status, body);
+        ui->view->draw(ui, body, help);
+    if (ui->overlay.kind == OVERLAY_NONE) override_help(ui, help);
+    if (ui->editor.action)
+        line_editor_draw(&ui->editor, status, body);
     else
         draw_progress(ui, status);
     if (*ui->message.message)
-        draw_message(ui, screen, (Rect){0, frame.status.y - (ui->prompt.action != NULL), canvas->width, 1});
-    draw_hints(ui, area_part(screen, frame.hints));
+        draw_message(ui, view, (Rect){0, frame.status.y - (ui->editor.action != NULL), canvas->width, 1});
+    draw_hints(ui, area_part(view, frame.hints));
 }

@@ -39,7 +39,7 @@ static void make_up_run(const Settings *settings, bool timed, Result *result) {
 }
 
 static void make_up(Ui *ui, const Task *task) {
-    if (memo_find(&ui->memo, task_key(task))) return;
+    if (outcome_cache_find(&ui->outcomes, task_key(task))) return;
     TaskOutcome *outcome = calloc(1, sizeof *outcome);
     if (!outcome) abort();
     Result *result = &outcome->result;
@@ -55,7 +55,7 @@ static void make_up(Ui *ui, const Task *task) {
         assert_ok(
             settings_set(&result->facts, task->kind == TASK_RUN ? "shown_grid" : "grid", task->grid, &test_error));
     if (task->origin) assert_ok(store_save(ui->store, result, &test_error));
-    memo_add(&ui->memo, outcome);
+    outcome_cache_add(&ui->outcomes, outcome);
 }
 
 static void finish_work(Ui *ui) {
@@ -70,12 +70,12 @@ static void finish_work(Ui *ui) {
     }
     if (drawing_descriptor(&ui->drawing) >= 0) ui_finish_figure(ui);
     if (!made_up) return;
-    for (int i = 0; i < ui->explore.plan.count; i++) make_up(ui, &ui->explore.plan.wishes[i].task);
+    for (int i = 0; i < ui->explore.plan.count; i++) make_up(ui, &ui->explore.plan.tasks[i].task);
     assert_ok(sql_execute(ui->store, "UPDATE runs SET created = 0 WHERE created", &test_error));
-    assert_ok(explore_take_news(ui));
-    if (ui->screen != &DIVE_SCREEN) return;
-    make_up(ui, &ui->errand.task);
-    ui->screen->take_news(ui);
+    assert_ok(explore_update(ui));
+    if (ui->view != &DIVE_VIEW) return;
+    make_up(ui, &ui->task_view.task);
+    ui->view->update(ui);
 }
 
 Ui *scripted_ui_open(const char *settings) {

@@ -22,7 +22,7 @@ static int lines_of(const char *name) {
     return lines;
 }
 
-static void export_takes_the_latest_run_and_its_company(void **state) {
+static void export_takes_the_latest_run_and_those_related(void **state) {
     (void)state;
     assert_contains(KEYSIEVE("export", "residual").out, "bits 8");
     assert_contains(KEYSIEVE("export", "latency", "1", "2").out, "budget 8");
@@ -120,7 +120,7 @@ static void the_manual_and_completion_follow_the_rows(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(export_takes_the_latest_run_and_its_company),
+        cmocka_unit_test(export_takes_the_latest_run_and_those_related),
         cmocka_unit_test(export_says_what_is_wrong),
         cmocka_unit_test(compare_shows_changes_from_the_first),
         cmocka_unit_test(tags_and_deletions_are_all_or_nothing_and_can_be_undone),

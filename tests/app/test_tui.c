@@ -67,7 +67,7 @@ static void tab_completes_paths(void **state) {
     scratch_write("captures/layer one.safetensors", "", 0);
     scratch_write("captures/log.txt", "", 0);
     replay(ui, label_of("o\ntype %s\nTab Tab", scratch_path("capt")).text);
-    assert_string_equal(ui->prompt.text, scratch_path("captures/layer one.safetensors"));
+    assert_string_equal(ui->editor.text, scratch_path("captures/layer one.safetensors"));
 }
 
 static void enter_takes_a_point_or_a_cell_as_the_setting(void **state) {
@@ -88,7 +88,7 @@ static void a_needle_map_is_one_stored_grid_and_has_a_difference(void **state) {
     replay(ui, ":difference topk");
     assert_int_equal(stored_runs(ui, "method=topk"), cells);
     assert_contains(screen(ui), "Needle retention minus topk's");
-    assert_true(chart_tile(&ui->explore.deck.panes[PANE_MAP].chart, 2, 5)->value < 0);
+    assert_true(chart_tile(&ui->explore.pane_set.panes[PANE_MAP].chart, 2, 5)->value < 0);
 }
 
 static void runs_are_filtered_sorted_annotated_and_restored(void **state) {
@@ -136,7 +136,7 @@ static void charts_and_tables_export_under_a_free_name(void **state) {
     Ui *ui = *state = scripted_ui_open(MADE_UP);
     assert_int_equal(chdir(scratch_folder("exports")), 0);
     replay(ui, "s\n:export mass-kept-by-budget.csv\ne");
-    assert_string_equal(ui->prompt.text, "mass-kept-by-budget-2.pdf");
+    assert_string_equal(ui->editor.text, "mass-kept-by-budget-2.pdf");
     assert_contains(scratch_read("mass-kept-by-budget.csv", NULL), "exact top-k,0.02,");
     replay(ui, "Esc b Right 3 e Enter");
     assert_contains(scratch_read("compare.md", NULL), "| budget | 2% | 3% |");
@@ -150,7 +150,7 @@ static void the_engine_fills_every_view(void **state) {
     for (int i = 0; i < COUNT_OF(VIEWS); i++) assert_contains(screen(ui), VIEWS[i]);
     replay(ui, "Tab Right Enter Right");
     assert_contains(screen(ui), "rank by code");
-    assert_near(result_number(memo_result(&ui->memo, task_key(&ui->errand.task)), "head"), 2, 0);
+    assert_near(result_number(outcome_cache_result(&ui->outcomes, task_key(&ui->task_view.task)), "head"), 2, 0);
     scripted_ui_close(state);
     ui = *state = scripted_ui_open("source=gen:indexer keys=1024 queries=8 top-k=32 retained=14 timing=off");
     assert_contains(screen(ui), "same IDs as full scoring");
@@ -165,7 +165,7 @@ static void a_recommendation_and_an_experiment_start_from_explore(void **state) 
     assert_contains(ui->message.message, "mass");
     replay(ui, "type >=0.5\nEnter");
     assert_contains(screen(ui), "It meets mass>=0.5");
-    const Result *choice = memo_result(&ui->memo, task_key(&ui->errand.task));
+    const Result *choice = outcome_cache_result(&ui->outcomes, task_key(&ui->task_view.task));
     const Label budget = label_of("%s", run_text(choice, "budget"));
     replay(ui, "x");
     assert_string_equal(setting(ui, "budget"), budget.text);
@@ -187,9 +187,9 @@ static void no_run_of_keys_breaks_it(void **state) {
     for (int i = 0; i < 1500; i++) {
         random = random * 1664525 + 1013904223;
         const char *key = KEYS[(random >> 16) % COUNT_OF(KEYS)];
-        const bool on_backend = ui->screen == &EXPLORE_SCREEN && strcmp(ui->explore.selected, "backend") == 0;
+        const bool on_backend = ui->view == &EXPLORE_VIEW && strcmp(ui->explore.selected, "backend") == 0;
         replay(ui, on_backend                                                         ? ":set budget=2%"
-                   : ui->prompt.action && strcmp(ui->prompt.action->name, "set") == 0 ? "Esc"
+                   : ui->editor.action && strcmp(ui->editor.action->name, "set") == 0 ? "Esc"
                                                                                       : key);
         assert_contains(scripted_ui_screen(ui, 100, 30, (Look){true, true}), "2 Runs");
     }

@@ -30,7 +30,7 @@ static TaskOutcome *next_outcome(Worker *worker) {
 }
 
 static void tasks_come_back_in_order_and_a_failure_stops_none(void **state) {
-    const Task glance = task_of(TASK_GLANCE, "keys=256"), broken = task_of(TASK_RUN, "keys=256 bits=999");
+    const Task glance = task_of(TASK_PREVIEW, "keys=256"), broken = task_of(TASK_RUN, "keys=256 bits=999");
     const Task run = task_of(TASK_RUN, "keys=256");
     assert_ok(worker_submit(*state, (const Task *[]){&glance, &broken, &run, &run}, 4, &test_error));
     TaskOutcome *outcomes[] = {NULL, NULL, NULL};

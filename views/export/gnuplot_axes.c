@@ -27,11 +27,11 @@ static double widest_label(const Script *script, const Ticks *ticks) {
 // Where a trace's entry starts, in letters and lines. One past the last trace gives the end of the legend.
 static ChartCursor legend_place(const Script *script, int index) {
     const Chart *chart = script->chart;
-    const int room = (int)(script->width / script->letter) - 2;
+    const int letters = (int)(script->width / script->letter) - 2;
     ChartCursor place = {0};
     for (int i = 0; i < chart->trace_count; i++) {
         const int width = LEGEND_SAMPLE + (int)ceil(0.9 * text_width(chart->traces[i].name));
-        if (place.column > 0 && place.column + width > room) place = (ChartCursor){0, place.row + 1};
+        if (place.column > 0 && place.column + width > letters) place = (ChartCursor){0, place.row + 1};
         if (i == index) break;
         place.column += width;
     }
@@ -72,11 +72,12 @@ static void write_ticks(const Script *script, const char *name, const Axis *axis
 
 static void write_range(const Script *script, const char *name, const Axis *axis, bool reversed) {
     const double low = axis->low / axis->divisor, high = axis->high / axis->divisor;
-    // A little room keeps the first and the last marker off the frame.
+    // A little padding keeps the first and the last marker off the frame.
     const Chart *chart = script->chart;
     const bool marked = axis == &chart->x && chart->kind == CHART_LINES && chart->traces[0].style != TRACE_LINE;
-    const double room = !marked ? 0 : axis->log ? log(high / low) * 0.03 : (high - low) * 0.03;
-    const double from = axis->log ? low / exp(room) : low - room, to = axis->log ? high * exp(room) : high + room;
+    const double padding = !marked ? 0 : axis->log ? log(high / low) * 0.03 : (high - low) * 0.03;
+    const double from = axis->log ? low / exp(padding) : low - padding,
+                 to = axis->log ? high * exp(padding) : high + padding;
     fprintf(script->file, "set %srange [%.10g:%.10g]\n", name, reversed ? to : from, reversed ? from : to);
     if (axis->log) fprintf(script->file, "set logscale %s\n", name);
 }

@@ -13,7 +13,7 @@
 
 #include "engine/base/clock.h"
 
-enum { PATIENCE_MILLISECONDS = 60000, KEPT_BYTES = 64 };
+enum { TIMEOUT_MILLISECONDS = 60000, KEPT_BYTES = 64 };
 
 Status session_open(Session *session, const char *const *words, Error *error) {
     const pid_t child = forkpty(&session->terminal, NULL, NULL, &(struct winsize){.ws_row = 50, .ws_col = 160});
@@ -43,7 +43,7 @@ Status session_time(Session *session, const char *keys, const char *text, double
         return FAIL(error, STATUS_FAILED, "cannot type into the TUI: %s", strerror(errno));
     char drawn[KEPT_BYTES + 4096] = "";
     for (size_t count = 0; (count = read_drawn(session, drawn + KEPT_BYTES, sizeof drawn - KEPT_BYTES,
-                                               start + 1e3 * PATIENCE_MILLISECONDS));) {
+                                               start + 1e3 * TIMEOUT_MILLISECONDS));) {
         *milliseconds = (clock_microseconds() - start) / 1000;
         if (memmem(drawn, KEPT_BYTES + count, text, strlen(text))) return STATUS_OK;
         memmove(drawn, drawn + count, KEPT_BYTES);
@@ -66,7 +66,7 @@ double session_cpu_milliseconds(const Session *session) {
 void session_close(Session *session) {
     if (!session->child) return;
     kill(session->child, SIGTERM);
-    session_pass(session, PATIENCE_MILLISECONDS); // it ends when the program does
+    session_pass(session, TIMEOUT_MILLISECONDS); // it ends when the program does
     close(session->terminal);
     waitpid(session->child, NULL, 0);
     *session = (Session){0};

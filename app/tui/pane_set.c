@@ -1,4 +1,4 @@
-#include "app/tui/deck.h"
+#include "app/tui/pane_set.h"
 
 #include "engine/base/numbers.h"
 #include "views/terminal/draw.h"
@@ -21,33 +21,33 @@ void pane_take(Pane *pane, Chart *chart, Status status, const Error *error) {
     chart_fit(&pane->chart);
 }
 
-void deck_offer(Deck *deck, const char *tab, Chart *chart, Status status) {
+void pane_set_offer(PaneSet *pane_set, const char *tab, Chart *chart, Status status) {
     if (status == STATUS_OK) {
-        deck->panes[deck->count].tab = tab;
-        pane_take(&deck->panes[deck->count++], chart, status, NULL);
+        pane_set->panes[pane_set->count].tab = tab;
+        pane_take(&pane_set->panes[pane_set->count++], chart, status, NULL);
     }
     chart_free(chart);
 }
 
-void deck_settle(Deck *deck) {
-    deck->focus = MIN(deck->focus, deck->count - 1);
-    deck->front = MAX(MIN(deck->front, deck->count - 1), 0);
+void pane_set_settle(PaneSet *pane_set) {
+    pane_set->focus = MIN(pane_set->focus, pane_set->count - 1);
+    pane_set->front = MAX(MIN(pane_set->front, pane_set->count - 1), 0);
 }
 
-Pane *deck_focused(Deck *deck) {
-    return deck->focus == SIDE ? NULL : &deck->panes[deck->focus];
+Pane *pane_set_focused(PaneSet *pane_set) {
+    return pane_set->focus == SIDE ? NULL : &pane_set->panes[pane_set->focus];
 }
 
-void deck_focus(Deck *deck, int focus) {
-    deck->focus = focus;
-    if (focus != SIDE) deck->front = focus;
+void pane_set_focus(PaneSet *pane_set, int focus) {
+    pane_set->focus = focus;
+    if (focus != SIDE) pane_set->front = focus;
 }
 
-static void draw_tabs(const Deck *deck, Area line) {
+static void draw_tabs(const PaneSet *pane_set, Area line) {
     int x = 2;
-    for (int i = 0; i < deck->count; i++)
-        x = area_print(line, x, 0, i == deck->front ? CHOSEN : MUTED, i == deck->front ? "[%s]" : " %s ",
-                       deck->panes[i].tab);
+    for (int i = 0; i < pane_set->count; i++)
+        x = area_print(line, x, 0, i == pane_set->front ? CHOSEN : MUTED, i == pane_set->front ? "[%s]" : " %s ",
+                       pane_set->panes[i].tab);
     area_text(line, x, 0, MUTED, " Tab ");
 }
 
@@ -68,24 +68,25 @@ static void draw_pane(const Pane *pane, Area area, bool focused, bool zoomed) {
     if (pane->stale) area_dim(inside);
 }
 
-Area deck_draw(Deck *deck, Area body, int side_width, HeatScale palette) {
-    const Arrangement arrangement = {side_width, deck->count, deck->front, deck->focus == SIDE, deck->zoomed};
+Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palette) {
+    const Arrangement arrangement = {side_width, pane_set->count, pane_set->front, pane_set->focus == SIDE,
+                                     pane_set->zoomed};
     const Panes panes = layout_panes(body.width, body.height, &arrangement);
-    for (int i = 0; i < deck->count; i++) {
-        Pane *pane = &deck->panes[i];
+    for (int i = 0; i < pane_set->count; i++) {
+        Pane *pane = &pane_set->panes[i];
         const Area area = area_part(body, panes.charts[i]);
         const Area foot = area_part(area, (Rect){0, area.height - 1, area.width - 1, 1});
         if (!area.width || !area.height) continue;
         // Red for low and green for high only suits a share of which more is better.
         if (pane->chart.scale != SCALE_DIFFERENCE) pane->chart.scale = pane->chart.heat.fixed ? palette : SCALE_VIRIDIS;
-        draw_pane(pane, area, deck->focus == i, deck->zoomed);
+        draw_pane(pane, area, pane_set->focus == i, pane_set->zoomed);
         if (pane->chart.generated && (!panes.tabbed || foot.width >= 56))
             area_text_right(foot, foot.width - 1, 0, MUTED, " generated ");
-        if (panes.tabbed) draw_tabs(deck, foot);
+        if (panes.tabbed) draw_tabs(pane_set, foot);
     }
     return area_part(body, panes.side);
 }
 
-void deck_free(Deck *deck) {
-    for (int i = 0; i < MOST_PANES; i++) chart_free(&deck->panes[i].chart);
+void pane_set_free(PaneSet *pane_set) {
+    for (int i = 0; i < MOST_PANES; i++) chart_free(&pane_set->panes[i].chart);
 }

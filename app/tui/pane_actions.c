@@ -2,24 +2,24 @@
 #include "app/tui/ui.h"
 
 Status front_chart(Ui *ui, Pane **pane) {
-    Deck *deck = ui_deck(ui);
-    *pane = &deck->panes[deck->front];
-    if (deck->count && (*pane)->chart.title) return STATUS_OK;
+    PaneSet *pane_set = ui_pane_set(ui);
+    *pane = &pane_set->panes[pane_set->front];
+    if (pane_set->count && (*pane)->chart.title) return STATUS_OK;
     return FAIL(&ui->error, STATUS_BAD_INPUT, "there is no chart here yet; Tab moves to another");
 }
 
 // From the side pane Tab goes to the chart in front, and from the last chart back to the side and the first.
 static Status move_focus(Ui *ui) {
-    Deck *deck = ui_deck(ui);
-    const int places = deck->count + 1;
-    const bool enters = deck->focus == SIDE && ui->amount > 0 && deck->count;
-    deck_focus(deck, enters ? deck->front : (deck->focus + 1 + ui->amount + places) % places - 1);
-    if (deck->focus == SIDE) deck->front = 0;
+    PaneSet *pane_set = ui_pane_set(ui);
+    const int places = pane_set->count + 1;
+    const bool enters = pane_set->focus == SIDE && ui->amount > 0 && pane_set->count;
+    pane_set_focus(pane_set, enters ? pane_set->front : (pane_set->focus + 1 + ui->amount + places) % places - 1);
+    if (pane_set->focus == SIDE) pane_set->front = 0;
     return STATUS_OK;
 }
 
 static Status zoom(Ui *ui) {
-    ui_deck(ui)->zoomed ^= true;
+    ui_pane_set(ui)->zoomed ^= true;
     return STATUS_OK;
 }
 
@@ -40,7 +40,7 @@ static Status switch_palette(Ui *ui) {
     return STATUS_OK;
 }
 
-const Action DECK_ACTIONS[] = {
+const Action PANE_ACTIONS[] = {
     {"next-pane", "Tab", "move to the next chart", move_focus, 1, "Tab charts"},
     {"previous-pane", "Shift-Tab", "move to the previous chart", move_focus, -1},
     {"export", "e", "export the chart as a file", export_front_chart, .hint = "e export", .ask = ask_chart_file},
@@ -53,13 +53,13 @@ const Action DECK_ACTIONS[] = {
 };
 
 static Status move_across(Ui *ui) {
-    Pane *pane = deck_focused(ui_deck(ui));
+    Pane *pane = pane_set_focused(ui_pane_set(ui));
     pane->cursor = chart_move(&pane->chart, chart_move(&pane->chart, pane->cursor, 0, 0), ui->amount, 0);
     return STATUS_OK;
 }
 
 static Status move_down(Ui *ui) {
-    Pane *pane = deck_focused(ui_deck(ui));
+    Pane *pane = pane_set_focused(ui_pane_set(ui));
     pane->cursor = chart_move(&pane->chart, chart_move(&pane->chart, pane->cursor, 0, 0), 0, ui->amount);
     return STATUS_OK;
 }

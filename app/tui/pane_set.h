@@ -20,22 +20,22 @@ typedef struct {
     int focus; // a pane, or SIDE
     int front; // the pane that had the focus last
     bool zoomed;
-} Deck;
+} PaneSet;
 
 // Takes over a chart that was built with `status`, or else keeps the reason.
 void pane_take(Pane *pane, Chart *chart, Status status, const Error *error);
 void pane_clear(Pane *pane, const char *reason);
 
 // Adds a pane for a chart that was built with `status`, unless that failed. Leaves the chart empty either way.
-void deck_offer(Deck *deck, const char *tab, Chart *chart, Status status);
+void pane_set_offer(PaneSet *pane_set, const char *tab, Chart *chart, Status status);
 
 // Keeps the focus on a pane that exists, after their number has changed.
-void deck_settle(Deck *deck);
+void pane_set_settle(PaneSet *pane_set);
 
 // NULL if the side pane has the focus.
-Pane *deck_focused(Deck *deck);
-void deck_focus(Deck *deck, int focus);
+Pane *pane_set_focused(PaneSet *pane_set);
+void pane_set_focus(PaneSet *pane_set, int focus);
 
 // Draws the charts, and returns the room for the side pane. `palette` colours maps of shares.
-Area deck_draw(Deck *deck, Area body, int side_width, HeatScale palette);
-void deck_free(Deck *deck);
+Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palette);
+void pane_set_free(PaneSet *pane_set);

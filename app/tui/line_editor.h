@@ -7,16 +7,16 @@
 #include "views/terminal/canvas.h"
 
 typedef struct Ui Ui;
-typedef struct Prompt Prompt;
+typedef struct LineEditor LineEditor;
 
 enum { MOST_OFFERS = 400 };
 
 // {0} is closed.
-struct Prompt {
+struct LineEditor {
     const struct Action *action; // that takes the text
     Label label;
-    const char *help;                               // may be NULL
-    void (*complete)(const Ui *ui, Prompt *prompt); // calls prompt_offer; may be NULL
+    const char *help;                                   // may be NULL
+    void (*complete)(const Ui *ui, LineEditor *editor); // calls prompt_offer; may be NULL
     char text[PATH_MAX];
     int cursor;              // in bytes
     bool suggested;          // the text is still the suggestion, which typing replaces
@@ -27,26 +27,26 @@ struct Prompt {
     Arena arena; // owns the offers
 };
 
-void prompt_suggest(Prompt *prompt, const char *text);
+void line_editor_suggest(LineEditor *editor, const char *text);
 
 // Adds a whole line, if what is typed so far starts it. `note` may be NULL.
-void prompt_offer(Prompt *prompt, const char *text, const char *note);
+void line_editor_offer(LineEditor *editor, const char *text, const char *note);
 
 // The same for each word of a list such as "max|sum|head".
-void prompt_offer_words(Prompt *prompt, const char *words);
+void line_editor_offer_words(LineEditor *editor, const char *words);
 
 // Files and folders. With `endings`, such as ".pdf|.png", only files that end so.
-void prompt_offer_paths(Prompt *prompt, const char *endings);
+void line_editor_offer_paths(LineEditor *editor, const char *endings);
 
 // Asks for the offers anew.
-void prompt_refresh(Prompt *prompt, const Ui *ui);
+void line_editor_refresh(LineEditor *editor, const Ui *ui);
 
 // Takes an editing key. True when the key is Enter and the text is ready.
-bool prompt_key(Prompt *prompt, const Ui *ui, const char *key);
+bool line_editor_key(LineEditor *editor, const Ui *ui, const char *key);
 
 // The line, and the offers at the foot of `above`.
-void prompt_draw(const Prompt *prompt, Area line, Area above);
-void prompt_close(Prompt *prompt);
+void line_editor_draw(const LineEditor *editor, Area line, Area above);
+void line_editor_close(LineEditor *editor);
 
 // Puts the home folder in place of a leading "~/".
 void path_expand(const char *path, char expanded[PATH_MAX]);

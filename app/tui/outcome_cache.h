@@ -6,15 +6,15 @@
 // {0} is empty. The most recently used outcome comes first.
 typedef struct {
     TaskOutcome *first;
-} Memo;
+} OutcomeCache;
 
 // Takes over the outcome, and forgets the least recently used one if there are too many.
-void memo_add(Memo *memo, TaskOutcome *outcome);
+void outcome_cache_add(OutcomeCache *outcomes, TaskOutcome *outcome);
 
 // NULL if it has none. It lasts until the next memo_add or memo_clear.
-const TaskOutcome *memo_find(Memo *memo, uint64_t key);
+const TaskOutcome *outcome_cache_find(OutcomeCache *outcomes, uint64_t key);
 
 // The same, but only the result of a task that succeeded.
-const Result *memo_result(Memo *memo, uint64_t key);
+const Result *outcome_cache_result(OutcomeCache *outcomes, uint64_t key);
 
-void memo_clear(Memo *memo);
+void outcome_cache_clear(OutcomeCache *outcomes);

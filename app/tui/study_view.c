@@ -10,7 +10,7 @@
 // A task on Explore's back end and, if `with_workload`, on its workload.
 static Status prepare(Ui *ui, TaskKind kind, bool with_workload) {
     const ParamList all = catalog_all();
-    Task *task = &ui->errand.task;
+    Task *task = &ui->task_view.task;
     *task = (Task){kind};
     if (snprintf(task->subject, sizeof task->subject, "%s", ui->argument) >= (int)sizeof task->subject)
         return FAIL(&ui->error, STATUS_BAD_INPUT, "that is over %zu bytes long", sizeof task->subject - 1);
@@ -21,31 +21,31 @@ static Status prepare(Ui *ui, TaskKind kind, bool with_workload) {
     return STATUS_OK;
 }
 
-Status ask_requirement(Ui *ui, Prompt *prompt) {
+Status ask_requirement(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("require");
-    prompt->help = "what this workload must reach, as in mass>=0.9,cosine>0.95; the fewest bytes read win";
-    prompt_suggest(prompt, "mass>=0.9");
+    editor->label = label_of("require");
+    editor->help = "what this workload must reach, as in mass>=0.9,cosine>0.95; the fewest bytes read win";
+    line_editor_suggest(editor, "mass>=0.9");
     return STATUS_OK;
 }
 
 Status start_recommendation(Ui *ui) {
     SCOPED_ARENA(arena);
-    TRY(brief_require(&(Brief){0}, ui->argument, &arena, &ui->error));
+    TRY(recommend_require(&(RecommendRequest){0}, ui->argument, &arena, &ui->error));
     TRY(prepare(ui, TASK_RECOMMEND, true));
-    return errand_open(ui, &INQUIRY_SCREEN);
+    return task_view_open(ui, &STUDY_VIEW);
 }
 
-static void offer_studies(const Ui *ui, Prompt *prompt) {
+static void offer_studies(const Ui *ui, LineEditor *editor) {
     (void)ui;
     Study study;
-    for (int i = 0; study_at(i, &study); i++) prompt_offer(prompt, study.name, study.about);
+    for (int i = 0; study_at(i, &study); i++) line_editor_offer(editor, study.name, study.about);
 }
 
-Status ask_study(Ui *ui, Prompt *prompt) {
+Status ask_study(Ui *ui, LineEditor *editor) {
     (void)ui;
-    prompt->label = label_of("experiment");
-    prompt->complete = offer_studies;
+    editor->label = label_of("experiment");
+    editor->complete = offer_studies;
     return STATUS_OK;
 }
 
@@ -63,28 +63,28 @@ Status start_study(Ui *ui) {
         !workload_info(workload)->generated && workload_info(workload)->kind == ui->explore.choice.kind;
     workload_close(workload);
     TRY(prepare(ui, TASK_STUDY, takes_ours));
-    if (!takes_ours) TRY(settings_merge(&ui->errand.task.settings, &own, &ui->error));
+    if (!takes_ours) TRY(settings_merge(&ui->task_view.task.settings, &own, &ui->error));
     const char *joined = study.joins ? settings_get(&ui->explore.choice.given, study.joins) : NULL;
-    if (joined) TRY(settings_set(&ui->errand.task.settings, study.joins, joined, &ui->error));
-    return errand_open(ui, &INQUIRY_SCREEN);
+    if (joined) TRY(settings_set(&ui->task_view.task.settings, study.joins, joined, &ui->error));
+    return task_view_open(ui, &STUDY_VIEW);
 }
 
-static void take_news(Ui *ui) {
-    const TaskOutcome *outcome = errand_collect(ui);
-    Deck *deck = &ui->errand.deck;
+static void update(Ui *ui) {
+    const TaskOutcome *outcome = task_view_collect(ui);
+    PaneSet *pane_set = &ui->task_view.pane_set;
     Chart chart = {0};
     Error error;
     Study study;
     if (!outcome || !outcome->runs.count) return;
     const Runs runs = RUNS_OF(outcome->runs);
-    if (ui->errand.task.kind == TASK_RECOMMEND) {
-        deck_offer(deck, "frontier", &chart,
-                   chart_curve(runs, &(CurveSpec){"bits", "bytes_read", "fit", true}, &chart, &error));
-    } else if (study_find(ui->errand.task.subject, &study)) {
+    if (ui->task_view.task.kind == TASK_RECOMMEND) {
+        pane_set_offer(pane_set, "frontier", &chart,
+                       chart_curve(runs, &(CurveSpec){"bits", "bytes_read", "fit", true}, &chart, &error));
+    } else if (study_find(ui->task_view.task.subject, &study)) {
         const FigureAxes axes = {.x = study.x, .y = study.y, .by = study.by};
-        deck_offer(deck, "figure", &chart, figure_find(study.figure)->build(runs, &axes, &chart, &error));
+        pane_set_offer(pane_set, "figure", &chart, figure_find(study.figure)->build(runs, &axes, &chart, &error));
     }
-    deck_settle(deck);
+    pane_set_settle(pane_set);
 }
 
 static const Names CHOSEN_NAMES = {4, {"method", "bits", "fit", "budget"}};
@@ -114,11 +114,11 @@ static void describe_recommendation(const Task *task, const TaskOutcome *outcome
 }
 
 static void draw(Ui *ui, Area body, Area help) {
-    const Task *task = &ui->errand.task;
+    const Task *task = &ui->task_view.task;
     Area inside;
     Study study;
     const TaskOutcome *outcome =
-        errand_draw(ui, body, task->kind == TASK_STUDY ? task->subject : "Recommended", &inside);
+        task_view_draw(ui, body, task->kind == TASK_STUDY ? task->subject : "Recommended", &inside);
     area_print(help, 0, 0, PLAIN, "%s on %s", task->subject,
                format_setting(settings_get(&task->settings, "source")).text);
     if (outcome && task->kind == TASK_RECOMMEND) {
@@ -133,17 +133,17 @@ static void draw(Ui *ui, Area body, Area help) {
 }
 
 static Status adopt(Ui *ui) {
-    const Result *choice = memo_result(&ui->memo, task_key(&ui->errand.task));
+    const Result *choice = outcome_cache_result(&ui->outcomes, task_key(&ui->task_view.task));
     if (!choice || !choice->id) return FAIL(&ui->error, STATUS_BAD_INPUT, "there is no recommended setting here");
     const ParamList all = catalog_all();
-    Settings settings = ui->errand.task.settings; // the workload as it was asked for, not the half that confirmed
+    Settings settings = ui->task_view.task.settings; // the workload as it was asked for, not the half that confirmed
     for (Setting each = {0}; settings_next(&choice->params, &each);) {
         const Param *row = catalog_find(&all, each.name);
         if (row && row->stage != STAGE_WORKLOAD) TRY(settings_set(&settings, each.name, each.value, &ui->error));
     }
     TRY(explore_repeat(&ui->explore, &settings, &ui->error));
     TRY(explore_refresh(ui));
-    return ui_show(ui, &EXPLORE_SCREEN);
+    return ui_show(ui, &EXPLORE_VIEW);
 }
 
 static const Action ACTIONS[] = {
@@ -152,4 +152,4 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const Screen INQUIRY_SCREEN = {"Study", ACTIONS, NULL, draw, .take_news = take_news};
+const View STUDY_VIEW = {"Study", ACTIONS, NULL, draw, .update = update};
