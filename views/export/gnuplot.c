@@ -1,24 +1,14 @@
+#include "views/export/gnuplot.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "views/export/script.h"
+#include "views/export/gnuplot_axes.h"
+#include "views/export/gnuplot_plots.h"
 #include "views/text.h"
 
 static const double TITLE_SCALE = 1.15, NOTE_SCALE = 0.8;
-
-void script_string(const Script *script, const char *text, bool is_format) {
-    fputc('"', script->file);
-    for (uint32_t glyph = 0; (glyph = text_next(&text));) {
-        if (glyph == '"' || glyph == '\\') fputc('\\', script->file);
-        if (glyph == '%' && is_format) fputc('%', script->file);
-        if (glyph == '`' || glyph == '@') // they would run a command and expand a macro
-            fprintf(script->file, "\\%o", glyph);
-        else
-            glyph_write(script->file, glyph);
-    }
-    fputc('"', script->file);
-}
 
 // Wraps text to the figure's width from `top` down, and returns its height. Without `colour` it only measures.
 static double write_caption(const Script *script, const char *text, double scale, double top, const char *colour) {

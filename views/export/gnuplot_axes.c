@@ -1,6 +1,6 @@
-// The margins, ticks, titles and legend around a plot.
+#include "views/export/gnuplot_axes.h"
+
 #include "engine/base/numbers.h"
-#include "views/export/script.h"
 #include "views/text.h"
 
 enum { LEGEND_SAMPLE = 5 }; // letters that a line's sample and the gaps around it take

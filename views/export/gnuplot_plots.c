@@ -1,6 +1,7 @@
-// The data and the plot command of each chart kind. Data blocks hold numbers only.
+#include "views/export/gnuplot_plots.h"
+
 #include "engine/base/numbers.h"
-#include "views/export/script.h"
+#include "views/export/gnuplot_axes.h"
 #include "views/text.h"
 
 static void write_style(const Script *script, const Trace *trace, int index) {

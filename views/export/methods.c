@@ -1,8 +1,9 @@
-// The methods paragraph. Each sentence comes from what the runs recorded, and is left out if they recorded nothing.
+#include "views/export/methods.h"
+
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "views/export/report.h"
+#include "views/table.h"
 
 enum { MOST_LISTED = 12 };
 

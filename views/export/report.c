@@ -6,6 +6,7 @@
 
 #include "engine/base/numbers.h"
 #include "views/charts/charts.h"
+#include "views/export/methods.h"
 #include "views/text.h"
 
 enum { MOST_OVERLAID = 8, MOST_TABLE_ROWS = 200 };

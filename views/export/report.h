@@ -5,6 +5,3 @@
 
 // Makes the folder if need be. If gnuplot is missing or fails it still writes the rest, and then fails.
 Status export_report(Runs runs, const char *folder, Error *error);
-
-// One paragraph of Markdown on how the runs were made: data, hardware, versions, seeds and samples.
-void write_methods(FILE *file, Runs runs);

@@ -1,7 +1,9 @@
 // What the parts of the gnuplot writer share.
 #pragma once
 
-#include "views/export/gnuplot.h"
+#include <stdio.h>
+
+#include "views/chart.h"
 
 // Lengths are in inches. The writer lays the figure out itself, because gnuplot lets labels run into each other.
 typedef struct {
@@ -18,13 +20,3 @@ typedef struct {
 
 // Writes a string literal that gnuplot takes as plain text. The label of a tick is also a format.
 void script_string(const Script *script, const char *text, bool is_format);
-
-// Widens the margins by what the axes and the legend need.
-void script_lay_out(Script *script);
-void script_write_axes(const Script *script);
-
-// The end of a trace's clause in the plot command, which gives it its place in the legend.
-void script_write_entry(const Script *script, int trace);
-
-// The data and the plot command.
-void script_write_plot(const Script *script);
