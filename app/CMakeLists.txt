@@ -3,11 +3,11 @@ add_library(app STATIC ${sources})
 target_link_libraries(app PUBLIC experiments views cuda_backend PkgConfig::NCURSES)
 
 add_library(keysieve_library SHARED lib/keysieve.c lib/decoder.c)
-target_include_directories(keysieve_library INTERFACE lib)
+target_include_directories(keysieve_library INTERFACE ${PROJECT_SOURCE_DIR}/engine/ops)
 target_link_libraries(keysieve_library PRIVATE cuda_backend engine Threads::Threads)
 target_link_options(keysieve_library PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(keysieve_library PROPERTIES OUTPUT_NAME keysieve VERSION ${PROJECT_VERSION} SOVERSION 0
-                      PUBLIC_HEADER lib/keysieve.h LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+                      PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/engine/ops/keysieve.h LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_executable(keysieve_example lib/example.c)
 target_link_libraries(keysieve_example PRIVATE keysieve_library)
 

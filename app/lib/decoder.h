@@ -1,8 +1,8 @@
 // One layer's KV cache and a method's stages over it, as keys arrive. keysieve.h gives the shapes.
 #pragma once
 
-#include "app/lib/keysieve.h"
 #include "engine/methods/method.h"
+#include "engine/ops/keysieve.h"
 #include "engine/replay/engine.h"
 
 // {0} may be closed.

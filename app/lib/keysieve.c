@@ -1,6 +1,6 @@
 // The library's entry points: one lock, one engine for the back ends, and an error for each thread. decoder.c does the
 // work.
-#include "app/lib/keysieve.h"
+#include "engine/ops/keysieve.h"
 
 #include <locale.h>
 #include <pthread.h>

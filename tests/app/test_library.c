@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "app/lib/keysieve.h"
 #include "engine/base/numbers.h"
 #include "engine/base/tensor_set.h"
+#include "engine/ops/keysieve.h"
 #include "engine/replay/engine.h"
 #include "engine/workloads/formats/container.h"
 #include "tests/check.h"
