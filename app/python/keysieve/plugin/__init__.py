@@ -1,0 +1,1 @@
+"""Puts keysieve's methods inside a transformers model. Nothing here is public."""
