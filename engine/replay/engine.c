@@ -130,6 +130,17 @@ static bool is_timed(const Job *job) {
     return job->done == first_sparse;
 }
 
+static Status check_supported(const Layer *layer, Error *error) {
+    const AttentionLayer *attention = &layer->attention;
+    if (layer->kind != KIND_ATTENTION) return STATUS_OK;
+    const char *feature = attention->sink_logits                   ? "sink logits"
+                          : attention->first_keys                  ? "padding"
+                          : attention->value_dim != attention->dim ? "values of another dimension"
+                                                                   : NULL;
+    if (!feature) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "layer %d has %s, which a run cannot use", layer->number, feature);
+}
+
 static Status run_layer(Job *job, Error *error) {
     LayerRun *run = &job->run;
     const int place = job->first + job->done;
@@ -142,6 +153,7 @@ static Status run_layer(Job *job, Error *error) {
         layer->arena = (Arena){0};
         run->layer_entry->ready = true;
     }
+    TRY(check_supported(layer, error));
     run->layer = layer;
     run->timed = is_timed(job);
     job->saved.layer = job->count > 1 ? layer->number : -1;

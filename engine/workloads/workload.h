@@ -21,13 +21,20 @@ typedef struct {
     DType type; // of q, k and v alike; never FP8, which is widened to bf16
     int batch, heads, kv_heads, queries, keys, dim;
     const void *q;            // [batch, heads, queries, dim]
-    const void *k, *v;        // [batch, kv_heads, keys, dim]; v may be NULL
+    const void *k, *v;        // [batch, kv_heads, keys, dim] and [..., value_dim]; v may be NULL
     const int32_t *positions; // [queries], never falling, each below `keys`
-    const float *output;      // [batch, heads, queries, dim], the model's own; may be NULL
+    const float *output;      // [batch, heads, queries, value_dim], the model's own; may be NULL
     const Span *needles;      // what the evaluated queries ask for
     int needle_count;
     float scale, softcap; // logit = softcap * tanh(scale * q.k / softcap), or scale * q.k if softcap is 0
     int window;           // 0 for none
+    int value_dim;        // equal to `dim` if there are no values
+    // [heads], or NULL. A head's softmax has one more term, of this logit and with no value. Neither the scale nor the
+    // softcap applies to it.
+    const float *sink_logits;
+    // [batch], or NULL. A request's keys before this one are padding. None is above positions[0], so every query sees a
+    // key.
+    const int32_t *first_keys;
 } AttentionLayer;
 
 // score = k_scale * sum over heads of weight * relu(q.k), for the keys ks <= j < ke of the row's own request.

@@ -83,6 +83,7 @@ const char *write_attention(const char *name, AttentionLayer layer) {
     for (int i = 0; i < layer.queries; i++) positions[i] = layer.keys - layer.queries + i;
     if (!layer.positions) layer.positions = positions;
     if (layer.batch == 0) layer.batch = 1;
+    if (layer.value_dim == 0) layer.value_dim = layer.dim;
     if (layer.scale == 0) layer.scale = 1;
     const char *path = scratch_path(name);
     assert_ok(layer_write(&(Layer){.kind = KIND_ATTENTION, .attention = layer}, &(Settings){0}, path, &test_error));

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/workloads/formats/reading.h"
 
 static Tensor heads_first(const Tensor *tensor, Layout layout) {
@@ -31,8 +32,13 @@ static Status measure_as(const LayerTensors *tensors, Layout layout, AttentionLa
                     positions->name, tensor_shape_text(positions).text, queries);
     if (!positions && queries > keys)
         return FAIL(error, STATUS_BAD_INPUT, "%" PRId64 " queries outnumber the %" PRId64 " keys", queries, keys);
-    *layer = (AttentionLayer){
-        .batch = batch, .heads = heads, .kv_heads = kv_heads, .queries = queries, .keys = keys, .dim = dim};
+    *layer = (AttentionLayer){.batch = batch,
+                              .heads = heads,
+                              .kv_heads = kv_heads,
+                              .queries = queries,
+                              .keys = keys,
+                              .dim = dim,
+                              .value_dim = dim};
     return STATUS_OK;
 }
 
@@ -64,8 +70,9 @@ static Status choose_layout(const LayerTensors *tensors, Layout *layout, Attenti
 // transformers returns the output tokens-first even though it takes q heads-first, so either is accepted.
 static bool view_output(const Tensor *output, Layout layout, const AttentionLayer *layer, Tensor *view) {
     *view = heads_first(output, layout);
-    if (!TENSOR_FITS(view, layer->batch, layer->heads, layer->queries, layer->dim)) *view = tensor_transpose(view);
-    return TENSOR_FITS(view, layer->batch, layer->heads, layer->queries, layer->dim);
+    if (!TENSOR_FITS(view, layer->batch, layer->heads, layer->queries, layer->value_dim))
+        *view = tensor_transpose(view);
+    return TENSOR_FITS(view, layer->batch, layer->heads, layer->queries, layer->value_dim);
 }
 
 static Status refuse_shape(const LayerTensors *tensors, Role role, const char *wanted, Error *error) {
@@ -77,10 +84,14 @@ static Status refuse_shape(const LayerTensors *tensors, Role role, const char *w
 static Status check_optional(const LayerTensors *tensors, Layout layout, const AttentionLayer *layer, Error *error) {
     const Tensor *const *all = tensors->tensors;
     Tensor view = all[ROLE_V] ? heads_first(all[ROLE_V], layout) : (Tensor){0};
-    if (all[ROLE_V] && !TENSOR_FITS(&view, layer->batch, layer->kv_heads, layer->keys, layer->dim))
+    if (all[ROLE_V] && !TENSOR_FITS(&view, layer->batch, layer->kv_heads, layer->keys, layer->value_dim))
         return refuse_shape(tensors, ROLE_V, "that of the keys", error);
     if (all[ROLE_OUTPUT] && !view_output(all[ROLE_OUTPUT], layout, layer, &view))
         return refuse_shape(tensors, ROLE_OUTPUT, "that of the queries", error);
+    if (all[ROLE_SINK_LOGITS] && !TENSOR_FITS(all[ROLE_SINK_LOGITS], layer->heads))
+        return refuse_shape(tensors, ROLE_SINK_LOGITS, "[heads]", error);
+    if (all[ROLE_FIRST_KEYS] && !TENSOR_FITS(all[ROLE_FIRST_KEYS], layer->batch))
+        return refuse_shape(tensors, ROLE_FIRST_KEYS, "[batch]", error);
     const Tensor *needles = all[ROLE_NEEDLES];
     if (needles && (axis(needles, 1) > layer->keys || !(TENSOR_FITS(needles, axis(needles, 1), 2) ||
                                                         TENSOR_FITS(needles, layer->batch, axis(needles, 1), 2))))
@@ -99,6 +110,7 @@ Status attention_measure(const LayerTensors *tensors, const Settings *metadata, 
     DType type = DTYPE_F32;
     TRY(reading_common_type(tensors, ROLE_V, &type, error));
     TRY(choose_layout(tensors, layout, layer, error));
+    if (tensors->tensors[ROLE_V]) layer->value_dim = (int)MIN(axis(tensors->tensors[ROLE_V], 0), MOST_DIM);
     TRY(check_optional(tensors, *layout, layer, error));
     double scale = 1 / sqrt(layer->dim), softcap = 0, window = 0;
     TRY(reading_number(metadata, "scale", 1e-20, 1e20, &scale, error));
@@ -171,6 +183,12 @@ Status attention_load(const LayerTensors *tensors, Layout layout, Arena *arena, 
         TRY(tensor_read_floats(&view, DTYPE_F32, arena, &output, error));
         layer->output = output;
     }
+    if (all[ROLE_SINK_LOGITS]) {
+        const void *logits = NULL;
+        TRY(tensor_read_floats(all[ROLE_SINK_LOGITS], DTYPE_F32, arena, &logits, error));
+        layer->sink_logits = logits;
+    }
+    if (all[ROLE_FIRST_KEYS]) TRY(tensor_read_integers(all[ROLE_FIRST_KEYS], arena, &layer->first_keys, error));
     if (all[ROLE_NEEDLES]) TRY(load_needles(all[ROLE_NEEDLES], arena, layer, error));
     return load_positions(all[ROLE_POSITIONS], arena, layer, error);
 }

@@ -73,6 +73,6 @@ Status tensor_set_note(TensorSet *set, const char *name, const char *value, Erro
     const bool is_short = strlen(name) + strlen(value) <= LONGEST_NOTE;
     const bool has_room = set->metadata.used < (int)sizeof set->metadata.text / 4;
     const bool is_needed =
-        constant_named(name) || param_word_index("model|layout|queries|generator|keys|depth", name) >= 0;
+        constant_named(name) || param_word_index("format|version|model|layout|queries|generator|keys|depth", name) >= 0;
     return is_short && (is_needed || has_room) ? settings_set(&set->metadata, name, value, error) : STATUS_OK;
 }

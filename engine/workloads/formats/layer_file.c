@@ -4,8 +4,9 @@
 #include <xxhash.h>
 
 #include "engine/workloads/formats/safetensors.h"
+#include "engine/workloads/formats/version.h"
 
-enum { MOST_LAYER_TENSORS = 6 };
+enum { MOST_LAYER_TENSORS = 7 };
 
 typedef struct {
     int count;
@@ -29,9 +30,11 @@ static Tensors attention_tensors(const AttentionLayer *layer) {
     Tensors tensors = {0};
     add_batched(&tensors, TENSOR("q", type, layer->q, batch, layer->heads, layer->queries, dim));
     add_batched(&tensors, TENSOR("k", type, layer->k, batch, layer->kv_heads, layer->keys, dim));
-    add_batched(&tensors, TENSOR("v", type, layer->v, batch, layer->kv_heads, layer->keys, dim));
+    add_batched(&tensors, TENSOR("v", type, layer->v, batch, layer->kv_heads, layer->keys, layer->value_dim));
     add(&tensors, TENSOR("positions", ELEMENT_I32, layer->positions, layer->queries));
     add(&tensors, TENSOR("needles", ELEMENT_I32, layer->needles, layer->needle_count, 2));
+    add(&tensors, TENSOR("sink_logits", ELEMENT_F32, layer->sink_logits, layer->heads));
+    add(&tensors, TENSOR("first_keys", ELEMENT_I32, layer->first_keys, batch));
     return tensors;
 }
 
@@ -77,6 +80,7 @@ Status layer_write(const Layer *layer, const Settings *notes, const char *path, 
         TRY(set_real(&metadata, "scale", layer->attention.scale, error));
         TRY(set_real(&metadata, "softcap", layer->attention.softcap, error));
         TRY(settings_set_integer(&metadata, "window", layer->attention.window, error));
+        TRY(workload_version_write(&layer->attention, &metadata, error));
     }
     const Tensors tensors = layer_tensors(layer);
     return safetensors_write(path, tensors.items, tensors.count, &metadata, error);

@@ -10,6 +10,7 @@
 #include "engine/workloads/formats/folder.h"
 #include "engine/workloads/formats/layer_file.h"
 #include "engine/workloads/formats/samples.h"
+#include "engine/workloads/formats/version.h"
 
 const Param RECORDING_PARAMS[] = {
     {"layout", PARAM_CHOICE, STAGE_WORKLOAD, "auto", .words = "auto|" LAYOUT_WORDS,
@@ -56,6 +57,7 @@ static Status measure(const Recording *recording, int place, Layout *layout, Lay
 }
 
 static Status interpret(Recording *recording, const Settings *settings, const char *by_hand, Error *error) {
+    TRY(workload_version_read(&recording->set.metadata, error));
     TRY(roles_assign(&recording->set, by_hand, &recording->layers, &recording->layer_count, error));
     TRY(constants_read(&recording->set, recording->layers, "", &recording->set.metadata, error));
     TRY(find_stated_layout(recording, settings, error));

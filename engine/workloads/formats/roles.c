@@ -15,6 +15,8 @@ static const char *const ALIASES[ROLE_COUNT + 1] = {
     [ROLE_POSITIONS] = "positions|position_ids|q_positions|query_positions",
     [ROLE_NEEDLES] = "needles",
     [ROLE_OUTPUT] = "output|out",
+    [ROLE_SINK_LOGITS] = "sink_logits|sinks|s_aux",
+    [ROLE_FIRST_KEYS] = "first_keys",
     [ROLE_WEIGHTS] = "weights|gate_w",
     [ROLE_K_SCALE] = "k_scale|k_scales|key_scale|kv_scale|idx_k_scale",
     [ROLE_Q_SCALE] = "q_scale|q_scales|query_scale|q_index_scale",
@@ -37,8 +39,9 @@ static Role role_by_alias(const char *stem) {
 }
 
 const char *role_name(Role role) {
-    static const char *const NAMES[] = {"q",       "k",       "v",       "positions", "needles", "output",
-                                        "weights", "k_scale", "q_scale", "ks",        "ke"};
+    static const char *const NAMES[] = {"q",       "k",           "v",          "positions", "needles",
+                                        "output",  "sink_logits", "first_keys", "weights",   "k_scale",
+                                        "q_scale", "ks",          "ke"};
     return NAMES[role];
 }
 

@@ -73,6 +73,7 @@ static Status plan(const Settings *settings, AttentionLayer *shape, NeedleTask *
                               .queries = MIN(keys, evaluated + EARLIER_QUERIES),
                               .keys = keys,
                               .dim = dim,
+                              .value_dim = dim,
                               .scale = (float)(1 / sqrt(dim))};
     if (shape->heads % shape->kv_heads)
         return FAIL(error, STATUS_BAD_INPUT, "--heads %d is not a multiple of --kv-heads %d", shape->heads,

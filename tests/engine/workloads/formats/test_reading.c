@@ -63,8 +63,8 @@ static void doubt_is_refused_and_settled_by_hand(void **state) {
     assert_ok(OPEN("tensors=q=a,k=b", "", FLOATS("l1.a", 4, 3, 2), FLOATS("l1.b", 2, 5, 2)));
     assert_int_equal(file.layer.number, 1);
     assert_refused(OPEN("", "", FLOATS("0", 2, 5, 2), FLOATS("1", 2, 5, 2)), "no queries");
-    assert_refused(OPEN("", "", Q_AND_K, FLOATS("v", 2, 5, 3)), "--tensors v=none");
-    assert_ok(OPEN("tensors=v=none", "", Q_AND_K, FLOATS("v", 2, 5, 3)));
+    assert_refused(OPEN("", "", Q_AND_K, FLOATS("v", 2, 4, 2)), "--tensors v=none");
+    assert_ok(OPEN("tensors=v=none", "", Q_AND_K, FLOATS("v", 2, 4, 2)));
     assert_null(file.layer.attention.v);
     assert_refused(OPEN("tensors=v=absent", "", Q_AND_K), "no such tensor");
     assert_refused(OPEN("tensors=z", "", Q_AND_K), "takes pairs");
