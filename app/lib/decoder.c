@@ -50,7 +50,7 @@ Status decoder_open(Decoder *decoder, Engine *engine, const KeysieveLayer *layer
         .files = &FILE_READERS,
         .settings = &decoder->settings,
         .cache = {.type = (DType)layer->dtype,
-                  .streams = layer->batch * layer->kv_heads,
+                  .sequences = layer->batch * layer->kv_heads,
                   .group = layer->heads / layer->kv_heads,
                   .dim = layer->dim,
                   .scale = layer->scale > 0 ? layer->scale : (float)(1 / sqrt(layer->dim)),
@@ -69,7 +69,7 @@ static Status check_finite(const Prompt *prompt, const char *name, const void *a
                            Error *error) {
     SCOPED_ARENA(arena);
     const size_t dim = (size_t)prompt->cache.dim;
-    const size_t total = (size_t)(prompt->cache.streams / prompt->kv_heads) * heads * rows;
+    const size_t total = (size_t)(prompt->cache.sequences / prompt->kv_heads) * heads * rows;
     float *values = ARENA_NEW(&arena, float, MIN(total, CHECKED_ROWS) * dim);
     TRY(arena_check(&arena, error));
     for (size_t first = 0; first < total; first += CHECKED_ROWS) {
@@ -91,17 +91,17 @@ static Status copy_keys(Decoder *decoder, const char *k, const char *v, int firs
     const size_t row = cache_row_bytes(cache), size = keys * row;
     TRY(check_finite(&decoder->prompt, "k", k, decoder->prompt.kv_heads, keys, error));
     TRY(check_finite(&decoder->prompt, "v", v, decoder->prompt.kv_heads, keys, error));
-    for (size_t stream = 0; stream < (size_t)cache->streams; stream++) {
-        const size_t place = (stream * cache->capacity + first) * row;
-        TRY(backend->upload(backend, decoder->k + place, k + stream * size, size, error));
-        TRY(backend->upload(backend, decoder->v + place, v + stream * size, size, error));
+    for (size_t sequence = 0; sequence < (size_t)cache->sequences; sequence++) {
+        const size_t place = (sequence * cache->capacity + first) * row;
+        TRY(backend->upload(backend, decoder->k + place, k + sequence * size, size, error));
+        TRY(backend->upload(backend, decoder->v + place, v + sequence * size, size, error));
     }
     return STATUS_OK;
 }
 
 static Status copy_earlier_queries(Decoder *decoder, const Prefill *prefill, Error *error) {
     Prompt *prompt = &decoder->prompt;
-    const size_t rows = (size_t)prompt->cache.streams * prompt->cache.group * prefill->query_count;
+    const size_t rows = (size_t)prompt->cache.sequences * prompt->cache.group * prefill->query_count;
     float *wide = ARENA_NEW(&decoder->arena, float, rows * prompt->cache.dim);
     int32_t *positions = ARENA_NEW(&decoder->arena, int32_t, prefill->query_count);
     TRY(arena_check(&decoder->arena, error));
@@ -126,7 +126,7 @@ Status decoder_index(Decoder *decoder, const Prefill *prefill, Error *error) {
     cache->capacity = prefill->keys + prefill->room;
     prompt->count = prefill->keys;
     prompt->total = settings_is(prompt->settings, "budget", "100%") ? cache->capacity : prefill->keys;
-    const size_t rows = cache->streams * cache_row_bytes(cache);
+    const size_t rows = cache->sequences * cache_row_bytes(cache);
     cache->k = decoder->k = BACKEND_NEW(prompt->backend, &decoder->arena, char, rows * cache->capacity);
     cache->v = decoder->v = BACKEND_NEW(prompt->backend, &decoder->arena, char, rows * cache->capacity);
     decoder->q = BACKEND_NEW(prompt->backend, &decoder->arena, char, rows * cache->group);
@@ -162,7 +162,7 @@ Status decoder_step(Decoder *decoder, const void *q, float *output, Error *error
     TRY(check_indexed(decoder, error));
     const Prompt *prompt = &decoder->prompt;
     Backend *backend = prompt->backend;
-    const size_t heads = (size_t)prompt->cache.streams * prompt->cache.group;
+    const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group;
     const Query query = {
         .q = decoder->q, .first = prompt_first_visible(prompt, decoder->length - 1), .end = decoder->length};
     TRY(check_finite(prompt, "q", q, prompt->kv_heads * prompt->cache.group, 1, error));

@@ -25,7 +25,7 @@ template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(con
     const int list_heads = heads_of_list(job.cache, job.decode);
     const int first_head = list * list_heads + skipped, heads = min(list_heads - skipped, TILE_HEADS);
     shared.request_queries(job.cache, job.decode.q, first_head, heads);
-    TeamAttend<Dim> attention(job.cache, shared, stream_of_list(job.cache, job.decode, list), tiles);
+    TeamAttend<Dim> attention(job.cache, shared, sequence_of_list(job.cache, job.decode, list), tiles);
 
     const int tile_count = CEIL_DIV(job.rows, TILE_ROWS), warp = uniform(warp_id());
     const int own_tiles = CEIL_DIV(tile_count - Team::peer(), Team::peers());
@@ -80,7 +80,7 @@ Status attend_rows(Cuda &cuda, const AttendJob &job, Error *error) {
 
 Status cuda_attend_dense(Backend *backend, const KvCache *cache, const Decode *decode, Error *error) {
     AttendJob job = {*cache, *decode};
-    job.decode.rule = GROUP_MAX; // the heads of a stream read its keys together
+    job.decode.rule = GROUP_MAX; // the heads of a sequence read its keys together
     return attend_rows(cuda_of(backend), job, error);
 }
 

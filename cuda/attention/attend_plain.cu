@@ -22,7 +22,7 @@ template <DType Type, int Chunks> __global__ __launch_bounds__(32 * WARPS) void 
     const KvCache &cache = job.cache;
     const int head = int(blockIdx.x), share = int(blockIdx.y) * WARPS + warp_id();
     const size_t list_start = size_t(head / heads_of_list(cache, job.decode)) * job.rows;
-    const size_t stream_start = size_t(head / cache.group) * cache.capacity;
+    const size_t sequence_start = size_t(head / cache.group) * cache.capacity;
     const auto query = WarpRow<Chunks>::template load<Type>(job.decode.q, head, cache.dim);
     WarpRow<Chunks> output = {};
     float top = NO_WEIGHT, sum = 0;
@@ -31,14 +31,14 @@ template <DType Type, int Chunks> __global__ __launch_bounds__(32 * WARPS) void 
         const int key = row >= job.rows ? -1
                         : job.listed    ? job.decode.indices[list_start + row]
                                         : job.decode.first + row;
-        const float dot = KeyBatch<Type, Chunks>(cache.k, stream_start, key, cache.dim).dots(query);
+        const float dot = KeyBatch<Type, Chunks>(cache.k, sequence_start, key, cache.dim).dots(query);
         const float logit = key < 0 ? -INFINITY : logit_of(cache, dot) + (job.bias ? job.bias[list_start + row] : 0);
         const float new_top = fmaxf(top, lanes_max(logit, 4)), weight = expf(logit - new_top),
                     factor = expf(top - new_top);
         top = new_top;
         sum = fmaf(sum, factor, lanes_sum(weight, 4));
         for (float4 &part : output.parts) part = add_scaled({}, factor, part);
-        KeyBatch<Type, Chunks>(cache.v, stream_start, key, cache.dim).add_to(output, weight);
+        KeyBatch<Type, Chunks>(cache.v, sequence_start, key, cache.dim).add_to(output, weight);
     }
     const size_t place = size_t(head) * job.shares + share;
     output.store(job.partials + place * cache.dim, cache.dim);
@@ -66,7 +66,7 @@ __global__ void merge_shares(PlainJob job) {
 
 Status attend_plainly(Cuda &cuda, const KvCache &cache, const Decode &decode, bool listed, const float *bias,
                       Error *error) {
-    const int heads = cache.streams * cache.group, rows = listed ? decode.budget : decode.end - decode.first;
+    const int heads = cache.sequences * cache.group, rows = listed ? decode.budget : decode.end - decode.first;
     const int blocks = std::clamp(CEIL_DIV(rows, 4 * WARPS * BATCH_KEYS), 1, CEIL_DIV(8 * cuda.multiprocessors, heads));
     PlainJob job = {cache, decode, listed, bias, rows, blocks * WARPS};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {

@@ -60,11 +60,11 @@ struct SpanProducts {
 };
 
 // Adds the keys' products with the span's basis rows, and returns the squared norm of the lane's key.
-template <DType Type> DEVICE float add_keys(SpanProducts &products, const SpanJob &job, int stream, int first) {
+template <DType Type> DEVICE float add_keys(SpanProducts &products, const SpanJob &job, int sequence, int first) {
     const KeyRange &keys = job.keys;
-    const float *basis = job.index.basis + size_t(stream) * job.index.bits * keys.dim;
+    const float *basis = job.index.basis + size_t(sequence) * job.index.bits * keys.dim;
     const auto row_of = [&](int i) {
-        return size_t(stream) * keys.pitch + min(first + 8 * i + lane_id() / 4, keys.count - 1);
+        return size_t(sequence) * keys.pitch + min(first + 8 * i + lane_id() / 4, keys.count - 1);
     };
     const auto basis_row = [&](int row) { return min(job.first_bit + row, job.index.bits - 1); };
     float squares[4] = {};
@@ -101,16 +101,16 @@ template <DType Type> DEVICE float add_keys(SpanProducts &products, const SpanJo
 }
 
 // Takes off what the bits that are already assigned explain.
-DEVICE void subtract_codes(SpanProducts &products, const SpanJob &job, int stream, int first) {
+DEVICE void subtract_codes(SpanProducts &products, const SpanJob &job, int sequence, int first) {
     const int bits = job.index.bits, assigned = job.visit == SWEEP ? bits : job.first_bit;
-    const float *gram = job.index.gram + size_t(stream) * bits * bits;
+    const float *gram = job.index.gram + size_t(sequence) * bits * bits;
     for (int start = 0; start < assigned; start += 16) {
         const int bit = start + lane_id() % 4 * 4;
         float4 left[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int key = job.keys.first + min(first + 8 * i + lane_id() / 4, job.keys.count - 1);
-            const uint32_t code = Codes(job.index).at(stream, key, bit / 32) >> bit % 32;
+            const uint32_t code = Codes(job.index).at(sequence, key, bit / 32) >> bit % 32;
             left[i] = {code & 1 ? 1.0F : -1.0F, code & 2 ? 1.0F : -1.0F, code & 4 ? 1.0F : -1.0F,
                        code & 8 ? 1.0F : -1.0F};
         }
@@ -119,15 +119,15 @@ DEVICE void subtract_codes(SpanProducts &products, const SpanJob &job, int strea
     }
 }
 
-DEVICE void visit_span(const SpanJob &job, int stream, int key, float (&products)[SPAN], const float (*gram)[SPAN],
+DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&products)[SPAN], const float (*gram)[SPAN],
                        float norm) {
     const Codes codes(job.index);
     const int word = job.first_bit / 32, count = min(job.index.bits - job.first_bit, SPAN);
-    float &stored_error = job.index.errors[size_t(stream) * job.index.capacity + key];
+    float &stored_error = job.index.errors[size_t(sequence) * job.index.capacity + key];
     float error = job.visit != SWEEP && job.first_bit == 0 ? norm : stored_error;
     uint32_t code[2] = {};
     if (job.visit != CHOOSE)
-        code[0] = codes.at(stream, key, word), code[1] = count > 32 ? codes.at(stream, key, word + 1) : 0;
+        code[0] = codes.at(sequence, key, word), code[1] = count > 32 ? codes.at(sequence, key, word + 1) : 0;
 #pragma unroll
     for (int i = 0; i < SPAN; i++) {
         if (i >= count) break;
@@ -137,40 +137,40 @@ DEVICE void visit_span(const SpanJob &job, int stream, int key, float (&products
 #pragma unroll
         for (int later = i + 1; later < SPAN; later++) products[later] = fmaf(-change, gram[i][later], products[later]);
     }
-    codes.at(stream, key, word) = code[0];
-    if (count > 32) codes.at(stream, key, word + 1) = code[1];
+    codes.at(sequence, key, word) = code[0];
+    if (count > 32) codes.at(sequence, key, word + 1) = code[1];
     stored_error = fmaxf(error, 0);
 }
 
 template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_span(SpanJob job) {
     __shared__ __align__(16) float gram[SPAN][SPAN];
     __shared__ float buffers[WARPS][32][33];
-    const int stream = int(blockIdx.y), bits = job.index.bits;
+    const int sequence = int(blockIdx.y), bits = job.index.bits;
     for (int i = int(threadIdx.x); i < SPAN * SPAN; i += 32 * WARPS) {
         const int row = job.first_bit + i / SPAN, column = job.first_bit + i % SPAN;
         gram[i / SPAN][i % SPAN] =
-            max(row, column) < bits ? job.index.gram[(size_t(stream) * bits + row) * bits + column] : 0;
+            max(row, column) < bits ? job.index.gram[(size_t(sequence) * bits + row) * bits + column] : 0;
     }
     __syncthreads();
     for (int first = 32 * (int(blockIdx.x) * WARPS + warp_id()); first < job.keys.count;
          first += 32 * WARPS * int(gridDim.x)) {
         SpanProducts tiles;
-        const float norm = add_keys<Type>(tiles, job, stream, first);
-        subtract_codes(tiles, job, stream, first);
+        const float norm = add_keys<Type>(tiles, job, sequence, first);
+        subtract_codes(tiles, job, sequence, first);
         float products[SPAN];
         tiles.transpose(products, buffers[warp_id()]);
         if (first + lane_id() < job.keys.count)
-            visit_span(job, stream, job.keys.first + first + lane_id(), products, gram, norm);
+            visit_span(job, sequence, job.keys.first + first + lane_id(), products, gram, norm);
     }
 }
 
 Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, Visit first_visit, int sweeps,
                    Error *error) {
-    const int blocks = std::min(CEIL_DIV(keys.count, 32 * WARPS), CEIL_DIV(12 * cuda.multiprocessors, keys.streams));
+    const int blocks = std::min(CEIL_DIV(keys.count, 32 * WARPS), CEIL_DIV(12 * cuda.multiprocessors, keys.sequences));
     for (int pass = 0; pass <= sweeps; pass++)
         for (int bit = 0; bit < index.bits; bit += SPAN)
             TRY(with_cache_type(keys.type, [&](auto type) {
-                return launch(cuda, error, {dim3(blocks, keys.streams), 32 * WARPS}, encode_span<type()>,
+                return launch(cuda, error, {dim3(blocks, keys.sequences), 32 * WARPS}, encode_span<type()>,
                               {keys, index, bit, pass == 0 ? first_visit : SWEEP});
             }));
     return STATUS_OK;

@@ -13,8 +13,8 @@ namespace {
 struct FitJob {
     KeyRange keys;
     BinaryIndex index;
-    float *directions; // [streams, dim]: v
-    float *overlaps;   // [streams, bits]: P v
+    float *directions; // [sequences, dim]: v
+    float *overlaps;   // [sequences, bits]: P v
     float *partials;
 };
 
@@ -24,10 +24,10 @@ __global__ __launch_bounds__(FIT_THREADS, 3) void split_keys(FitJob job, int bit
     __shared__ BitSplit::Shared shared;
     __shared__ float sums[FIT_WARPS][Chunks * CHUNK_DIM];
     const KeyRange &keys = job.keys;
-    const int stream = int(blockIdx.y), groups = CEIL_DIV(keys.count, 32);
-    const BitSplit split(shared, job.index, bit, job.overlaps + size_t(stream) * job.index.bits, 1);
+    const int sequence = int(blockIdx.y), groups = CEIL_DIV(keys.count, 32);
+    const BitSplit split(shared, job.index, bit, job.overlaps + size_t(sequence) * job.index.bits, 1);
 
-    const auto direction = WarpRow<Chunks>::template load<DTYPE_F32>(job.directions, stream, keys.dim);
+    const auto direction = WarpRow<Chunks>::template load<DTYPE_F32>(job.directions, sequence, keys.dim);
     WarpRow<Chunks> sum = {};
     for (int turn = int(blockIdx.x) * FIT_WARPS + warp_id(); turn < groups; turn += int(gridDim.x) * FIT_WARPS) {
         // The lanes of a slot each own its key in one of four batches.
@@ -39,7 +39,7 @@ __global__ __launch_bounds__(FIT_THREADS, 3) void split_keys(FitJob job, int bit
 #pragma unroll 2
         for (int part = 0; part < 4; part++) {
             const int row = first + part * BATCH_KEYS + batch_slot();
-            const KeyBatch<Type, Chunks> batch(keys.rows, size_t(stream) * keys.pitch, min(row, keys.count - 1),
+            const KeyBatch<Type, Chunks> batch(keys.rows, size_t(sequence) * keys.pitch, min(row, keys.count - 1),
                                                keys.dim);
             const bool below = batch.dots(direction) < __shfl_sync(ALL_LANES, explained, part, 4);
             batch.add_to(sum, row >= keys.count ? 0.0F : below ? -1.0F : 1.0F);
@@ -55,29 +55,29 @@ __global__ __launch_bounds__(FIT_THREADS, 3) void split_keys(FitJob job, int bit
 __global__ __launch_bounds__(UPDATE_THREADS) void advance(FitJob job, int bit, int next_bit, const float *directions,
                                                           int blocks) {
     __shared__ double sums[MOST_DIM], agreements[MOST_BITS];
-    const int stream = int(blockIdx.x), dim = job.keys.dim, bits = job.index.bits;
-    float *basis = job.index.basis + size_t(stream) * bits * dim;
+    const int sequence = int(blockIdx.x), dim = job.keys.dim, bits = job.index.bits;
+    float *basis = job.index.basis + size_t(sequence) * bits * dim;
     if (bit >= 0) {
         add_partials(job.partials, blocks, dim, bit, job.keys.count, sums, agreements);
         solve_row(sums, agreements, bit, job.keys.count, dim, basis);
     }
     if (next_bit == bits) return;
-    const float *direction = (next_bit == bit ? basis : directions + size_t(stream) * bits * dim) + next_bit * dim;
+    const float *direction = (next_bit == bit ? basis : directions + size_t(sequence) * bits * dim) + next_bit * dim;
     for (int column = int(threadIdx.x); column < dim; column += UPDATE_THREADS)
-        job.directions[size_t(stream) * dim + column] = direction[column];
-    find_overlaps(basis, next_bit, direction, 1, dim, 1, job.overlaps + size_t(stream) * bits);
+        job.directions[size_t(sequence) * dim + column] = direction[column];
+    find_overlaps(basis, next_bit, direction, 1, dim, 1, job.overlaps + size_t(sequence) * bits);
 }
 
 template <DType Type, int Chunks>
 Status fit_bits(Cuda &cuda, FitJob job, const float *directions, int refinements, Error *error) {
     const KeyRange &keys = job.keys;
-    Grid passes = {}, updates = {dim3(keys.streams), UPDATE_THREADS};
+    Grid passes = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
     TRY(fit_grid(cuda, split_keys<Type, Chunks>, keys, passes, error));
     const int bits = job.index.bits, blocks = int(passes.blocks.x);
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
-        carve(job.directions, size_t(keys.streams) * keys.dim);
-        carve(job.overlaps, size_t(keys.streams) * bits);
-        carve(job.partials, size_t(keys.streams) * blocks * (keys.dim + bits));
+        carve(job.directions, size_t(keys.sequences) * keys.dim);
+        carve(job.overlaps, size_t(keys.sequences) * bits);
+        carve(job.partials, size_t(keys.sequences) * blocks * (keys.dim + bits));
     }));
     TRY(launch(cuda, error, updates, advance, job, -1, 0, directions, blocks));
     for (int pass = 0; pass < bits * (1 + refinements); pass++) {
@@ -93,7 +93,7 @@ Status fit_bits(Cuda &cuda, FitJob job, const float *directions, int refinements
 Status cuda_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const float *directions,
                        int refinements, Error *error) {
     Cuda &cuda = cuda_of(backend);
-    const size_t rows = size_t(index->streams) * index->bits;
+    const size_t rows = size_t(index->sequences) * index->bits;
     if (keys->count == 0)
         return cuda_check(cudaMemsetAsync(index->basis, 0, sizeof(float) * rows * index->dim, cuda.stream), error);
     TRY(with_row_shape(keys->type, keys->dim, [&](auto type, auto chunks) {

@@ -12,12 +12,12 @@ constexpr int THREADS = 256;
 __global__ __launch_bounds__(THREADS) void project(KvCache cache, BinaryIndex index, Decode decode, float *weights) {
     __shared__ uint32_t largest;
     const int heads = heads_of_list(cache, decode), count = heads * index.bits;
-    const size_t first_head = size_t(blockIdx.x) * heads, stream = stream_of_list(cache, decode, int(blockIdx.x));
+    const size_t first_head = size_t(blockIdx.x) * heads, sequence = sequence_of_list(cache, decode, int(blockIdx.x));
     float *own = weights + first_head * index.bits;
     if (threadIdx.x == 0) largest = 0;
     __syncthreads();
     for (int i = warp_id(); i < count; i += THREADS / 32) {
-        const float *row = index.basis + (stream * index.bits + i % index.bits) * cache.dim;
+        const float *row = index.basis + (sequence * index.bits + i % index.bits) * cache.dim;
         float sum = 0;
         for (int column = lane_id(); column < cache.dim; column += 32)
             sum = fmaf(row[column],
@@ -37,12 +37,12 @@ __global__ void scan(KvCache cache, BinaryIndex index, Decode decode, const floa
     const int list = int(blockIdx.y), key = decode.first + int(blockIdx.x * THREADS + threadIdx.x);
     if (key >= decode.end) return;
     const Codes codes(index);
-    const int heads = heads_of_list(cache, decode), stream = stream_of_list(cache, decode, list);
+    const int heads = heads_of_list(cache, decode), sequence = sequence_of_list(cache, decode, list);
     float score = 0;
     for (int head = 0; head < heads; head++) {
         const float *row = weights + (size_t(list) * heads + head) * index.bits;
         float sum = 0;
-        for (int bit = 0; bit < index.bits; bit++) sum = fmaf(row[bit], codes.sign(stream, key, bit), sum);
+        for (int bit = 0; bit < index.bits; bit++) sum = fmaf(row[bit], codes.sign(sequence, key, bit), sum);
         score = head == 0 ? sum : decode.rule == GROUP_SUM ? score + sum : fmaxf(score, sum);
     }
     scores[size_t(list) * cache.capacity + key] = score;
@@ -55,7 +55,7 @@ Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex
     const int lists = decode_lists(&cache, decode.rule);
     float *weights = nullptr, *scores = nullptr;
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
-        carve(weights, size_t(cache.streams) * cache.group * index.bits);
+        carve(weights, size_t(cache.sequences) * cache.group * index.bits);
         carve(scores, size_t(lists) * cache.capacity);
     }));
     TRY(launch(cuda, error, {dim3(lists), THREADS}, project, cache, index, decode, weights));

@@ -77,8 +77,8 @@ class Projector {
     }
 
   public:
-    DEVICE Projector(const BinaryIndex &given, int stream, const void *q, int first_head, int heads)
-        : index(given), basis(given.basis + size_t(stream) * (given.bits * given.dim)),
+    DEVICE Projector(const BinaryIndex &given, int sequence, const void *q, int first_head, int heads)
+        : index(given), basis(given.basis + size_t(sequence) * (given.bits * given.dim)),
           query(static_cast<const uint16_t *>(q) + (first_head + lane_id() / 4) * given.dim),
           has_query(lane_id() / 4 < heads) {
         if (has_bits(0)) load(0, 0);

@@ -10,8 +10,8 @@ constexpr unsigned RING_WORDS = 8, WORD_BYTES = sizeof(uint32_t) * CODE_TILE, RI
 
 // One list's keys, as one warp sees them. Its tiles are numbered by turn.
 struct ScanInput {
-    const uint4 *codes;      // of the stream
-    const uint32_t *protect; // of the stream; may be NULL
+    const uint4 *codes;      // of the sequence
+    const uint32_t *protect; // of the sequence; may be NULL
     unsigned words;
     unsigned first, end;
     int free_first, free_end; // keys outside these are sink or recent

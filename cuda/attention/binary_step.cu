@@ -21,7 +21,7 @@ struct StepJob {
     ScorerShape shape;
     EntryFormat format;
     SampleMarks marks;
-    size_t stream_codes;                // 16-byte units
+    size_t sequence_codes;              // 16-byte units
     unsigned whole_turns, longer_warps; // the team's first `longer_warps` warps take one turn more
     int attend_warps;                   // 0 to select only
     InnerTotals *totals;
@@ -51,11 +51,11 @@ DEVICE int *own_list(const StepJob &job) {
     return reinterpret_cast<int *>(own_ring(job) + RING_BYTES);
 }
 
-DEVICE ScanInput scan_input(const StepJob &job, unsigned stream) {
+DEVICE ScanInput scan_input(const StepJob &job, unsigned sequence) {
     const Decode &decode = job.decode;
     const unsigned first = decode.first, warp = uniform(warp_id()) * Team::peers() + Team::peer();
-    return {static_cast<const uint4 *>(job.index.codes) + stream * job.stream_codes,
-            decode.protect ? decode.protect + size_t(stream) * CEIL_DIV(unsigned(job.cache.capacity), 32) : nullptr,
+    return {static_cast<const uint4 *>(job.index.codes) + sequence * job.sequence_codes,
+            decode.protect ? decode.protect + size_t(sequence) * CEIL_DIV(unsigned(job.cache.capacity), 32) : nullptr,
             unsigned(job.shape.words),
             first,
             unsigned(decode.end),
@@ -79,12 +79,13 @@ struct ScanAgain {
 };
 
 // DRAM would idle while the peers agree, so rows that will probably win are fetched into L2 meanwhile.
-DEVICE void prefetch_rows(const KvCache &cache, unsigned stream, const Candidates<ScanAgain> &candidates, int likely) {
+DEVICE void prefetch_rows(const KvCache &cache, unsigned sequence, const Candidates<ScanAgain> &candidates,
+                          int likely) {
     constexpr unsigned LINE_BYTES = 128;
     const unsigned row_bytes = 2 * cache.dim, last_line = (row_bytes - 1) / LINE_BYTES * LINE_BYTES;
     candidates.visit_list([&](uint32_t score, int key) {
         if (int(score) < likely + candidates.format.bound) return;
-        const size_t offset = (size_t(stream) * cache.capacity + key) * row_bytes;
+        const size_t offset = (size_t(sequence) * cache.capacity + key) * row_bytes;
         const char *k = static_cast<const char *>(cache.k) + offset, *v = static_cast<const char *>(cache.v) + offset;
         prefetch_line(k), prefetch_line(k + last_line), prefetch_line(v), prefetch_line(v + last_line);
     });
@@ -103,9 +104,9 @@ DEVICE Window first_window(SampleMarks scores, int bound) {
 
 // Ties are fetched before they are settled and the losers masked, which hides their exchange behind the gather. They
 // come first, because they take longest.
-DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &selection, unsigned stream,
+DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &selection, unsigned sequence,
                            InnerClock &clock) {
-    Attention attention(job.cache, shared.attend, stream, warp_memory);
+    Attention attention(job.cache, shared.attend, sequence, warp_memory);
     const int tie_tiles = uniform(CEIL_DIV(unsigned(shared.select.tie_count), TILE_ROWS));
     const int tile_count = tie_tiles + uniform(CEIL_DIV(unsigned(shared.select.winner_count), TILE_ROWS));
     const int used_warps = min(tile_count, job.attend_warps), warp = uniform(warp_id());
@@ -128,10 +129,10 @@ DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &sel
 template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ StepJob job) {
     InnerClock clock(job.totals);
     const Decode &decode = job.decode;
-    const int list = Team::number(), stream = stream_of_list(job.cache, decode, list), heads = job.shape.heads;
+    const int list = Team::number(), sequence = sequence_of_list(job.cache, decode, list), heads = job.shape.heads;
 
-    Projector projector(job.index, stream, decode.q, list * heads, heads);
-    const ScanInput input = scan_input(job, stream);
+    Projector projector(job.index, sequence, decode.q, list * heads, heads);
+    const ScanInput input = scan_input(job, sequence);
 
     Team team(job.mail);
     team.prefetch();
@@ -162,7 +163,7 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     clock.end_stage(SCAN);
 
     Candidates<ScanAgain> candidates = {input, job.format, own_list(job), count, sampled.candidate, {job, input}};
-    if (job.marks.likely > 0) prefetch_rows(job.cache, stream, candidates, sampled.likely);
+    if (job.marks.likely > 0) prefetch_rows(job.cache, sequence, candidates, sampled.likely);
     TeamSelect selection(team, shared.select, decode.indices + size_t(list) * decode.budget,
                          min(decode.budget, decode.end - decode.first));
 
@@ -174,7 +175,7 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     clock.end_stage(LIST);
 
     if (job.attend_warps > 0)
-        attend_winners(job, team, selection, stream, clock);
+        attend_winners(job, team, selection, sequence, clock);
     else
         selection.settle_all_ties();
     team.leave();
@@ -200,7 +201,7 @@ bool plan_step(const Cuda &cuda, StepJob &job, Grid &grid) {
     const Codes codes(job.index);
     const int tiles = CEIL_DIV(job.decode.end, CODE_TILE) - job.decode.first / CODE_TILE,
               warps = TEAM_WARPS * job.mail.peers;
-    job.stream_codes = size_t(codes.tiles) * codes.words * 32;
+    job.sequence_codes = size_t(codes.tiles) * codes.words * 32;
     job.whole_turns = tiles / warps;
     job.longer_warps = tiles % warps;
 

@@ -6,13 +6,13 @@
 namespace {
 
 template <bool ToDevice> __global__ void convert(BinaryIndex index, uint8_t *portable) {
-    const int stream = int(blockIdx.y), key = int(blockIdx.x * blockDim.x + threadIdx.x),
+    const int sequence = int(blockIdx.y), key = int(blockIdx.x * blockDim.x + threadIdx.x),
               bytes = CEIL_DIV(index.bits, 8);
     if (key >= index.capacity) return;
     const Codes codes(index);
-    uint8_t *code = portable + (size_t(stream) * index.capacity + key) * bytes;
+    uint8_t *code = portable + (size_t(sequence) * index.capacity + key) * bytes;
     for (int byte = 0; byte < bytes; byte++) {
-        uint32_t &word = codes.at(stream, key, byte / 4);
+        uint32_t &word = codes.at(sequence, key, byte / 4);
         if (ToDevice)
             word = (byte % 4 ? word : 0) | uint32_t(code[byte]) << byte % 4 * 8;
         else
@@ -21,17 +21,17 @@ template <bool ToDevice> __global__ void convert(BinaryIndex index, uint8_t *por
 }
 
 size_t portable_bytes(const BinaryIndex &index) {
-    return size_t(index.streams) * index.capacity * CEIL_DIV(index.bits, 8);
+    return size_t(index.sequences) * index.capacity * CEIL_DIV(index.bits, 8);
 }
 
 Grid thread_for_each_key(const BinaryIndex &index) {
-    return {dim3(CEIL_DIV(index.capacity, 256), index.streams), 256};
+    return {dim3(CEIL_DIV(index.capacity, 256), index.sequences), 256};
 }
 
 } // namespace
 
-size_t cuda_code_bytes(int streams, int capacity, int bits) {
-    return sizeof(uint32_t) * streams * ROUND_UP(size_t(capacity), CODE_TILE) * CEIL_DIV(bits, 32);
+size_t cuda_code_bytes(int sequences, int capacity, int bits) {
+    return sizeof(uint32_t) * sequences * ROUND_UP(size_t(capacity), CODE_TILE) * CEIL_DIV(bits, 32);
 }
 
 Status cuda_write_codes(Backend *backend, const BinaryIndex *index, const uint8_t *host, Error *error) {

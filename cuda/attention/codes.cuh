@@ -1,4 +1,4 @@
-// How codes lie in device memory: [stream][tile][word][CODE_TILE keys], in 32-bit words. A warp reads one word of a
+// How codes lie in device memory: [sequence][tile][word][CODE_TILE keys], in 32-bit words. A warp reads one word of a
 // whole tile with one 16-byte load for each lane, whatever the length of the code.
 #pragma once
 
@@ -15,12 +15,12 @@ struct Codes {
         : memory(static_cast<uint32_t *>(index.codes)), tiles(CEIL_DIV(index.capacity, CODE_TILE)),
           words(CEIL_DIV(index.bits, 32)) {}
 
-    __host__ __device__ uint32_t &at(int stream, int key, int word) const {
-        return memory[((size_t(stream) * tiles + key / CODE_TILE) * words + word) * CODE_TILE + key % CODE_TILE];
+    __host__ __device__ uint32_t &at(int sequence, int key, int word) const {
+        return memory[((size_t(sequence) * tiles + key / CODE_TILE) * words + word) * CODE_TILE + key % CODE_TILE];
     }
 
     // +1 or -1.
-    DEVICE float sign(int stream, int key, int bit) const {
-        return at(stream, key, bit / 32) >> bit % 32 & 1 ? -1.0F : 1.0F;
+    DEVICE float sign(int sequence, int key, int bit) const {
+        return at(sequence, key, bit / 32) >> bit % 32 & 1 ? -1.0F : 1.0F;
     }
 };

@@ -127,8 +127,8 @@ DEVICE float find_products(const KeyRange &keys, const BinaryIndex &index, float
 template <DType Type, int Words>
 __global__ __launch_bounds__(THREADS, 1) void encode(KeyRange keys, BinaryIndex index, int sweeps) {
     __shared__ float products[32 * Words];
-    const int stream = int(blockIdx.x), bits = index.bits;
-    request_gram<Words>(index.gram + size_t(stream) * bits * bits, bits);
+    const int sequence = int(blockIdx.x), bits = index.bits;
+    request_gram<Words>(index.gram + size_t(sequence) * bits * bits, bits);
     OneKey<Words> key = {find_products<Type>(keys, index, products)};
     await_copies<0>();
     __syncthreads();
@@ -141,8 +141,8 @@ __global__ __launch_bounds__(THREADS, 1) void encode(KeyRange keys, BinaryIndex 
     if (lane_id() > 0) return;
 #pragma unroll
     for (int word = 0; word < Words; word++)
-        if (32 * word < bits) Codes(index).at(stream, keys.first, word) = key.code[word];
-    index.errors[size_t(stream) * index.capacity + keys.first] = fmaxf(key.error, 0);
+        if (32 * word < bits) Codes(index).at(sequence, keys.first, word) = key.code[word];
+    index.errors[size_t(sequence) * index.capacity + keys.first] = fmaxf(key.error, 0);
 }
 
 int words_for(int bits) {
@@ -163,7 +163,7 @@ Status encode_one(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, in
     const int words = words_for(index.bits);
     return with_cache_type(keys.type, [&](auto type) {
         const auto kernel = words == 2 ? encode<type(), 2> : words == 4 ? encode<type(), 4> : encode<type(), 8>;
-        return launch(cuda, error, {dim3(keys.streams), THREADS, size_t(gram_bytes(index.bits))}, kernel, keys, index,
+        return launch(cuda, error, {dim3(keys.sequences), THREADS, size_t(gram_bytes(index.bits))}, kernel, keys, index,
                       sweeps);
     });
 }

@@ -15,14 +15,14 @@ Field visible_keys(const KvCache &cache, const Decode &decode) {
 template <DType Type, int Chunks>
 __global__ __launch_bounds__(32 * SCORE_WARPS) void score(Field field, float *scores) {
     const KvCache &cache = field.cache;
-    const int stream = int(blockIdx.x) / (field.candidates && field.decode.rule == GROUP_HEAD ? cache.group : 1);
-    // Without candidates the heads of a stream read its keys once, whatever the rule.
+    const int sequence = int(blockIdx.x) / (field.candidates && field.decode.rule == GROUP_HEAD ? cache.group : 1);
+    // Without candidates the heads of a sequence read its keys once, whatever the rule.
     const int heads = field.candidates ? heads_of_list(cache, field.decode) : cache.group;
     const int stride = int(gridDim.y) * SCORE_WARPS * BATCH_KEYS;
     for (int first = field.first + (int(blockIdx.y) * SCORE_WARPS + warp_id()) * BATCH_KEYS; first < field.end;
          first += stride) {
         const int place = first + batch_slot(), key = field.key_at(int(blockIdx.x), place);
-        const KeyBatch<Type, Chunks> batch(cache.k, size_t(stream) * cache.capacity, key, cache.dim);
+        const KeyBatch<Type, Chunks> batch(cache.k, size_t(sequence) * cache.capacity, key, cache.dim);
         write_scores(field.decode.rule, heads, scores, field.pitch, place, place < field.end, [&](size_t head) {
             return batch.dots(WarpRow<Chunks>::template load<Type>(field.decode.q, head, cache.dim));
         });
@@ -30,7 +30,7 @@ __global__ __launch_bounds__(32 * SCORE_WARPS) void score(Field field, float *sc
 }
 
 Status score_field(Cuda &cuda, const Field &field, float *scores, Error *error) {
-    const int lists = field.candidates ? decode_lists(&field.cache, field.decode.rule) : field.cache.streams;
+    const int lists = field.candidates ? decode_lists(&field.cache, field.decode.rule) : field.cache.sequences;
     const int blocks = std::min(CEIL_DIV(field.end - field.first, SCORE_WARPS * BATCH_KEYS),
                                 CEIL_DIV(32 * cuda.multiprocessors, lists));
     TRY(with_row_shape(field.cache.type, field.cache.dim, [&](auto type, auto chunks) {

@@ -58,8 +58,8 @@ __global__ __launch_bounds__(TEAM_THREADS, 1) void select_best(const __grid_cons
     shared.clear();
     const Decode &decode = field.decode;
     const int need = min(decode.budget, decode.end - decode.first);
-    const size_t list = Team::number(), stream = stream_of_list(field.cache, decode, Team::number());
-    const uint32_t *protect = decode.protect ? decode.protect + stream * CEIL_DIV(field.cache.capacity, 32) : nullptr;
+    const size_t list = Team::number(), sequence = sequence_of_list(field.cache, decode, Team::number());
+    const uint32_t *protect = decode.protect ? decode.protect + sequence * CEIL_DIV(field.cache.capacity, 32) : nullptr;
     scores += list * field.pitch;
     const int places = field.end - field.first;
     const ScoreRange range =

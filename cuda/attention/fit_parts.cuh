@@ -7,13 +7,14 @@
 
 constexpr int FIT_WARPS = 8, FIT_THREADS = 32 * FIT_WARPS, UPDATE_THREADS = 1024;
 
-// Blocks for each stream that fill the card once.
+// Blocks for each sequence that fill the card once.
 template <class Kernel>
 Status fit_grid(const Cuda &cuda, Kernel kernel, const KeyRange &keys, Grid &grid, Error *error) {
     int resident = 0;
     CUDA_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, FIT_THREADS, 0));
-    const int blocks = std::clamp(resident * cuda.multiprocessors / keys.streams, 1, CEIL_DIV(keys.count, FIT_THREADS));
-    grid = {dim3(blocks, keys.streams), FIT_THREADS};
+    const int blocks =
+        std::clamp(resident * cuda.multiprocessors / keys.sequences, 1, CEIL_DIV(keys.count, FIT_THREADS));
+    grid = {dim3(blocks, keys.sequences), FIT_THREADS};
     return STATUS_OK;
 }
 
@@ -29,7 +30,7 @@ DEVICE uint32_t transpose_bits(uint32_t word) {
     return word;
 }
 
-// A block's share of deciding one bit for the stream blockIdx.y, with a key for each lane.
+// A block's share of deciding one bit for the sequence blockIdx.y, with a key for each lane.
 class BitSplit {
   public:
     struct Shared {
@@ -79,7 +80,7 @@ class BitSplit {
         }
     }
 
-    // Writes the block's row of `partials` [streams, blocks, width + bit]: the total of the warps' `sums`, then the
+    // Writes the block's row of `partials` [sequences, blocks, width + bit]: the total of the warps' `sums`, then the
     // disagreements. Starts with a barrier.
     template <int Pitch> DEVICE void store(const float (&sums)[FIT_WARPS][Pitch], int width, float *partials) const {
         __syncthreads();
@@ -93,7 +94,7 @@ class BitSplit {
     }
 };
 
-// ---- Between passes, a block of UPDATE_THREADS works for the stream blockIdx.x. Each function ends with a barrier
+// ---- Between passes, a block of UPDATE_THREADS works for the sequence blockIdx.x. Each function ends with a barrier
 // ----
 
 // Calls finish(i, total of term(i, j) over j < terms) for each i < count, with four lanes to a total.

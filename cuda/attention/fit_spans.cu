@@ -11,32 +11,32 @@ constexpr int SPAN = 8;
 struct SpanFit {
     KeyRange keys;
     BinaryIndex index;
-    const float *directions; // [streams, bits, dim]
-    float *projections;      // [streams, SPAN, keys]: K v
-    float *overlaps;         // [streams, bits, SPAN]: P v, which is the basis of the projections
-    double *agreements;      // [streams, SPAN, bits]: u^T H
+    const float *directions; // [sequences, bits, dim]
+    float *projections;      // [sequences, SPAN, keys]: K v
+    float *overlaps;         // [sequences, bits, SPAN]: P v, which is the basis of the projections
+    double *agreements;      // [sequences, SPAN, bits]: u^T H
     float *partials;
 
-    DEVICE float *projections_of(unsigned stream, int place) const {
-        return projections + (size_t(stream) * SPAN + place) * keys.count;
+    DEVICE float *projections_of(unsigned sequence, int place) const {
+        return projections + (size_t(sequence) * SPAN + place) * keys.count;
     }
-    DEVICE float *overlaps_of(unsigned stream) const {
-        return overlaps + size_t(stream) * index.bits * SPAN;
+    DEVICE float *overlaps_of(unsigned sequence) const {
+        return overlaps + size_t(sequence) * index.bits * SPAN;
     }
-    DEVICE double *agreements_of(unsigned stream, int bit) const {
-        return agreements + (size_t(stream) * SPAN + bit % SPAN) * index.bits;
+    DEVICE double *agreements_of(unsigned sequence, int bit) const {
+        return agreements + (size_t(sequence) * SPAN + bit % SPAN) * index.bits;
     }
 };
 
-// Between the spans that end and start at `first_bit`. Its partials are [streams, blocks, SPAN, dim].
+// Between the spans that end and start at `first_bit`. Its partials are [sequences, blocks, SPAN, dim].
 template <DType Type> __global__ __launch_bounds__(FIT_THREADS, 2) void sweep_keys(SpanFit job, int first_bit) {
     __shared__ WarpRow<1> directions[SPAN][32];
     __shared__ float warp_sums[FIT_WARPS][SPAN * CHUNK_DIM];
     static_assert(SPAN == FIT_WARPS, "each warp loads one direction");
     const KeyRange &keys = job.keys;
-    const int stream = int(blockIdx.y), bits = job.index.bits, earlier = max(first_bit - SPAN, 0);
+    const int sequence = int(blockIdx.y), bits = job.index.bits, earlier = max(first_bit - SPAN, 0);
     directions[warp_id()][lane_id()] = WarpRow<1>::load<DTYPE_F32>(
-        job.directions, size_t(stream) * bits + min(first_bit + warp_id(), bits - 1), keys.dim);
+        job.directions, size_t(sequence) * bits + min(first_bit + warp_id(), bits - 1), keys.dim);
     __syncthreads();
 
     WarpRow<1> sums[SPAN] = {};
@@ -44,8 +44,8 @@ template <DType Type> __global__ __launch_bounds__(FIT_THREADS, 2) void sweep_ke
          first += BATCH_KEYS * FIT_WARPS * int(gridDim.x)) {
         const int row = min(first + batch_slot(), keys.count - 1);
         const float weight = row == first + batch_slot() ? 1 : 0;
-        const uint32_t signs = Codes(job.index).at(stream, keys.first + row, earlier / 32) >> earlier % 32;
-        const KeyBatch<Type, 1> batch(keys.rows, size_t(stream) * keys.pitch, row, keys.dim);
+        const uint32_t signs = Codes(job.index).at(sequence, keys.first + row, earlier / 32) >> earlier % 32;
+        const KeyBatch<Type, 1> batch(keys.rows, size_t(sequence) * keys.pitch, row, keys.dim);
         if (first_bit > 0)
 #pragma unroll
             for (int i = 0; i < SPAN; i++) batch.add_to(sums[i], signs >> i & 1 ? -weight : weight);
@@ -53,7 +53,7 @@ template <DType Type> __global__ __launch_bounds__(FIT_THREADS, 2) void sweep_ke
 #pragma unroll 2
             for (int i = 0; i < SPAN; i++) {
                 const float projection = batch.dots(directions[i][lane_id()]);
-                if (weight > 0 && lane_id() % 4 == 0) job.projections_of(stream, i)[row] = projection;
+                if (weight > 0 && lane_id() % 4 == 0) job.projections_of(sequence, i)[row] = projection;
             }
     }
 
@@ -63,7 +63,7 @@ template <DType Type> __global__ __launch_bounds__(FIT_THREADS, 2) void sweep_ke
     for (int i = int(threadIdx.x); i < SPAN * keys.dim; i += FIT_THREADS) {
         float total = 0;
         for (const auto &of_warp : warp_sums) total += of_warp[i];
-        job.partials[(size_t(stream) * gridDim.x + blockIdx.x) * SPAN * keys.dim + i] = total;
+        job.partials[(size_t(sequence) * gridDim.x + blockIdx.x) * SPAN * keys.dim + i] = total;
     }
 }
 
@@ -117,16 +117,16 @@ __global__ __launch_bounds__(UPDATE_THREADS) void finish_bit(SpanFit job, int bi
 
 template <DType Type> Status fit_spans(Cuda &cuda, SpanFit job, Error *error) {
     const KeyRange &keys = job.keys;
-    const size_t streams = keys.streams, bits = job.index.bits;
-    Grid sweeps = {}, splits = {}, updates = {dim3(keys.streams), UPDATE_THREADS};
+    const size_t sequences = keys.sequences, bits = job.index.bits;
+    Grid sweeps = {}, splits = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
     TRY(fit_grid(cuda, sweep_keys<Type>, keys, sweeps, error));
     TRY(fit_grid(cuda, split_projections, keys, splits, error));
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
-        carve(job.projections, streams * SPAN * keys.count);
-        carve(job.overlaps, streams * bits * SPAN);
-        carve(job.agreements, streams * SPAN * bits);
+        carve(job.projections, sequences * SPAN * keys.count);
+        carve(job.overlaps, sequences * bits * SPAN);
+        carve(job.agreements, sequences * SPAN * bits);
         carve(job.partials,
-              streams * std::max(size_t(sweeps.blocks.x) * SPAN * keys.dim, splits.blocks.x * (SPAN + bits)));
+              sequences * std::max(size_t(sweeps.blocks.x) * SPAN * keys.dim, splits.blocks.x * (SPAN + bits)));
     }));
     for (int first = 0; first < job.index.bits + SPAN; first += SPAN) {
         TRY(launch(cuda, error, sweeps, sweep_keys<Type>, job, first));

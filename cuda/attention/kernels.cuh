@@ -14,7 +14,7 @@ Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *
                            Error *error);
 Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
                         Error *error);
-size_t cuda_code_bytes(int streams, int capacity, int bits);
+size_t cuda_code_bytes(int sequences, int capacity, int bits);
 Status cuda_write_codes(Backend *backend, const BinaryIndex *index, const uint8_t *host, Error *error);
 Status cuda_read_codes(Backend *backend, const BinaryIndex *index, uint8_t *host, Error *error);
 Status cuda_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const float *directions,
@@ -33,7 +33,7 @@ __host__ __device__ inline int heads_of_list(const KvCache &cache, const Decode 
     return decode.rule == GROUP_HEAD ? 1 : cache.group;
 }
 
-__host__ __device__ inline int stream_of_list(const KvCache &cache, const Decode &decode, int list) {
+__host__ __device__ inline int sequence_of_list(const KvCache &cache, const Decode &decode, int list) {
     return decode.rule == GROUP_HEAD ? list / cache.group : list;
 }
 
@@ -48,9 +48,9 @@ Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex
 // The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
 Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);
 
-// binary_encode for one new key of each stream, where the shape and the card allow it.
+// binary_encode for one new key of each sequence, where the shape and the card allow it.
 bool can_encode_one(const Cuda &cuda, const BinaryIndex &index);
 Status encode_one(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, int sweeps, Error *error);
 
-// Writes each stream's basis times its transpose.
+// Writes each sequence's basis times its transpose.
 Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error);

@@ -10,28 +10,28 @@ namespace {
 constexpr int SLICE_KEYS = 512;
 
 // Columns past the end repeat the last, and their results are dropped.
-DEVICE float key_element(const KeyRange &keys, int stream, int row, int column) {
+DEVICE float key_element(const KeyRange &keys, int sequence, int row, int column) {
     const size_t place =
-        (size_t(stream) * keys.pitch + min(row, keys.count - 1)) * keys.dim + min(column, keys.dim - 1);
+        (size_t(sequence) * keys.pitch + min(row, keys.count - 1)) * keys.dim + min(column, keys.dim - 1);
     return load_element(keys.type, keys.rows, place);
 }
 
 __global__ __launch_bounds__(PRODUCT_THREADS) void transform(KeyRange keys, const float *center, const float *matrix,
                                                              float *to) {
-    const int stream = int(blockIdx.z), dim = keys.dim;
+    const int sequence = int(blockIdx.z), dim = keys.dim;
     const int first_key = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE;
     TileProduct product;
     product.add<ALONG_TERMS, ACROSS_TERMS>(
         0, dim,
         [&](int row, int term) {
-            return key_element(keys, stream, first_key + row, term) - center[stream * dim + term];
+            return key_element(keys, sequence, first_key + row, term) - center[sequence * dim + term];
         },
         [&](int column, int term) {
-            return matrix[(size_t(stream) * dim + term) * dim + min(first_column + column, dim - 1)];
+            return matrix[(size_t(sequence) * dim + term) * dim + min(first_column + column, dim - 1)];
         });
     product.for_each([&](int row, int column, float sum) {
         if (first_key + row < keys.count && first_column + column < dim)
-            to[(size_t(stream) * keys.count + first_key + row) * dim + first_column + column] = sum;
+            to[(size_t(sequence) * keys.count + first_key + row) * dim + first_column + column] = sum;
     });
 }
 
@@ -42,18 +42,18 @@ template <DType Type>
 __global__ __launch_bounds__(32 * ONE_WARPS, 1) void transform_one(KeyRange keys, const float *center,
                                                                    const float *matrix, float *to) {
     __shared__ float sums[ONE_WARPS][32];
-    const int stream = int(blockIdx.y), dim = keys.dim, column = int(blockIdx.x) * 32 + lane_id();
+    const int sequence = int(blockIdx.y), dim = keys.dim, column = int(blockIdx.x) * 32 + lane_id();
     float sum = 0;
 #pragma unroll 8
     for (int term = warp_id(); term < dim; term += ONE_WARPS)
-        sum =
-            fmaf(load_element(Type, keys.rows, size_t(stream) * keys.pitch * dim + term) - center[stream * dim + term],
-                 matrix[(size_t(stream) * dim + term) * dim + min(column, dim - 1)], sum);
+        sum = fmaf(load_element(Type, keys.rows, size_t(sequence) * keys.pitch * dim + term) -
+                       center[sequence * dim + term],
+                   matrix[(size_t(sequence) * dim + term) * dim + min(column, dim - 1)], sum);
     sums[warp_id()][lane_id()] = sum;
     __syncthreads();
     if (warp_id() > 0 || column >= dim) return;
     for (int warp = 1; warp < ONE_WARPS; warp++) sum += sums[warp][lane_id()];
-    to[size_t(stream) * dim + column] = sum;
+    to[size_t(sequence) * dim + column] = sum;
 }
 
 __global__ __launch_bounds__(PRODUCT_THREADS) void basis_gram(BinaryIndex index) {
@@ -72,40 +72,43 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void basis_gram(BinaryIndex index)
 }
 
 __global__ void sum_keys(KeyRange keys, KeyMoments moments) {
-    const int stream = int(blockIdx.y), first = int(blockIdx.x) * SLICE_KEYS, end = min(first + SLICE_KEYS, keys.count);
+    const int sequence = int(blockIdx.y), first = int(blockIdx.x) * SLICE_KEYS,
+              end = min(first + SLICE_KEYS, keys.count);
     double squares = 0;
     for (int column = int(threadIdx.x); column < keys.dim; column += int(blockDim.x)) {
         double sum = 0;
 #pragma unroll 8
         for (int row = first; row < end; row++) {
-            const double element = key_element(keys, stream, row, column);
+            const double element = key_element(keys, sequence, row, column);
             sum += element;
             squares += element * element;
         }
-        atomicAdd(&moments.key_sums[size_t(stream) * keys.dim + column], sum);
+        atomicAdd(&moments.key_sums[size_t(sequence) * keys.dim + column], sum);
     }
     squares = lanes_sum(squares);
-    if (lane_id() == 0) atomicAdd(&moments.squares[stream], squares);
+    if (lane_id() == 0) atomicAdd(&moments.squares[sequence], squares);
 }
 
 // H^T K, or H^T H if `OfCodes`.
 template <bool OfCodes>
 __global__ __launch_bounds__(PRODUCT_THREADS) void sum_products(KeyRange keys, BinaryIndex index, double *sums) {
-    const int stream = int(blockIdx.z), bits = index.bits, width = OfCodes ? bits : keys.dim,
+    const int sequence = int(blockIdx.z), bits = index.bits, width = OfCodes ? bits : keys.dim,
               across = CEIL_DIV(width, PRODUCT_TILE);
     const int first_bit = int(blockIdx.y) / across * PRODUCT_TILE,
               first_column = int(blockIdx.y) % across * PRODUCT_TILE;
-    const auto sign = [&](int bit, int row) { return Codes(index).sign(stream, keys.first + row, min(bit, bits - 1)); };
+    const auto sign = [&](int bit, int row) {
+        return Codes(index).sign(sequence, keys.first + row, min(bit, bits - 1));
+    };
     const int first = int(blockIdx.x) * SLICE_KEYS;
     TileProduct product;
     product.add<ACROSS_TERMS, ACROSS_TERMS>(
         first, min(first + SLICE_KEYS, keys.count), [&](int bit, int row) { return sign(first_bit + bit, row); },
         [&](int column, int row) {
-            return OfCodes ? sign(first_column + column, row) : key_element(keys, stream, row, first_column + column);
+            return OfCodes ? sign(first_column + column, row) : key_element(keys, sequence, row, first_column + column);
         });
     product.for_each([&](int bit, int column, float sum) {
         if (first_bit + bit < bits && first_column + column < width)
-            atomicAdd(&sums[(size_t(stream) * bits + first_bit + bit) * width + first_column + column], double(sum));
+            atomicAdd(&sums[(size_t(sequence) * bits + first_bit + bit) * width + first_column + column], double(sum));
     });
 }
 
@@ -113,32 +116,32 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void sum_products(KeyRange keys, B
 
 Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error) {
     const int tiles = CEIL_DIV(index.bits, PRODUCT_TILE);
-    return launch(cuda, error, {dim3(tiles, tiles, index.streams), PRODUCT_THREADS}, basis_gram, index);
+    return launch(cuda, error, {dim3(tiles, tiles, index.sequences), PRODUCT_THREADS}, basis_gram, index);
 }
 
 Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
                            Error *error) {
     if (keys->count == 1)
         return with_cache_type(keys->type, [&](auto type) {
-            return launch(cuda_of(backend), error, {dim3(CEIL_DIV(keys->dim, 32), keys->streams), 32 * ONE_WARPS},
+            return launch(cuda_of(backend), error, {dim3(CEIL_DIV(keys->dim, 32), keys->sequences), 32 * ONE_WARPS},
                           transform_one<type()>, *keys, center, matrix, to);
         });
-    const dim3 blocks(CEIL_DIV(keys->count, PRODUCT_TILE), CEIL_DIV(keys->dim, PRODUCT_TILE), keys->streams);
+    const dim3 blocks(CEIL_DIV(keys->count, PRODUCT_TILE), CEIL_DIV(keys->dim, PRODUCT_TILE), keys->sequences);
     return launch(cuda_of(backend), error, {blocks, PRODUCT_THREADS}, transform, *keys, center, matrix, to);
 }
 
 Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
                         Error *error) {
     Cuda &cuda = cuda_of(backend);
-    const size_t streams = keys->streams, bits = index ? index->bits : 0;
+    const size_t sequences = keys->sequences, bits = index ? index->bits : 0;
     KeyMoments sums = {};
     const struct {
         double *&device, *host;
         size_t count;
-    } arrays[] = {{sums.key_sums, moments->key_sums, streams * keys->dim},
-                  {sums.squares, moments->squares, streams},
-                  {sums.code_gram, moments->code_gram, streams * bits * bits},
-                  {sums.code_cross, moments->code_cross, streams * bits * keys->dim}};
+    } arrays[] = {{sums.key_sums, moments->key_sums, sequences * keys->dim},
+                  {sums.squares, moments->squares, sequences},
+                  {sums.code_gram, moments->code_gram, sequences * bits * bits},
+                  {sums.code_cross, moments->code_cross, sequences * bits * keys->dim}};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
         for (const auto &array : arrays) carve(array.device, array.count);
     }));
@@ -146,12 +149,12 @@ Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryInde
         CUDA_TRY(cudaMemsetAsync(array.device, 0, array.count * sizeof(double), cuda.stream));
 
     const int slices = CEIL_DIV(keys->count, SLICE_KEYS);
-    TRY(launch(cuda, error, {dim3(slices, keys->streams), 128}, sum_keys, *keys, sums));
+    TRY(launch(cuda, error, {dim3(slices, keys->sequences), 128}, sum_keys, *keys, sums));
     if (index) {
         const int down = CEIL_DIV(index->bits, PRODUCT_TILE), across = CEIL_DIV(keys->dim, PRODUCT_TILE);
-        TRY(launch(cuda, error, {dim3(slices, down * down, keys->streams), PRODUCT_THREADS}, sum_products<true>, *keys,
-                   *index, sums.code_gram));
-        TRY(launch(cuda, error, {dim3(slices, down * across, keys->streams), PRODUCT_THREADS}, sum_products<false>,
+        TRY(launch(cuda, error, {dim3(slices, down * down, keys->sequences), PRODUCT_THREADS}, sum_products<true>,
+                   *keys, *index, sums.code_gram));
+        TRY(launch(cuda, error, {dim3(slices, down * across, keys->sequences), PRODUCT_THREADS}, sum_products<false>,
                    *keys, *index, sums.code_cross));
     }
     for (const auto &array : arrays)

@@ -11,17 +11,17 @@ constexpr int WARPS = 8;
 
 // A block to a page.
 __global__ void bound_page(KvCache cache, PageIndex index, int first_page, int end) {
-    const size_t stream = blockIdx.y, dim = cache.dim;
+    const size_t sequence = blockIdx.y, dim = cache.dim;
     const int page = first_page + int(blockIdx.x);
     for (size_t column = threadIdx.x; column < dim; column += blockDim.x) {
         float low = INFINITY, high = -INFINITY;
 #pragma unroll 16
         for (int i = 0; i < index.page_keys; i++) {
             const int key = min(page * index.page_keys + i, end - 1);
-            const float element = load_element(cache.type, cache.k, (stream * cache.capacity + key) * dim + column);
+            const float element = load_element(cache.type, cache.k, (sequence * cache.capacity + key) * dim + column);
             low = fminf(low, element), high = fmaxf(high, element);
         }
-        const size_t place = (stream * index.pages + page) * 2 * dim + column;
+        const size_t place = (sequence * index.pages + page) * 2 * dim + column;
         store_element(cache.type, index.bounds, place, low);
         store_element(cache.type, index.bounds, place + dim, high);
     }
@@ -57,7 +57,7 @@ __global__ __launch_bounds__(32 * WARPS) void score_pages(Field field, PageIndex
 Status cuda_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
                         Error *error) {
     const int first_page = first / index->page_keys;
-    const Grid grid = {dim3(CEIL_DIV(end, index->page_keys) - first_page, cache->streams), 128};
+    const Grid grid = {dim3(CEIL_DIV(end, index->page_keys) - first_page, cache->sequences), 128};
     return launch(cuda_of(backend), error, grid, bound_page, *cache, *index, first_page, end);
 }
 
@@ -75,9 +75,9 @@ Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *i
     TRY(carve_scratch(cuda, error,
                       [&](Carver &carve) { carve(scores, size_t(decode_lists(cache, decode->rule)) * index->pages); }));
     const int blocks = std::min(CEIL_DIV(field.end - field.first, WARPS * BATCH_KEYS),
-                                CEIL_DIV(32 * cuda.multiprocessors, cache->streams));
+                                CEIL_DIV(32 * cuda.multiprocessors, cache->sequences));
     TRY(with_row_shape(cache->type, cache->dim, [&](auto type, auto chunks) {
-        return launch(cuda, error, {dim3(cache->streams, blocks), 32 * WARPS}, score_pages<type(), chunks()>, field,
+        return launch(cuda, error, {dim3(cache->sequences, blocks), 32 * WARPS}, score_pages<type(), chunks()>, field,
                       *index, scores);
     }));
     TRY(mark_stage(cuda, "scan", error));

@@ -26,7 +26,7 @@ template <int Dim> class TeamAttend {
         float2 log_sums[TEAM_WARPS][TILE_HEADS / 2];
         float block_log_sums[TILE_HEADS];
 
-        // `first_head` counts over all streams. The copies must be awaited, and a barrier passed, before any add().
+        // `first_head` counts over all sequences. The copies must be awaited, and a barrier passed, before any add().
         DEVICE void request_queries(const KvCache &cache, const void *q, int first_head, int heads) {
             const int own = TEAM_THREADS - 1 - int(threadIdx.x), head = own / (Dim / 8), chunk = own % (Dim / 8);
             if (head >= TILE_HEADS) return;
@@ -47,7 +47,7 @@ template <int Dim> class TeamAttend {
     const KvCache &cache;
     Shared &shared;
     char *tiles;
-    const char *source; // this lane's part of the stream's first key or value
+    const char *source; // this lane's part of the sequence's first key or value
     float output[STEPS][4] = {};
     float top[2] = {NO_WEIGHT, NO_WEIGHT};
     float sum[2] = {}, rounded_sum[2] = {}; // the second is of the weights as the values were multiplied by them
@@ -130,10 +130,10 @@ template <int Dim> class TeamAttend {
 
   public:
     // `memory` holds TILE_BYTES for each warp that takes rows.
-    DEVICE TeamAttend(const KvCache &kv, Shared &own_shared, unsigned stream, char *memory)
+    DEVICE TeamAttend(const KvCache &kv, Shared &own_shared, unsigned sequence, char *memory)
         : cache(kv), shared(own_shared), tiles(memory) {
-        const size_t stream_start = size_t(stream) * unsigned(cache.capacity) * (2U * cache.dim);
-        source = static_cast<const char *>(lane_id() < 16 ? cache.k : cache.v) + stream_start + lane_id() % 16 * 16;
+        const size_t sequence_start = size_t(sequence) * unsigned(cache.capacity) * (2U * cache.dim);
+        source = static_cast<const char *>(lane_id() < 16 ? cache.k : cache.v) + sequence_start + lane_id() % 16 * 16;
     }
 
     // Starts fetching the keys that the first TILE_ROWS lanes name. For -1 it fetches key 0, which add() must leave

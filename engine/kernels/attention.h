@@ -1,6 +1,6 @@
 // The attention kernels that every back end provides. engine/kernels/reference is their specification.
 //
-// Arrays are in the back end's memory unless marked host. A stream is one KV head of one request. Wherever keys are
+// Arrays are in the back end's memory unless marked host. A sequence is one KV head of one request. Wherever keys are
 // ranked, a higher score comes first and then a lower index, and -0 equals +0.
 #pragma once
 
@@ -17,15 +17,16 @@ enum { MOST_BITS = 256 };
 
 typedef struct {
     DType type; // fp32, fp16 or bf16
-    int streams;
-    int group; // query heads of each stream
+    int sequences;
+    int group; // query heads of each sequence
     int dim;
-    int capacity;      // rows from one stream to the next
-    const void *k, *v; // [streams, capacity, dim]; v may equal k
+    int capacity;      // rows from one sequence to the next
+    const void *k, *v; // [sequences, capacity, dim]; v may equal k
     float scale, softcap;
 } KvCache;
 
-// How the query heads of a stream choose. There is one list of keys for each stream, or for each head under GROUP_HEAD.
+// How the query heads of a sequence choose. There is one list of keys for each sequence, or for each head under
+// GROUP_HEAD.
 typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD } GroupRule;
 
 // One decode step: one query for each head.
@@ -34,52 +35,52 @@ typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD } GroupRule;
 // that they number at most `budget`. A selection is those and the best of the rest: min(budget, end - first) distinct
 // keys in any order, then -1 up to `budget`.
 typedef struct {
-    const void *q;  // [streams, group, dim], of the cache's type
+    const void *q;  // [sequences, group, dim], of the cache's type
     int first, end; // the visible keys; at least one
     GroupRule rule;
     int budget, sink, recent;
-    const uint32_t *protect; // [streams, ceil(capacity / 32)]: bit j % 32 of word j / 32 protects key j; may be NULL
+    const uint32_t *protect; // [sequences, ceil(capacity / 32)]: bit j % 32 of word j / 32 protects key j; may be NULL
     int32_t *indices;        // [lists, budget]
-    float *output;           // [streams, group, dim]
-    float *log_sums;         // [streams, group], ln of the sum of exp(logit) over the keys attended; may be NULL
+    float *output;           // [sequences, group, dim]
+    float *log_sums;         // [sequences, group], ln of the sum of exp(logit) over the keys attended; may be NULL
     int32_t *slow_lists;     // [lists]: binary_step sets a list's if it had to scan the codes again; may be NULL
 } Decode;
 
 static inline int decode_lists(const KvCache *cache, GroupRule rule) {
-    return cache->streams * (rule == GROUP_HEAD ? cache->group : 1);
+    return cache->sequences * (rule == GROUP_HEAD ? cache->group : 1);
 }
 
-// Keys [first, first + count) of every stream, wherever they lie: in the cache, or transformed in a buffer.
+// Keys [first, first + count) of every sequence, wherever they lie: in the cache, or transformed in a buffer.
 typedef struct {
     DType type;
-    int streams, dim;
+    int sequences, dim;
     int first, count;
-    int pitch;        // rows from one stream to the next
-    const void *rows; // key `first` of stream 0
+    int pitch;        // rows from one sequence to the next
+    const void *rows; // key `first` of sequence 0
 } KeyRange;
 
 // Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1.
 typedef struct {
-    int streams, dim, bits, capacity;
-    float *basis;  // [streams, bits, dim]
-    float *gram;   // [streams, bits, bits], basis times its transpose; needed by binary_encode only
+    int sequences, dim, bits, capacity;
+    float *basis;  // [sequences, bits, dim]
+    float *gram;   // [sequences, bits, bits], basis times its transpose; needed by binary_encode only
     void *codes;   // code_bytes() of them, laid out as the back end likes
-    float *errors; // [streams, capacity], squared distance of each key from its approximation
+    float *errors; // [sequences, capacity], squared distance of each key from its approximation
 } BinaryIndex;
 
 // Host arrays of sums over a range of keys, from which means, residual curves and least-squares bases follow.
 typedef struct {
-    double *key_sums;   // [streams, dim]
-    double *squares;    // [streams], of all elements
-    double *code_gram;  // [streams, bits, bits], H^T H
-    double *code_cross; // [streams, bits, dim], H^T K
+    double *key_sums;   // [sequences, dim]
+    double *squares;    // [sequences], of all elements
+    double *code_gram;  // [sequences, bits, bits], H^T H
+    double *code_cross; // [sequences, bits, dim], H^T K
 } KeyMoments;
 
 // Each channel's minimum and maximum over every page of consecutive keys.
 typedef struct {
     int page_keys;
     int pages;    // ceil(capacity / page_keys)
-    void *bounds; // [streams, pages, 2, dim], of the cache's type: the minima, then the maxima
+    void *bounds; // [sequences, pages, 2, dim], of the cache's type: the minima, then the maxima
 } PageIndex;
 
 // Both give the same integers. SCAN_POPCOUNT is the paper's seven bit planes.
@@ -102,19 +103,19 @@ typedef struct {
     // Writes the selection by exact score among `candidates` [lists, count]: a wider selection of the same step.
     Status (*rerank)(Backend *, const KvCache *, const Decode *, const int32_t *candidates, int count, Error *);
 
-    // Writes (key - center) * matrix as fp32 [streams, count, dim], from [streams, dim] and [streams, dim, dim].
+    // Writes (key - center) * matrix as fp32 [sequences, count, dim], from [sequences, dim] and [sequences, dim, dim].
     Status (*transform_keys)(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
 
     // Fills the moments. With a NULL index, only key_sums and squares.
     Status (*key_moments)(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
 
-    size_t (*code_bytes)(int streams, int capacity, int bits);
+    size_t (*code_bytes)(int sequences, int capacity, int bits);
 
-    // Convert from and to host [streams, capacity, ceil(bits / 8)]: bit i % 8 of byte i / 8 is set if h_i is -1.
+    // Convert from and to host [sequences, capacity, ceil(bits / 8)]: bit i % 8 of byte i / 8 is set if h_i is -1.
     Status (*write_codes)(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
     Status (*read_codes)(Backend *, const BinaryIndex *, uint8_t *host, Error *);
 
-    // Writes basis, codes and errors. With R = K at first and v = directions[stream, bit], each bit repeats
+    // Writes basis, codes and errors. With R = K at first and v = directions[sequence, bit], each bit repeats
     // u = sign(R v), v = u^T R / count, `1 + refinements` times, and then takes R -= u v. sign(0) is +1.
     Status (*binary_fit)(Backend *, const KeyRange *, const BinaryIndex *, const float *directions, int refinements,
                          Error *);

@@ -27,7 +27,7 @@ static Status read_lists(const Prompt *prompt, TensorSet *set, Arena *arena, Pla
     const Tensor *tensor = find_layer_tensor(set, prompt->layer, "indices");
     if (!tensor || tensor->rank == 0)
         return FAIL(error, STATUS_BAD_INPUT, "there is no tensor layers.%d.indices or indices", prompt->layer);
-    const int64_t width = tensor->shape[tensor->rank - 1], batch = cache->streams / prompt->kv_heads;
+    const int64_t width = tensor->shape[tensor->rank - 1], batch = cache->sequences / prompt->kv_heads;
     const int heads = prompt->kv_heads * cache->group;
     const bool shared = TENSOR_FITS(tensor, batch, prompt->kv_heads, prompt->steps, width);
     if (width < 1 || width > MOST_KEYS || (!shared && !TENSOR_FITS(tensor, batch, heads, prompt->steps, width)))

@@ -62,7 +62,7 @@ Status method_plan(const Method *method, const Prompt *prompt, const void *index
     *plan = (Plan){0};
     if (!method->attention.every_key) TRY(read_selection(prompt, plan, error));
     if (method->attention.plan) TRY(method->attention.plan(prompt, index, arena, plan, error));
-    const size_t heads = (size_t)cache->streams * cache->group, lists = (size_t)decode_lists(cache, decode->rule);
+    const size_t heads = (size_t)cache->sequences * cache->group, lists = (size_t)decode_lists(cache, decode->rule);
     if (!method->attention.every_key)
         decode->indices = BACKEND_NEW(prompt->backend, arena, int32_t, lists * decode->budget);
     decode->output = BACKEND_NEW(prompt->backend, arena, float, heads * cache->dim);

@@ -13,7 +13,7 @@ typedef struct {
     const FileReaders *files;
     const Settings *settings; // resolved
     KvCache cache;
-    int kv_heads; // stream s is KV head s % kv_heads of request s / kv_heads
+    int kv_heads; // sequence s is KV head s % kv_heads of request s / kv_heads
     int count;    // at least 1
     int total;    // the keys that a share is taken of
     int window;   // 0 for none
@@ -23,28 +23,29 @@ typedef struct {
 
     // The last queries before the decode steps, oldest first. Host.
     int earlier;
-    const float *earlier_q;           // [streams, group, earlier, dim]
+    const float *earlier_q;           // [sequences, group, earlier, dim]
     const int32_t *earlier_positions; // [earlier]
 } Prompt;
 
 typedef struct {
     // What every step shares. `budget` is the width of the lists; a method that attends to every key has no indices.
     Decode decode;
-    int budget;           // as asked for, which is what exact top-k gets in a comparison; 0 for a method without one
-    double bytes_per_key; // that a step reads for each visible key, over all streams, besides the KV rows it attends to
-    double bytes;         // that it reads besides those
-    int reranked;         // keys of each list, the chosen ones among them, whose rows a step reads to choose; or 0
-    int appended;         // keys of the prompt that the index took in after its fit
-    void *state;          // the method's own
+    int budget; // as asked for, which is what exact top-k gets in a comparison; 0 for a method without one
+    double
+        bytes_per_key; // that a step reads for each visible key, over all sequences, besides the KV rows it attends to
+    double bytes;      // that it reads besides those
+    int reranked;      // keys of each list, the chosen ones among them, whose rows a step reads to choose; or 0
+    int appended;      // keys of the prompt that the index took in after its fit
+    void *state;       // the method's own
 } Plan;
 
 typedef struct {
-    const void *q; // [streams, group, dim], in the back end's memory
+    const void *q; // [sequences, group, dim], in the back end's memory
     int first, end;
     int number; // 0 for the first decode step
 } Query;
 
-// A host array for --save. Its first axis is the stream. The runner copies it.
+// A host array for --save. Its first axis is the sequence. The runner copies it.
 typedef struct {
     const char *name;
     bool is_bytes; // or else fp32
@@ -73,7 +74,7 @@ typedef struct {
 
     Status (*save)(const Prompt *, const void *index, Arena *, IndexPart parts[MOST_INDEX_PARTS], Error *);
 
-    // The index's squared reconstruction errors [streams, capacity], in the back end's memory.
+    // The index's squared reconstruction errors [sequences, capacity], in the back end's memory.
     const float *(*errors)(const void *index);
 
     bool every_key;  // attends to all that is visible, and writes no indices
@@ -139,7 +140,7 @@ static inline size_t cache_row_bytes(const KvCache *cache) {
 static inline KeyRange cache_keys(const KvCache *cache, int first, int count) {
     return (KeyRange){
         .type = cache->type,
-        .streams = cache->streams,
+        .sequences = cache->sequences,
         .dim = cache->dim,
         .first = first,
         .count = count,

@@ -9,7 +9,7 @@ static const Param PARAMS[] = {
 };
 
 static size_t bounds_size(const KvCache *cache, const PageIndex *index) {
-    return (size_t)cache->streams * index->pages * 2 * cache_row_bytes(cache);
+    return (size_t)cache->sequences * index->pages * 2 * cache_row_bytes(cache);
 }
 
 static Status append(const Prompt *prompt, void *index, int first, int count, Error *error) {

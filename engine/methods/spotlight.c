@@ -18,14 +18,14 @@ typedef struct {
     const Primitives *math;
     int heads, dim, words;          // heads of one request; words of one code
     float *matrices[2], *biases[2]; // [heads, dim, dim] and [heads, dim]
-    uint64_t *codes;                // [streams * group, capacity, words]
+    uint64_t *codes;                // [sequences * group, capacity, words]
 } Index;
 
-// Room for one step.
+// The buffers of one step.
 typedef struct {
-    float *q;                      // host [streams * group, dim]
-    float *scores, *placed_scores; // [streams * group, capacity], on the host and on the back end
-} Room;
+    float *q;                      // host [sequences * group, dim]
+    float *scores, *placed_scores; // [sequences * group, capacity], on the host and on the back end
+} Buffers;
 
 static void apply_layer(const Index *index, int head, int layer, const float *rows, int count, float *to) {
     const size_t dim = (size_t)index->dim;
@@ -52,9 +52,9 @@ static Status append(const Prompt *prompt, void *built, int first, int count, Er
     const KvCache *cache = &prompt->cache;
     float *keys = ARENA_NEW(&arena, float, (size_t)count * cache->dim);
     TRY(arena_check(&arena, error));
-    for (int stream = 0; stream < cache->streams; stream++) {
-        TRY(download_rows(prompt, cache->k, row_place(cache, stream, first), (size_t)count, keys, error));
-        for (int head = stream * cache->group; head < (stream + 1) * cache->group; head++) {
+    for (int sequence = 0; sequence < cache->sequences; sequence++) {
+        TRY(download_rows(prompt, cache->k, row_place(cache, sequence, first), (size_t)count, keys, error));
+        for (int head = sequence * cache->group; head < (sequence + 1) * cache->group; head++) {
 #pragma omp parallel for if (count > HASHED_ROWS)
             for (int i = 0; i < count; i += HASHED_ROWS)
                 hash_rows(index, head, keys + (size_t)i * cache->dim, MIN(HASHED_ROWS, count - i),
@@ -86,7 +86,7 @@ static Status read_weights(const FileReaders *files, const char *path, int layer
 }
 
 static size_t code_words(const KvCache *cache) {
-    return (size_t)cache->streams * cache->group * cache->capacity * CEIL_DIV(cache->dim, 64);
+    return (size_t)cache->sequences * cache->group * cache->capacity * CEIL_DIV(cache->dim, 64);
 }
 
 static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
@@ -107,14 +107,14 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
 static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
     (void)index;
     const KvCache *cache = &prompt->cache;
-    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->capacity;
+    const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->capacity;
     plan->decode.rule = GROUP_HEAD;
     plan->bytes_per_key = (double)(code_words(cache) * sizeof(uint64_t)) / cache->capacity;
-    Room *room = plan->state = ARENA_NEW(arena, Room, 1);
-    const Room made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
-                       BACKEND_NEW(prompt->backend, arena, float, size)};
+    Buffers *buffers = plan->state = ARENA_NEW(arena, Buffers, 1);
+    const Buffers made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
+                          BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
-    *room = made;
+    *buffers = made;
     return STATUS_OK;
 }
 
@@ -123,22 +123,23 @@ static Status step(const Prompt *prompt, const void *built, const Plan *plan, co
     (void)number;
     Backend *backend = prompt->backend;
     const Index *index = built;
-    const Room *room = plan->state;
-    const size_t heads = (size_t)prompt->cache.streams * prompt->cache.group, capacity = (size_t)prompt->cache.capacity;
-    TRY(download_rows(prompt, decode->q, 0, heads, room->q, error));
+    const Buffers *buffers = plan->state;
+    const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group,
+                 capacity = (size_t)prompt->cache.capacity;
+    TRY(download_rows(prompt, decode->q, 0, heads, buffers->q, error));
 #pragma omp parallel for
     for (size_t head = 0; head < heads; head++) {
         uint64_t query[MOST_DIM / 64];
-        hash_rows(index, (int)head, room->q + head * index->dim, 1, query);
+        hash_rows(index, (int)head, buffers->q + head * index->dim, 1, query);
         for (size_t row = head * capacity + decode->first; row < head * capacity + decode->end; row++) {
             int agreeing = index->dim;
             for (int word = 0; word < index->words; word++)
                 agreeing -= __builtin_popcountll(query[word] ^ index->codes[row * index->words + word]);
-            room->scores[row] = (float)agreeing;
+            buffers->scores[row] = (float)agreeing;
         }
     }
-    TRY(backend->upload(backend, room->placed_scores, room->scores, heads * capacity * sizeof(float), error));
-    TRY(backend->attention->select_top(backend, &prompt->cache, decode, room->placed_scores, error));
+    TRY(backend->upload(backend, buffers->placed_scores, buffers->scores, heads * capacity * sizeof(float), error));
+    TRY(backend->attention->select_top(backend, &prompt->cache, decode, buffers->placed_scores, error));
     return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
 }
 

@@ -9,7 +9,7 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     (void)index;
     plan->decode.sink = MIN(SINK, plan->decode.budget);
     plan->decode.recent = plan->decode.budget - plan->decode.sink;
-    plan->state = BACKEND_NEW(prompt->backend, arena, float, (size_t)prompt->cache.streams * prompt->cache.capacity);
+    plan->state = BACKEND_NEW(prompt->backend, arena, float, (size_t)prompt->cache.sequences * prompt->cache.capacity);
     return arena_check(arena, error);
 }
 

@@ -6,7 +6,7 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     const KvCache *cache = &prompt->cache;
     plan->state =
         BACKEND_NEW(prompt->backend, arena, float, (size_t)decode_lists(cache, plan->decode.rule) * cache->capacity);
-    plan->bytes_per_key = (double)(cache->streams * cache_row_bytes(cache));
+    plan->bytes_per_key = (double)(cache->sequences * cache_row_bytes(cache));
     return arena_check(arena, error);
 }
 

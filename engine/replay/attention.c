@@ -85,7 +85,7 @@ Status prepare_method(const LayerRun *run, CacheEntry *replay_entry, const Metho
 Outcome outcome_allocate(const Prepared *prepared, Arena *arena) {
     const KvCache *cache = &prepared->prompt.cache;
     const Decode *decode = &prepared->plan->decode;
-    const size_t heads = (size_t)cache->streams * cache->group;
+    const size_t heads = (size_t)cache->sequences * cache->group;
     const int lists = decode_lists(cache, decode->rule);
     return (Outcome){
         .lists = lists,
@@ -94,7 +94,7 @@ Outcome outcome_allocate(const Prepared *prepared, Arena *arena) {
         .output = ARENA_NEW(arena, float, heads * cache->dim),
         .log_sums = ARENA_NEW(arena, float, heads),
         .slow_lists = decode->slow_lists ? ARENA_NEW(arena, int32_t, lists) : NULL,
-        .marks = ARENA_NEW(arena, uint32_t, bitmap_words(cache->capacity)),
+        .seen = ARENA_NEW(arena, uint32_t, bitmap_words(cache->capacity)),
     };
 }
 
@@ -102,7 +102,7 @@ Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Err
     Backend *backend = prepared->prompt.backend;
     const KvCache *cache = &prepared->prompt.cache;
     const Query query = replay_query(prepared->replay, step);
-    const size_t heads = (size_t)cache->streams * cache->group;
+    const size_t heads = (size_t)cache->sequences * cache->group;
     Decode decode = prepared->plan->decode;
     const size_t flag_bytes = outcome->lists * sizeof(int32_t);
     if (outcome->slow_lists)
@@ -122,20 +122,20 @@ Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Err
 
 double count_keys_read(const Prepared *prepared, const Query *query, const Outcome *outcome) {
     if (!outcome->indices) return query->end - query->first;
-    const int streams = prepared->prompt.cache.streams;
-    const size_t size = (size_t)(outcome->lists / streams) * outcome->width;
+    const int sequences = prepared->prompt.cache.sequences;
+    const size_t size = (size_t)(outcome->lists / sequences) * outcome->width;
     int64_t distinct = 0;
-    for (int stream = 0; stream < streams; stream++) {
-        const int32_t *keys = outcome->indices + stream * size;
+    for (int sequence = 0; sequence < sequences; sequence++) {
+        const int32_t *keys = outcome->indices + sequence * size;
         for (size_t i = 0; i < size; i++) {
             if (keys[i] < 0) continue;
-            distinct += !bitmap_has(outcome->marks, keys[i]);
-            bitmap_add(outcome->marks, keys[i]);
+            distinct += !bitmap_has(outcome->seen, keys[i]);
+            bitmap_add(outcome->seen, keys[i]);
         }
         for (size_t i = 0; i < size; i++)
-            if (keys[i] >= 0) outcome->marks[keys[i] / 32] = 0;
+            if (keys[i] >= 0) outcome->seen[keys[i] / 32] = 0;
     }
-    return (double)distinct / streams;
+    return (double)distinct / sequences;
 }
 
 double count_bytes_read(const Prepared *prepared, const Query *query, double keys_read) {
@@ -143,7 +143,7 @@ double count_bytes_read(const Prepared *prepared, const Query *query, double key
     const Plan *plan = prepared->plan;
     const int visible = query->end - query->first, passed_over = MIN(plan->reranked, visible) - plan->decode.budget;
     const double rows =
-        2 * keys_read * cache->streams + (double)decode_lists(cache, plan->decode.rule) * MAX(passed_over, 0);
+        2 * keys_read * cache->sequences + (double)decode_lists(cache, plan->decode.rule) * MAX(passed_over, 0);
     return rows * (double)cache_row_bytes(cache) + plan->bytes_per_key * visible + plan->bytes;
 }
 

@@ -7,7 +7,7 @@ typedef struct {
     const AttentionLayer *layer;
     Prompt prompt; // without settings; its count may be 0
     int first_query, steps;
-    const char *q; // one [streams, group, dim] for each step, q_pitch bytes apart, in the back end's memory
+    const char *q; // one [sequences, group, dim] for each step, q_pitch bytes apart, in the back end's memory
     size_t q_pitch;
 } Replay;
 
@@ -61,14 +61,14 @@ typedef struct {
     int32_t *indices; // NULL if the method attends to every key
     float *output, *log_sums;
     int32_t *slow_lists; // NULL unless the step has a slow path
-    uint32_t *marks;     // a clear bitmap of all keys, for count_common and its like
+    uint32_t *seen;      // a clear bitmap of all keys, for count_common and its like
 } Outcome;
 
 // The caller checks the arena.
 Outcome outcome_allocate(const Prepared *prepared, Arena *arena);
 Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Error *error);
 
-// Distinct KV rows for each stream, and all the bytes that the step read.
+// Distinct KV rows for each sequence, and all the bytes that the step read.
 double count_keys_read(const Prepared *prepared, const Query *query, const Outcome *outcome);
 double count_bytes_read(const Prepared *prepared, const Query *query, double keys_read);
 

@@ -64,7 +64,7 @@ static void score_step(Scorer *scorer, int step) {
             const size_t list = (size_t)(head / list_heads);
             const int32_t *wanted = scorer->exact->indices + ((size_t)step * outcome->lists + list) * scorer->budget;
             recall = (double)count_common(outcome->indices + list * outcome->width, outcome->width, wanted,
-                                          scorer->budget, outcome->marks) /
+                                          scorer->budget, outcome->seen) /
                      MIN(scorer->budget, query.end - query.first);
         }
         const float dense = scorer->dense->log_sums[first_head + head];

@@ -31,7 +31,7 @@ static Status run_append(void *context, int number, Error *error) {
 }
 
 static size_t kv_bytes(const KvCache *cache) {
-    return (size_t)cache->streams * cache->capacity * cache_row_bytes(cache);
+    return (size_t)cache->sequences * cache->capacity * cache_row_bytes(cache);
 }
 
 // The first build also pays for the back end's own start, so index and plan are timed by their fastest.

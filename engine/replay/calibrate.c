@@ -104,7 +104,7 @@ static Status write_bases(const char *path, const Basis *bases, const int *layer
     int used = 0;
     for (int i = 0; i < count; i++) {
         const Basis *basis = &bases[i];
-        const int heads = basis->streams, dim = basis->dim;
+        const int heads = basis->sequences, dim = basis->dim;
         tensors[used++] = TENSOR(arena_print(&arena, "layers.%d.basis", layers[i]), ELEMENT_F32, basis->rows, heads,
                                  basis->bits, dim);
         if (!basis->refined) continue;

@@ -90,14 +90,14 @@ static Status add_method_ranks(const Prepared *prepared, const KeyPlace *place, 
     return add_least_budget(prepared, place, &settings, "method_rank", values, error);
 }
 
-static Status add_safeguard(const Prepared *prepared, int stream, int key, Values *values, Error *error) {
+static Status add_safeguard(const Prepared *prepared, int sequence, int key, Values *values, Error *error) {
     SCOPED_ARENA(arena);
     Backend *backend = prepared->prompt.backend;
     const uint32_t *protect = prepared->plan->decode.protect;
     const size_t words = bitmap_words(prepared->prompt.cache.capacity);
     uint32_t *bitmap = ARENA_NEW(&arena, uint32_t, words);
     TRY(arena_check(&arena, error));
-    if (protect) TRY(backend->download(backend, bitmap, protect + stream * words, words * sizeof *bitmap, error));
+    if (protect) TRY(backend->download(backend, bitmap, protect + sequence * words, words * sizeof *bitmap, error));
     int count = 0;
     for (size_t i = 0; i < words; i++) count += __builtin_popcount(bitmap[i]);
     values_set(values, "protected", bitmap_has(bitmap, key));
@@ -107,16 +107,16 @@ static Status add_safeguard(const Prepared *prepared, int stream, int key, Value
 
 static Status add_error(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error) {
     const Prompt *prompt = &prepared->prompt;
-    const int stream = list_owner(&prompt->cache, prepared->plan->decode.rule, place->list).stream;
+    const int sequence = list_owner(&prompt->cache, prepared->plan->decode.rule, place->list).sequence;
     const float *errors = prepared->method->attention.errors(prepared->built->index);
     const int first = MIN(prompt_first_visible(prompt, prompt->count), place->key);
     int rank = 0;
     double ratio = 0;
-    TRY(rank_among(prompt->backend, errors + (size_t)stream * prompt->cache.capacity, first,
+    TRY(rank_among(prompt->backend, errors + (size_t)sequence * prompt->cache.capacity, first,
                    MAX(prompt->count, place->key + 1), place->key, &rank, &ratio, error));
     values_set(values, "error_ratio", sqrt(ratio)); // the errors are squared
     if (place->key < prompt->count) values_set(values, "error_rank", rank);
-    return add_safeguard(prepared, stream, place->key, values, error);
+    return add_safeguard(prepared, sequence, place->key, values, error);
 }
 
 Status explain_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error) {

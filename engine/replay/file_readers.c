@@ -16,13 +16,13 @@ static bool is_needle(const AttentionLayer *layer, int key) {
 
 // Of the first request, with a running softmax.
 static double needle_mass(const AttentionLayer *layer, int head, int query) {
-    const size_t dim = (size_t)layer->dim, stream = (size_t)(head / (layer->heads / layer->kv_heads));
+    const size_t dim = (size_t)layer->dim, sequence = (size_t)(head / (layer->heads / layer->kv_heads));
     const int end = layer->positions[query] + 1;
     float q[MOST_DIM], k[MOST_DIM];
     double top = -INFINITY, total = 0, on_needles = 0;
     dtype_to_float(layer->type, layer->q, ((size_t)head * layer->queries + query) * dim, dim, q);
     for (int key = layer->window > 0 ? MAX(end - layer->window, 0) : 0; key < end; key++) {
-        dtype_to_float(layer->type, layer->k, (stream * layer->keys + key) * dim, dim, k);
+        dtype_to_float(layer->type, layer->k, (sequence * layer->keys + key) * dim, dim, k);
         const double logit = logit_of(layer->scale, layer->softcap, dot_floats(q, k, layer->dim));
         if (logit > top) total *= exp(top - logit), on_needles *= exp(top - logit), top = logit;
         total += exp(logit - top);

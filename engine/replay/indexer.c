@@ -104,14 +104,14 @@ static int count_keys(const int32_t *ids, int count) {
 static Status count_mismatches(const Selector *selector, const int32_t *ids, const int32_t *truth, Values *metrics,
                                Error *error) {
     SCOPED_ARENA(arena);
-    uint32_t *marks = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
+    uint32_t *seen = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
     TRY(arena_check(&arena, error));
     const int top_k = selector->top_k;
     int64_t mismatches = 0;
     for (size_t row = 0; row < (size_t)selector->batch->steps * selector->batch->host.rows; row++) {
         const int32_t *ours = ids + row * top_k, *wanted = truth + row * top_k;
         const int held = count_keys(ours, top_k), due = count_keys(wanted, top_k);
-        mismatches += MAX(held, due) - count_common(ours, top_k, wanted, top_k, marks);
+        mismatches += MAX(held, due) - count_common(ours, top_k, wanted, top_k, seen);
     }
     values_set(metrics, "mismatches", (double)mismatches);
     return STATUS_OK;

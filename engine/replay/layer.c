@@ -18,14 +18,14 @@ static int count_steps(const LayerRun *run, int available) {
 static Status place_cache(Backend *backend, const AttentionLayer *layer, Arena *arena, KvCache *cache, Error *error) {
     *cache = (KvCache){
         .type = layer->type,
-        .streams = layer->batch * layer->kv_heads,
+        .sequences = layer->batch * layer->kv_heads,
         .group = layer->heads / layer->kv_heads,
         .dim = layer->dim,
         .capacity = layer->keys,
         .scale = layer->scale,
         .softcap = layer->softcap,
     };
-    const size_t size = (size_t)cache->streams * cache->capacity * cache_row_bytes(cache);
+    const size_t size = (size_t)cache->sequences * cache->capacity * cache_row_bytes(cache);
     TRY(place_array(backend, arena, layer->k, size, &cache->k, error));
     if (layer->v) return place_array(backend, arena, layer->v, size, &cache->v, error);
     // Keys stand in for missing values, in memory of their own so that a step reads as much as a real one.

@@ -37,11 +37,11 @@ void needle_tally_add(const NeedleTally *tally, const Replay *replay, int step, 
     for (int list = 0; replay->layer->needle_count > 0 && list < outcome->lists; list++) {
         const int32_t *keys = outcome->indices ? outcome->indices + (size_t)list * outcome->width : NULL;
         for (int i = 0; keys && i < outcome->width; i++)
-            if (keys[i] >= 0) bitmap_add(outcome->marks, keys[i]);
+            if (keys[i] >= 0) bitmap_add(outcome->seen, keys[i]);
         for (int head = list * heads; head < (list + 1) * heads; head++)
-            add_head(tally, replay, step, head, keys ? outcome->marks : NULL, dense_log_sums[head]);
+            add_head(tally, replay, step, head, keys ? outcome->seen : NULL, dense_log_sums[head]);
         for (int i = 0; keys && i < outcome->width; i++)
-            if (keys[i] >= 0) outcome->marks[keys[i] / 32] = 0;
+            if (keys[i] >= 0) outcome->seen[keys[i] / 32] = 0;
     }
 }
 

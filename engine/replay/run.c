@@ -37,12 +37,12 @@ Status duplicate_array(Backend *backend, Arena *arena, const void *from, size_t 
     return backend->copy(backend, to, from, size, error);
 }
 
-int count_common(const int32_t *chosen, int chosen_count, const int32_t *wanted, int count, uint32_t *marks) {
+int count_common(const int32_t *chosen, int chosen_count, const int32_t *wanted, int count, uint32_t *seen) {
     int common = 0;
     for (int i = 0; i < chosen_count; i++)
-        if (chosen[i] >= 0) bitmap_add(marks, chosen[i]);
-    for (int i = 0; i < count; i++) common += wanted[i] >= 0 && bitmap_has(marks, wanted[i]);
+        if (chosen[i] >= 0) bitmap_add(seen, chosen[i]);
+    for (int i = 0; i < count; i++) common += wanted[i] >= 0 && bitmap_has(seen, wanted[i]);
     for (int i = 0; i < chosen_count; i++)
-        if (chosen[i] >= 0) marks[chosen[i] / 32] = 0;
+        if (chosen[i] >= 0) seen[chosen[i] / 32] = 0;
     return common;
 }

@@ -38,6 +38,6 @@ Status place_array(Backend *backend, Arena *arena, const void *host, size_t size
 // A second array in the back end's memory, with the same contents.
 Status duplicate_array(Backend *backend, Arena *arena, const void *from, size_t size, const void **copy, Error *error);
 
-// How many of `wanted` [count] are among `chosen` [chosen_count], skipping each -1. `marks` is a bitmap of all keys,
+// How many of `wanted` [count] are among `chosen` [chosen_count], skipping each -1. `seen` is a bitmap of all keys,
 // and is clear before and after.
-int count_common(const int32_t *chosen, int chosen_count, const int32_t *wanted, int count, uint32_t *marks);
+int count_common(const int32_t *chosen, int chosen_count, const int32_t *wanted, int count, uint32_t *seen);

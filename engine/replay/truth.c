@@ -16,7 +16,7 @@ static Status attend_densely(const Replay *replay, Arena *arena, DenseTruth *tru
     SCOPED_ARENA(scratch);
     Backend *backend = replay->prompt.backend;
     const KvCache *cache = &replay->prompt.cache;
-    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->dim;
+    const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->dim;
     const Decode shared = {.output = BACKEND_NEW(backend, &scratch, float, size),
                            .log_sums = BACKEND_NEW(backend, &scratch, float, heads)};
     *truth =
@@ -77,7 +77,7 @@ static Status select_exactly(const Prepared *prepared, int budget, Arena *arena,
     const KvCache *cache = &keys_only;
     keys_only.v = keys_only.k; // only the log-sums are wanted, so the values need not be read
     const GroupRule rule = prepared->plan->decode.rule;
-    const size_t heads = (size_t)cache->streams * cache->group, lists = (size_t)decode_lists(cache, rule);
+    const size_t heads = (size_t)cache->sequences * cache->group, lists = (size_t)decode_lists(cache, rule);
     const float *kept = NULL;
     TRY(find_scores(prepared, rule, &kept, error));
     float *fresh = kept ? NULL : BACKEND_NEW(backend, &scratch, float, lists * cache->capacity);

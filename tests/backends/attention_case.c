@@ -15,11 +15,11 @@ const Shape SHAPES[] = {
 const int SHAPE_COUNT = COUNT_OF(SHAPES);
 
 Inputs start_inputs(Shape shape, float *(*draw)(size_t)) {
-    start_case("%s, %d streams, group %d, dim %d, %d keys", dtype_name(shape.type), shape.streams, shape.group,
+    start_case("%s, %d sequences, group %d, dim %d, %d keys", dtype_name(shape.type), shape.sequences, shape.group,
                shape.dim, shape.keys);
-    const size_t size = (size_t)shape.streams * shape.keys * shape.dim;
+    const size_t size = (size_t)shape.sequences * shape.keys * shape.dim;
     Inputs inputs = {.shape = shape, .scale = 1 / sqrtf((float)shape.dim)};
-    inputs.q = draw((size_t)shape.streams * shape.group * shape.dim);
+    inputs.q = draw((size_t)shape.sequences * shape.group * shape.dim);
     inputs.k = draw(size);
     inputs.v = draw_normal(size);
     return inputs;
@@ -27,13 +27,13 @@ Inputs start_inputs(Shape shape, float *(*draw)(size_t)) {
 
 Side place_inputs(Backend *backend, const Inputs *inputs) {
     const Shape shape = inputs->shape;
-    const size_t size = (size_t)shape.streams * shape.keys * shape.dim;
+    const size_t size = (size_t)shape.sequences * shape.keys * shape.dim;
     Side side = {
         .backend = backend,
-        .cache = {shape.type, shape.streams, shape.group, shape.dim, shape.keys,
+        .cache = {shape.type, shape.sequences, shape.group, shape.dim, shape.keys,
                   uploaded_as(backend, shape.type, inputs->k, size), uploaded_as(backend, shape.type, inputs->v, size),
                   inputs->scale, inputs->softcap},
-        .decode.q = uploaded_as(backend, shape.type, inputs->q, (size_t)shape.streams * shape.group * shape.dim),
+        .decode.q = uploaded_as(backend, shape.type, inputs->q, (size_t)shape.sequences * shape.group * shape.dim),
     };
     set_step(&side, &(Decode){.end = shape.keys, .budget = 1});
     return side;
@@ -42,7 +42,8 @@ Side place_inputs(Backend *backend, const Inputs *inputs) {
 void set_step(Side *side, const Decode *step) {
     const KvCache *cache = &side->cache;
     const void *q = side->decode.q;
-    const size_t heads = (size_t)cache->streams * cache->group, words = cache->streams * bitmap_words(cache->capacity);
+    const size_t heads = (size_t)cache->sequences * cache->group,
+                 words = cache->sequences * bitmap_words(cache->capacity);
     side->decode = *step;
     side->decode.q = q;
     if (step->protect) side->decode.protect = uploaded(side->backend, step->protect, words * sizeof(uint32_t));
@@ -54,10 +55,10 @@ void set_step(Side *side, const Decode *step) {
 // Some of the protected keys are sink, recent or out of sight as well.
 static uint32_t *draw_protected(Shape shape, int count) {
     const size_t words = bitmap_words(shape.keys);
-    uint32_t *bitmap = HOST_NEW(uint32_t, shape.streams * words);
-    for (int stream = 0; stream < shape.streams; stream++)
+    uint32_t *bitmap = HOST_NEW(uint32_t, shape.sequences * words);
+    for (int sequence = 0; sequence < shape.sequences; sequence++)
         for (int i = 0; i < count; i++)
-            bitmap_add(bitmap + stream * words, i == 0 ? 0 : i == 1 ? shape.keys - 1 : draw_below(shape.keys));
+            bitmap_add(bitmap + sequence * words, i == 0 ? 0 : i == 1 ? shape.keys - 1 : draw_below(shape.keys));
     return bitmap;
 }
 
@@ -88,7 +89,7 @@ int32_t *selection_of(const Side *side) {
 float *output_of(const Side *side) {
     const KvCache *cache = &side->cache;
     return downloaded(side->backend, side->decode.output,
-                      (size_t)cache->streams * cache->group * cache->dim * sizeof(float));
+                      (size_t)cache->sequences * cache->group * cache->dim * sizeof(float));
 }
 
 void assert_same_selection(const Side *actual, const Side *expected) {
@@ -97,7 +98,7 @@ void assert_same_selection(const Side *actual, const Side *expected) {
 }
 
 void assert_same_attention(const Side *actual, const Side *expected) {
-    const int heads = actual->cache.streams * actual->cache.group;
+    const int heads = actual->cache.sequences * actual->cache.group;
     const bool rounded = tested_is_gpu() && actual->cache.type != DTYPE_F32;
     assert_rows_near(output_of(actual), output_of(expected), heads, actual->cache.dim, rounded ? 1e-2 : 1e-4);
     const float *log_sums = downloaded(actual->backend, actual->decode.log_sums, heads * sizeof(float));

@@ -5,7 +5,7 @@
 
 typedef struct {
     DType type;
-    int streams, group, dim, keys;
+    int sequences, group, dim, keys;
 } Shape;
 
 // Host values, which a test may change before it places them.

@@ -210,7 +210,7 @@ static PageIndex build_pages(const Side *side, int page_keys) {
     Backend *backend = side->backend;
     const KvCache *cache = &side->cache;
     const int pages = CEIL_DIV(cache->capacity, page_keys), split = cache->capacity * 2 / 3;
-    const size_t size = (size_t)cache->streams * pages * 2 * cache->dim * dtype_size(cache->type);
+    const size_t size = (size_t)cache->sequences * pages * 2 * cache->dim * dtype_size(cache->type);
     const PageIndex index = {page_keys, pages, OUTPUT_NEW(backend, char, size)};
     if (split > 0) assert_ok(backend->attention->page_bounds(backend, cache, &index, 0, split, &test_error));
     assert_ok(backend->attention->page_bounds(backend, cache, &index, split, cache->capacity, &test_error));

@@ -13,20 +13,20 @@ static int bits_for(int shape) {
 }
 
 static size_t code_size(const BinaryIndex *index) {
-    return (size_t)index->streams * index->capacity * CEIL_DIV(index->bits, 8);
+    return (size_t)index->sequences * index->capacity * CEIL_DIV(index->bits, 8);
 }
 
 static size_t basis_size(const BinaryIndex *index) {
-    return (size_t)index->streams * index->bits * index->dim;
+    return (size_t)index->sequences * index->bits * index->dim;
 }
 
 // `basis` and `codes` are on the host, and may be NULL.
 static BinaryIndex make_index(const Side *side, int bits, const float *basis, const uint8_t *codes) {
     Backend *backend = side->backend;
     const KvCache *cache = &side->cache;
-    BinaryIndex index = {cache->streams, cache->dim, bits, cache->capacity};
-    const size_t rows = (size_t)cache->streams * bits;
-    const size_t size = backend->attention->code_bytes(cache->streams, cache->capacity, bits);
+    BinaryIndex index = {cache->sequences, cache->dim, bits, cache->capacity};
+    const size_t rows = (size_t)cache->sequences * bits;
+    const size_t size = backend->attention->code_bytes(cache->sequences, cache->capacity, bits);
     float *gram = HOST_NEW(float, (rows * bits));
     for (size_t row = 0; basis && row < rows; row++)
         for (int other = 0; other < bits; other++)
@@ -36,14 +36,14 @@ static BinaryIndex make_index(const Side *side, int bits, const float *basis, co
                         : OUTPUT_NEW(backend, float, basis_size(&index));
     index.gram = uploaded(backend, gram, rows * bits * sizeof *gram);
     index.codes = uploaded(backend, case_allocate(size), size);
-    index.errors = OUTPUT_NEW(backend, float, (size_t)cache->streams * cache->capacity);
+    index.errors = OUTPUT_NEW(backend, float, (size_t)cache->sequences * cache->capacity);
     if (codes) assert_ok(backend->attention->write_codes(backend, &index, codes, &test_error));
     return index;
 }
 
 static uint8_t *draw_codes(Shape shape, int bits) {
     const int bytes = CEIL_DIV(bits, 8);
-    const size_t size = (size_t)shape.streams * shape.keys * bytes;
+    const size_t size = (size_t)shape.sequences * shape.keys * bytes;
     uint8_t *codes = HOST_NEW(uint8_t, size);
     for (size_t i = 0; i < size; i++) codes[i] = (uint8_t)draw_below(1 << MIN(8, bits - (int)(i % bytes) * 8));
     return codes;
@@ -56,7 +56,7 @@ static uint8_t *codes_of(const Side *side, const BinaryIndex *index) {
 }
 
 static float *errors_of(const Side *side, const BinaryIndex *index) {
-    return downloaded(side->backend, index->errors, (size_t)index->streams * index->capacity * sizeof(float));
+    return downloaded(side->backend, index->errors, (size_t)index->sequences * index->capacity * sizeof(float));
 }
 
 static void take_step(const Side *side, const BinaryIndex *index, ScanKernel scan) {
@@ -89,7 +89,7 @@ static void step_scores_codes_as_worked_by_hand(void) {
 
 static void compare_steps(const Inputs *inputs, int bits, const uint8_t *codes, int steps) {
     const Shape shape = inputs->shape;
-    const float *basis = draw_grid((size_t)shape.streams * bits * shape.dim);
+    const float *basis = draw_grid((size_t)shape.sequences * bits * shape.dim);
     Side sides[] = {place_inputs(tested, inputs), place_inputs(reference, inputs)};
     const BinaryIndex indexes[] = {make_index(&sides[0], bits, basis, codes),
                                    make_index(&sides[1], bits, basis, codes)};
@@ -121,12 +121,12 @@ static void step_is_exact_on_long_and_crowded_contexts(void) {
     for (int pattern = 0; pattern < 5; pattern++) {
         const Inputs inputs = start_inputs(shape, draw_grid);
         uint8_t *codes = draw_codes(shape, 64);
-        for (int i = 0; pattern != 0 && pattern != 2 && i < shape.streams * shape.keys; i++) {
+        for (int i = 0; pattern != 0 && pattern != 2 && i < shape.sequences * shape.keys; i++) {
             const int key = i % shape.keys;
             const bool marked = pattern == 3 ? key > shape.keys * 0.97 : pattern == 4 && key % 64 == 0;
             if (!marked) memset(codes + (size_t)8 * i, 0x5A, 8);
         }
-        if (pattern == 2) memset(inputs.q, 0, (size_t)shape.streams * shape.group * shape.dim * sizeof(float));
+        if (pattern == 2) memset(inputs.q, 0, (size_t)shape.sequences * shape.group * shape.dim * sizeof(float));
         extend_case(", code pattern %d", pattern);
         compare_steps(&inputs, 64, codes, pattern == 0 ? 4 : 2);
     }
@@ -139,14 +139,14 @@ static double check_errors(const Side *side, const BinaryIndex *index, const Inp
     const uint8_t *codes = codes_of(side, index);
     const size_t dim = (size_t)index->dim, bytes = CEIL_DIV((size_t)index->bits, 8);
     double *rest = HOST_NEW(double, dim), total = 0;
-    for (size_t stream = 0; stream < (size_t)index->streams; stream++)
+    for (size_t sequence = 0; sequence < (size_t)index->sequences; sequence++)
         for (int key = first; key < end; key++) {
-            const size_t row = stream * index->capacity + key;
+            const size_t row = sequence * index->capacity + key;
             for (size_t d = 0; d < dim; d++) rest[d] = inputs->k[row * dim + d];
             const double squares = dot_doubles(rest, rest, index->dim);
             for (int bit = 0; bit < index->bits; bit++) {
                 const double sign = codes[row * bytes + bit / 8] >> bit % 8 & 1 ? -1 : 1;
-                for (size_t d = 0; d < dim; d++) rest[d] -= sign * basis[(stream * index->bits + bit) * dim + d];
+                for (size_t d = 0; d < dim; d++) rest[d] -= sign * basis[(sequence * index->bits + bit) * dim + d];
             }
             const double error = dot_doubles(rest, rest, index->dim);
             assert_near(errors[row], error, (tested_is_gpu() ? 1e-2 : 1e-4) * (squares + error));
@@ -159,7 +159,7 @@ static void fit_has_the_residual_of_the_reference(void) {
     for (int i = 0; i < SHAPE_COUNT; i++) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_grid);
         const int bits = bits_for(i), refinements = i % 3 == 2 ? 2 : 0, first = i % 2 * SHAPES[i].keys / 5;
-        const size_t size = (size_t)SHAPES[i].streams * bits * SHAPES[i].dim;
+        const size_t size = (size_t)SHAPES[i].sequences * bits * SHAPES[i].dim;
         const float *directions = draw_normal(size);
         double residuals[2];
         vary_case("(%d bits, %d refinements, from key %d)", bits, refinements, first);
@@ -171,7 +171,7 @@ static void fit_has_the_residual_of_the_reference(void) {
             assert_ok(backend->attention->binary_fit(
                 backend, &keys, &index, uploaded(backend, directions, size * sizeof(float)), refinements, &test_error));
             residuals[s] = sqrt(check_errors(&side, &index, &inputs, first, SHAPES[i].keys) / keys.count /
-                                keys.streams / keys.dim);
+                                keys.sequences / keys.dim);
         }
         assert_near(residuals[0], residuals[1], 0.02);
     }
@@ -197,7 +197,7 @@ static void encode_equals_the_reference(void) {
     for (int i = 0; i < SHAPE_COUNT; i++) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_grid);
         const int bits = bits_for(i), keys = SHAPES[i].keys;
-        const size_t size = (size_t)SHAPES[i].streams * bits * SHAPES[i].dim;
+        const size_t size = (size_t)SHAPES[i].sequences * bits * SHAPES[i].dim;
         float *basis = draw_grid(size);
         for (size_t j = 0; j < size; j++) basis[j] /= 8;
         const uint8_t *codes = draw_codes(SHAPES[i], bits);
@@ -229,7 +229,7 @@ static void encode_equals_the_reference(void) {
 static void transform_equals_the_reference(void) {
     for (int i = 0; i < SHAPE_COUNT; i++) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_normal);
-        const size_t channels = (size_t)SHAPES[i].streams * SHAPES[i].dim;
+        const size_t channels = (size_t)SHAPES[i].sequences * SHAPES[i].dim;
         const float *center = draw_normal(channels), *matrix = draw_normal(channels * SHAPES[i].dim);
         const int first = SHAPES[i].keys / 4, count = i % 3 == 1 ? 1 : MIN(SHAPES[i].keys - first, 150);
         const float *results[2];
@@ -243,7 +243,7 @@ static void transform_equals_the_reference(void) {
                 uploaded_as(backend, DTYPE_F32, matrix, channels * keys.dim), to, &test_error));
             results[s] = downloaded(backend, to, channels * count * sizeof *to);
         }
-        assert_rows_near(results[0], results[1], SHAPES[i].streams * count, SHAPES[i].dim,
+        assert_rows_near(results[0], results[1], SHAPES[i].sequences * count, SHAPES[i].dim,
                          tested_is_gpu() ? 2e-3 : 1e-5);
     }
 }
@@ -251,8 +251,8 @@ static void transform_equals_the_reference(void) {
 static void moments_equal_the_reference(void) {
     for (int i = 0; i < SHAPE_COUNT; i++) {
         const Inputs inputs = start_inputs(SHAPES[i], draw_grid);
-        const size_t streams = (size_t)SHAPES[i].streams, dim = (size_t)SHAPES[i].dim, bits = (size_t)bits_for(i);
-        const size_t count = streams * (dim + 1 + bits * bits + bits * dim);
+        const size_t sequences = (size_t)SHAPES[i].sequences, dim = (size_t)SHAPES[i].dim, bits = (size_t)bits_for(i);
+        const size_t count = sequences * (dim + 1 + bits * bits + bits * dim);
         const uint8_t *codes = draw_codes(SHAPES[i], (int)bits);
         for (int coded = 0; coded < 2; coded++) {
             double *sums[] = {HOST_NEW(double, count), HOST_NEW(double, count)};
@@ -261,12 +261,12 @@ static void moments_equal_the_reference(void) {
                 const BinaryIndex index = make_index(&side, (int)bits, NULL, codes);
                 const KeyRange keys = cache_keys(&side.cache, SHAPES[i].keys / 2, CEIL_DIV(SHAPES[i].keys, 3));
                 for (size_t j = 0; j < count; j++) sums[s][j] = 7;
-                double *gram = sums[s] + streams * (dim + 1);
-                const KeyMoments moments = {sums[s], sums[s] + streams * dim, gram, gram + streams * bits * bits};
+                double *gram = sums[s] + sequences * (dim + 1);
+                const KeyMoments moments = {sums[s], sums[s] + sequences * dim, gram, gram + sequences * bits * bits};
                 assert_ok(side.backend->attention->key_moments(side.backend, &keys, coded ? &index : NULL, &moments,
                                                                &test_error));
             }
-            for (size_t j = 0; j < (coded ? count : streams * (dim + 1)); j++)
+            for (size_t j = 0; j < (coded ? count : sequences * (dim + 1)); j++)
                 assert_near(sums[0][j], sums[1][j], 1e-6 * fabs(sums[1][j]));
         }
     }

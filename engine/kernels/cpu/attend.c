@@ -16,28 +16,28 @@ typedef struct {
 } Attention;
 
 typedef struct {
-    int stream, count;
+    int sequence, count;
     int first;           // if `keys` is NULL
     const int32_t *keys; // without any -1
     const float *bias;
 } Part;
 
-void gather_rows(const Primitives *math, const KvCache *cache, const void *rows, int stream, const int32_t *keys,
+void gather_rows(const Primitives *math, const KvCache *cache, const void *rows, int sequence, const int32_t *keys,
                  int first, int count, int listed, float *tile) {
     const size_t dim = (size_t)cache->dim, size = dtype_size(cache->type);
-    if (!keys) math->widen(cache->type, rows, row_place(cache, stream, first), count * dim, tile);
+    if (!keys) math->widen(cache->type, rows, row_place(cache, sequence, first), count * dim, tile);
     for (int i = 0; keys && i < count; i++) {
         if (i + ROWS_AHEAD < count + listed) {
-            const char *row = (const char *)rows + row_place(cache, stream, keys[i + ROWS_AHEAD]) * size;
+            const char *row = (const char *)rows + row_place(cache, sequence, keys[i + ROWS_AHEAD]) * size;
             for (size_t offset = 0; offset < dim * size; offset += CACHE_LINE) __builtin_prefetch(row + offset);
         }
-        math->widen(cache->type, rows, row_place(cache, stream, keys[i]), dim, tile + i * dim);
+        math->widen(cache->type, rows, row_place(cache, sequence, keys[i]), dim, tile + i * dim);
     }
 }
 
 static void gather_tile(const Attention *job, const Part *part, const void *rows, int start, int count, float *tile) {
-    gather_rows(job->math, job->cache, rows, part->stream, part->keys ? part->keys + start : NULL, part->first + start,
-                count, part->count - start - count, tile);
+    gather_rows(job->math, job->cache, rows, part->sequence, part->keys ? part->keys + start : NULL,
+                part->first + start, count, part->count - start - count, tile);
 }
 
 // Turns products into logits and returns the largest.
@@ -86,7 +86,7 @@ static void attend_task(const Attention *job, int task) {
     const ListOwner owner = owner_of(job, list);
     int32_t keys[LISTED_PART];
     float bias[LISTED_PART];
-    Part part = {.stream = owner.stream};
+    Part part = {.sequence = owner.sequence};
     if (job->listed) {
         part.keys = keys, part.bias = job->bias ? bias : NULL;
         for (int i = number * LISTED_PART; i < MIN((number + 1) * LISTED_PART, decode->budget); i++) {
@@ -119,7 +119,7 @@ static void combine_parts(const Attention *job, int head) {
 }
 
 static Status attend(Backend *backend, Attention *job, Error *error) {
-    const int heads = job->cache->streams * job->cache->group, tasks = job->lists * job->parts;
+    const int heads = job->cache->sequences * job->cache->group, tasks = job->lists * job->parts;
     const size_t slots = (size_t)heads * job->parts;
     job->math = host_of(backend)->math;
     job->outputs = host_scratch(backend, SCRATCH_PARTS, slots * (job->cache->dim + 2) * sizeof(float), error);
@@ -136,7 +136,7 @@ static Status attend(Backend *backend, Attention *job, Error *error) {
 Status cpu_attend_dense(Backend *backend, const KvCache *cache, const Decode *decode, Error *error) {
     Attention job = {.cache = cache,
                      .decode = decode,
-                     .lists = cache->streams,
+                     .lists = cache->sequences,
                      .parts = CEIL_DIV(decode->end - decode->first, DENSE_PART)};
     return attend(backend, &job, error);
 }

@@ -38,7 +38,8 @@ static void project_list(const Primitives *math, const KvCache *cache, const Bin
     for (int h = 0; h < owner.heads; h++) {
         float q[MOST_DIM];
         math->widen(cache->type, decode->q, (size_t)(owner.first_head + h) * dim, (size_t)dim, q);
-        math->multiply(q, 1, index->basis + (size_t)owner.stream * bits * dim, bits, dim, projections + h * bits, bits);
+        math->multiply(q, 1, index->basis + (size_t)owner.sequence * bits * dim, bits, dim, projections + h * bits,
+                       bits);
     }
     quantise_projections(projections, owner.heads * bits);
     for (int h = 0; h < owner.heads; h++) {
@@ -52,7 +53,7 @@ Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex
                        ScanKernel kernel, Error *error) {
     const Primitives *math = host_of(backend)->math;
     const int lists = decode_lists(cache, decode->rule);
-    const size_t heads = (size_t)cache->streams * cache->group, pitch = code_blocks(cache->capacity) * CODE_BLOCK;
+    const size_t heads = (size_t)cache->sequences * cache->group, pitch = code_blocks(cache->capacity) * CODE_BLOCK;
     float *scores = host_scratch(backend, SCRATCH_SCORES, lists * pitch * sizeof *scores, error);
     ScanQuery *queries =
         host_scratch(backend, SCRATCH_TABLES, heads * (sizeof *queries + index->bits * sizeof(float)), error);
@@ -75,7 +76,7 @@ Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex
         const ScanQueries own = {owner.heads, CEIL_DIV(index->bits, 8), decode->rule == GROUP_SUM,
                                  queries + owner.first_head};
         (kernel == SCAN_FAST ? math->scan_tables : math->scan_planes)(
-            &own, first_code_byte(index, owner.stream, block * CODE_BLOCK), MIN(SCANNED_BLOCKS, end_block - block),
+            &own, first_code_byte(index, owner.sequence, block * CODE_BLOCK), MIN(SCANNED_BLOCKS, end_block - block),
             scores + list * pitch + (size_t)block * CODE_BLOCK);
     }
     host_mark(backend, "scan");

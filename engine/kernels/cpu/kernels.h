@@ -22,22 +22,22 @@ static inline size_t code_blocks(int capacity) {
     return CEIL_DIV((size_t)capacity, CODE_BLOCK);
 }
 
-// Codes are [streams, blocks, bytes, CODE_BLOCK], so a key's next byte lies CODE_BLOCK further on.
-static inline uint8_t *first_code_byte(const BinaryIndex *index, int stream, int key) {
-    const size_t block = stream * code_blocks(index->capacity) + (size_t)key / CODE_BLOCK;
+// Codes are [sequences, blocks, bytes, CODE_BLOCK], so a key's next byte lies CODE_BLOCK further on.
+static inline uint8_t *first_code_byte(const BinaryIndex *index, int sequence, int key) {
+    const size_t block = sequence * code_blocks(index->capacity) + (size_t)key / CODE_BLOCK;
     return (uint8_t *)index->codes + block * CEIL_DIV(index->bits, 8) * CODE_BLOCK + (size_t)key % CODE_BLOCK;
 }
 
 // Widens keys [start, start + count) of a range.
-static inline void widen_keys(const Primitives *math, const KeyRange *keys, int stream, int start, int count,
+static inline void widen_keys(const Primitives *math, const KeyRange *keys, int sequence, int start, int count,
                               float *to) {
-    math->widen(keys->type, keys->rows, ((size_t)stream * keys->pitch + start) * keys->dim, (size_t)count * keys->dim,
+    math->widen(keys->type, keys->rows, ((size_t)sequence * keys->pitch + start) * keys->dim, (size_t)count * keys->dim,
                 to);
 }
 
-// Widens `count` rows of a stream from `rows`, which is the cache's k or v: those in `keys`, or from `first` on if it
+// Widens `count` rows of a sequence from `rows`, which is the cache's k or v: those in `keys`, or from `first` on if it
 // is NULL. `listed` more keys follow in the list, and are fetched ahead.
-void gather_rows(const Primitives *math, const KvCache *cache, const void *rows, int stream, const int32_t *keys,
+void gather_rows(const Primitives *math, const KvCache *cache, const void *rows, int sequence, const int32_t *keys,
                  int first, int count, int listed, float *tile);
 
 // Combines `products` [heads, pitch] of a list's heads from its `first_head`-th into `scores` [count].
@@ -45,7 +45,7 @@ void combine_products(GroupRule rule, int first_head, int heads, const float *pr
                       float *scores);
 
 // Writes the errors of keys [start, start + count) of a range, at most tile_rows() of them, from their codes.
-void measure_errors(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int stream, int start,
+void measure_errors(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int start,
                     int count);
 
 Status cpu_attend_dense(Backend *, const KvCache *, const Decode *, Error *);
@@ -59,7 +59,7 @@ Status cpu_select_pitched(Backend *, const KvCache *, const Decode *, const floa
 
 Status cpu_transform_keys(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
 Status cpu_key_moments(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
-size_t cpu_code_bytes(int streams, int capacity, int bits);
+size_t cpu_code_bytes(int sequences, int capacity, int bits);
 Status cpu_write_codes(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
 Status cpu_read_codes(Backend *, const BinaryIndex *, uint8_t *host, Error *);
 Status cpu_binary_fit(Backend *, const KeyRange *, const BinaryIndex *, const float *directions, int refinements,

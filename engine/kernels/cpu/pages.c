@@ -3,24 +3,24 @@
 
 enum { PART_PAGES = 512, PART_HEADS = 4 };
 
-static void bound_page(const Primitives *math, const KvCache *cache, const PageIndex *index, int stream, int page,
+static void bound_page(const Primitives *math, const KvCache *cache, const PageIndex *index, int sequence, int page,
                        int end) {
     const size_t dim = (size_t)cache->dim;
     float bounds[2 * MOST_DIM], key[MOST_DIM], *low = bounds, *high = bounds + dim;
     for (size_t d = 0; d < dim; d++) low[d] = INFINITY, high[d] = -INFINITY;
     for (int j = page * index->page_keys; j < MIN(end, (page + 1) * index->page_keys); j++) {
-        math->widen(cache->type, cache->k, row_place(cache, stream, j), dim, key);
+        math->widen(cache->type, cache->k, row_place(cache, sequence, j), dim, key);
 #pragma omp simd
         for (size_t d = 0; d < dim; d++) low[d] = MIN(low[d], key[d]), high[d] = MAX(high[d], key[d]);
     }
-    dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, ((size_t)stream * index->pages + page) * 2 * dim);
+    dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, ((size_t)sequence * index->pages + page) * 2 * dim);
 }
 
 Status cpu_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
                        Error *error) {
     (void)error;
     const int first_page = first / index->page_keys;
-    const size_t pages = (size_t)(CEIL_DIV(end, index->page_keys) - first_page), tasks = cache->streams * pages;
+    const size_t pages = (size_t)(CEIL_DIV(end, index->page_keys) - first_page), tasks = cache->sequences * pages;
 #pragma omp parallel for if (tasks > 64)
     for (size_t task = 0; task < tasks; task++)
         bound_page(host_of(backend)->math, cache, index, (int)(task / pages), first_page + (int)(task % pages), end);
@@ -41,7 +41,7 @@ static void score_pages(const Primitives *math, const KvCache *cache, const Page
         }
         for (int start = 0; start < count; start += rows) {
             const int size = MIN(rows, count - start);
-            math->widen(cache->type, index->bounds, ((size_t)owner.stream * index->pages + first + start) * 2 * dim,
+            math->widen(cache->type, index->bounds, ((size_t)owner.sequence * index->pages + first + start) * 2 * dim,
                         (size_t)size * 2 * dim, tile);
             math->multiply(q, heads, tile, size, 2 * dim, products, TILE_ROWS);
             combine_products(decode->rule, h, heads, products, TILE_ROWS, size, scores + start);

@@ -34,7 +34,7 @@ static void score_part(const Primitives *math, const KvCache *cache, const Decod
         math->widen(cache->type, decode->q, (size_t)(owner.first_head + h) * dim, (size_t)heads * dim, q);
         for (int start = 0; start < count; start += rows) {
             const int size = MIN(rows, count - start);
-            gather_rows(math, cache, cache->k, owner.stream, keys ? keys + start : NULL, first + start, size,
+            gather_rows(math, cache, cache->k, owner.sequence, keys ? keys + start : NULL, first + start, size,
                         count - start - size, tile);
             math->multiply(q, heads, tile, size, dim, products, TILE_ROWS);
             combine_products(decode->rule, h, heads, products, TILE_ROWS, size, scores + start);
@@ -46,7 +46,7 @@ Status cpu_score_keys(Backend *backend, const KvCache *cache, const Decode *deco
     (void)error;
     const int lists = decode_lists(cache, decode->rule);
     const int tasks = lists * CEIL_DIV(decode->end - decode->first, SCORED_PART);
-    // Lists change fastest, so that the heads of one stream find its keys in the cache.
+    // Lists change fastest, so that the heads of one sequence find its keys in the cache.
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
     for (int task = 0; task < tasks; task++) {
         const int list = task % lists, first = decode->first + task / lists * SCORED_PART;
@@ -66,7 +66,7 @@ static void select_list(const Primitives *math, const KvCache *cache, const Deco
     for (int key = decode->first; key < rest.first; key++) indices[taken++] = key;
     for (int key = rest.end; key < decode->end; key++) indices[taken++] = key;
     if (decode->protect)
-        rest.skipped = decode->protect + list_owner(cache, decode->rule, list).stream * bitmap_words(cache->capacity);
+        rest.skipped = decode->protect + list_owner(cache, decode->rule, list).sequence * bitmap_words(cache->capacity);
     for (int word = rest.first / 32; rest.skipped && word < CEIL_DIV(rest.end, 32); word++)
         for (uint32_t bits = rest.skipped[word]; bits; bits &= bits - 1) {
             const int key = 32 * word + __builtin_ctz(bits);
@@ -98,11 +98,11 @@ Status cpu_select_top(Backend *backend, const KvCache *cache, const Decode *deco
 // `keys`, `scores` and `ranks` are room for `count`.
 static void rerank_list(const Primitives *math, const KvCache *cache, const Decode *decode, int list,
                         const int32_t *candidates, int count, int32_t *keys, float *scores, Rank *ranks) {
-    const int stream = list_owner(cache, decode->rule, list).stream;
+    const int sequence = list_owner(cache, decode->rule, list).sequence;
     int32_t *indices = decode->indices + (size_t)list * decode->budget;
     int taken = 0, open = 0;
     for (int i = 0; i < count && candidates[i] >= 0; i++) {
-        if (key_is_forced(cache, decode, stream, candidates[i]))
+        if (key_is_forced(cache, decode, sequence, candidates[i]))
             indices[taken++] = candidates[i];
         else
             keys[open++] = candidates[i];

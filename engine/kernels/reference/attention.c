@@ -43,7 +43,7 @@ Status reference_attend_dense(Backend *backend, const KvCache *cache, const Deco
     const int count = decode->end - decode->first;
     double *logits = host_scratch(backend, SCRATCH_PARTS, count * sizeof *logits, error);
     if (!logits) return STATUS_BAD_INPUT;
-    for (int head = 0; head < cache->streams * cache->group; head++)
+    for (int head = 0; head < cache->sequences * cache->group; head++)
         attend(cache, decode, head, NULL, NULL, count, logits);
     host_mark(backend, "attend");
     return STATUS_OK;
@@ -53,7 +53,7 @@ Status reference_attend_listed(Backend *backend, const KvCache *cache, const Dec
                                Error *error) {
     double *logits = host_scratch(backend, SCRATCH_PARTS, decode->budget * sizeof *logits, error);
     if (!logits) return STATUS_BAD_INPUT;
-    for (int head = 0; head < cache->streams * cache->group; head++) {
+    for (int head = 0; head < cache->sequences * cache->group; head++) {
         const size_t list = (size_t)(decode->rule == GROUP_HEAD ? head : head / cache->group) * decode->budget;
         attend(cache, decode, head, decode->indices + list, bias ? bias + list : NULL, decode->budget, logits);
     }
@@ -80,13 +80,13 @@ Status reference_score_keys(Backend *backend, const KvCache *cache, const Decode
 
 // Writes the forced keys among `ranks`, then the best of the rest.
 static void write_selection(const KvCache *cache, const Decode *decode, int list, Rank *ranks, int count) {
-    const int stream = list_owner(cache, decode->rule, list).stream;
+    const int sequence = list_owner(cache, decode->rule, list).sequence;
     int32_t *indices = decode->indices + (size_t)list * decode->budget;
     int taken = 0;
     ranks_sort(ranks, count);
     for (int forced = 1; forced >= 0; forced--)
         for (int i = 0; i < count && taken < decode->budget; i++)
-            if (key_is_forced(cache, decode, stream, rank_key(ranks[i])) == forced)
+            if (key_is_forced(cache, decode, sequence, rank_key(ranks[i])) == forced)
                 indices[taken++] = rank_key(ranks[i]);
     while (taken < decode->budget) indices[taken++] = -1;
 }

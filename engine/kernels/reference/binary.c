@@ -1,5 +1,5 @@
 // BinaryPC: keys K are approximated by H P, with H all +1 or -1, so that q.k is close to (P q).h.
-// Codes lie as in the host format, [streams, capacity, ceil(bits / 8)].
+// Codes lie as in the host format, [sequences, capacity, ceil(bits / 8)].
 #include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
@@ -7,8 +7,8 @@
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
 
-static uint8_t *code_of(const BinaryIndex *index, int stream, int key) {
-    return (uint8_t *)index->codes + ((size_t)stream * index->capacity + key) * CEIL_DIV(index->bits, 8);
+static uint8_t *code_of(const BinaryIndex *index, int sequence, int key) {
+    return (uint8_t *)index->codes + ((size_t)sequence * index->capacity + key) * CEIL_DIV(index->bits, 8);
 }
 
 static int sign_of(const uint8_t *code, int bit) {
@@ -19,45 +19,45 @@ static void set_sign(uint8_t *code, int bit, int sign) {
     code[bit / 8] = (uint8_t)((code[bit / 8] & ~(1 << bit % 8)) | (sign < 0) << bit % 8);
 }
 
-static float *basis_row(const BinaryIndex *index, int stream, int bit) {
-    return index->basis + ((size_t)stream * index->bits + bit) * index->dim;
+static float *basis_row(const BinaryIndex *index, int sequence, int bit) {
+    return index->basis + ((size_t)sequence * index->bits + bit) * index->dim;
 }
 
-static void read_key(const KeyRange *keys, int stream, int i, float *key) {
-    dtype_to_float(keys->type, keys->rows, ((size_t)stream * keys->pitch + i) * keys->dim, (size_t)keys->dim, key);
+static void read_key(const KeyRange *keys, int sequence, int i, float *key) {
+    dtype_to_float(keys->type, keys->rows, ((size_t)sequence * keys->pitch + i) * keys->dim, (size_t)keys->dim, key);
 }
 
 static void add_row(float *to, int factor, const float *row, int dim) {
     for (int d = 0; d < dim; d++) to[d] += (float)factor * row[d];
 }
 
-size_t reference_code_bytes(int streams, int capacity, int bits) {
-    return (size_t)streams * capacity * CEIL_DIV(bits, 8);
+size_t reference_code_bytes(int sequences, int capacity, int bits) {
+    return (size_t)sequences * capacity * CEIL_DIV(bits, 8);
 }
 
 Status reference_write_codes(Backend *backend, const BinaryIndex *index, const uint8_t *host, Error *error) {
     return backend->copy(backend, index->codes, host,
-                         reference_code_bytes(index->streams, index->capacity, index->bits), error);
+                         reference_code_bytes(index->sequences, index->capacity, index->bits), error);
 }
 
 Status reference_read_codes(Backend *backend, const BinaryIndex *index, uint8_t *host, Error *error) {
     return backend->copy(backend, host, index->codes,
-                         reference_code_bytes(index->streams, index->capacity, index->bits), error);
+                         reference_code_bytes(index->sequences, index->capacity, index->bits), error);
 }
 
 Status reference_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix,
                                 float *to, Error *error) {
     (void)backend, (void)error;
     const size_t dim = (size_t)keys->dim;
-    for (int stream = 0; stream < keys->streams; stream++)
+    for (int sequence = 0; sequence < keys->sequences; sequence++)
         for (int i = 0; i < keys->count; i++) {
             float key[MOST_DIM];
-            read_key(keys, stream, i, key);
+            read_key(keys, sequence, i, key);
             for (size_t column = 0; column < dim; column++) {
                 double sum = 0;
                 for (size_t d = 0; d < dim; d++)
-                    sum += ((double)key[d] - center[stream * dim + d]) * matrix[(stream * dim + d) * dim + column];
-                to[((size_t)stream * keys->count + i) * dim + column] = (float)sum;
+                    sum += ((double)key[d] - center[sequence * dim + d]) * matrix[(sequence * dim + d) * dim + column];
+                to[((size_t)sequence * keys->count + i) * dim + column] = (float)sum;
             }
         }
     return STATUS_OK;
@@ -67,20 +67,20 @@ Status reference_key_moments(Backend *backend, const KeyRange *keys, const Binar
                              const KeyMoments *moments, Error *error) {
     (void)backend, (void)error;
     const size_t dim = (size_t)keys->dim, bits = index ? (size_t)index->bits : 0;
-    for (int stream = 0; stream < keys->streams; stream++) {
-        memset(moments->key_sums + stream * dim, 0, dim * sizeof(double));
-        moments->squares[stream] = 0;
-        if (index) memset(moments->code_gram + stream * bits * bits, 0, bits * bits * sizeof(double));
-        if (index) memset(moments->code_cross + stream * bits * dim, 0, bits * dim * sizeof(double));
+    for (int sequence = 0; sequence < keys->sequences; sequence++) {
+        memset(moments->key_sums + sequence * dim, 0, dim * sizeof(double));
+        moments->squares[sequence] = 0;
+        if (index) memset(moments->code_gram + sequence * bits * bits, 0, bits * bits * sizeof(double));
+        if (index) memset(moments->code_cross + sequence * bits * dim, 0, bits * dim * sizeof(double));
         for (int i = 0; i < keys->count; i++) {
             float key[MOST_DIM];
-            read_key(keys, stream, i, key);
-            for (size_t d = 0; d < dim; d++) moments->key_sums[stream * dim + d] += key[d];
-            moments->squares[stream] += dot_floats(key, key, keys->dim);
+            read_key(keys, sequence, i, key);
+            for (size_t d = 0; d < dim; d++) moments->key_sums[sequence * dim + d] += key[d];
+            moments->squares[sequence] += dot_floats(key, key, keys->dim);
             for (size_t bit = 0; bit < bits; bit++) {
-                const uint8_t *code = code_of(index, stream, keys->first + i);
+                const uint8_t *code = code_of(index, sequence, keys->first + i);
                 const double sign = sign_of(code, (int)bit);
-                const size_t row = stream * bits + bit;
+                const size_t row = sequence * bits + bit;
                 for (size_t other = 0; other < bits; other++)
                     moments->code_gram[row * bits + other] += sign * sign_of(code, (int)other);
                 for (size_t d = 0; d < dim; d++) moments->code_cross[row * dim + d] += sign * key[d];
@@ -91,13 +91,13 @@ Status reference_key_moments(Backend *backend, const KeyRange *keys, const Binar
 }
 
 // u = sign(R v) and then v = u^T R / count.
-static void split_keys(const KeyRange *keys, const BinaryIndex *index, int stream, int bit, const float *rests) {
-    float *v = basis_row(index, stream, bit);
+static void split_keys(const KeyRange *keys, const BinaryIndex *index, int sequence, int bit, const float *rests) {
+    float *v = basis_row(index, sequence, bit);
     double sum[MOST_DIM] = {0};
     for (int i = 0; i < keys->count; i++) {
         const float *rest = rests + (size_t)i * keys->dim;
         const int sign = dot_floats(rest, v, keys->dim) >= 0 ? 1 : -1;
-        set_sign(code_of(index, stream, keys->first + i), bit, sign);
+        set_sign(code_of(index, sequence, keys->first + i), bit, sign);
         for (int d = 0; d < keys->dim; d++) sum[d] += sign * (double)rest[d];
     }
     for (int d = 0; d < keys->dim; d++) v[d] = (float)(sum[d] / keys->count);
@@ -109,35 +109,35 @@ Status reference_binary_fit(Backend *backend, const KeyRange *keys, const Binary
     const size_t dim = (size_t)keys->dim;
     float *rests = ARENA_NEW(&arena, float, (keys->count * dim));
     TRY(arena_check(&arena, error));
-    memcpy(index->basis, directions, (size_t)keys->streams * index->bits * dim * sizeof *directions);
-    for (int stream = 0; stream < keys->streams; stream++) {
-        for (int i = 0; i < keys->count; i++) read_key(keys, stream, i, rests + i * dim);
+    memcpy(index->basis, directions, (size_t)keys->sequences * index->bits * dim * sizeof *directions);
+    for (int sequence = 0; sequence < keys->sequences; sequence++) {
+        for (int i = 0; i < keys->count; i++) read_key(keys, sequence, i, rests + i * dim);
         for (int bit = 0; bit < index->bits; bit++) {
-            TRY(progress_report(backend->progress, STAGE_INDEX, (stream + (double)bit / index->bits) / keys->streams,
-                                error));
-            for (int round = 0; round <= refinements; round++) split_keys(keys, index, stream, bit, rests);
+            TRY(progress_report(backend->progress, STAGE_INDEX,
+                                (sequence + (double)bit / index->bits) / keys->sequences, error));
+            for (int round = 0; round <= refinements; round++) split_keys(keys, index, sequence, bit, rests);
             for (int i = 0; i < keys->count; i++)
-                add_row(rests + i * dim, -sign_of(code_of(index, stream, keys->first + i), bit),
-                        basis_row(index, stream, bit), keys->dim);
+                add_row(rests + i * dim, -sign_of(code_of(index, sequence, keys->first + i), bit),
+                        basis_row(index, sequence, bit), keys->dim);
         }
         for (int i = 0; i < keys->count; i++)
-            index->errors[(size_t)stream * index->capacity + keys->first + i] =
+            index->errors[(size_t)sequence * index->capacity + keys->first + i] =
                 (float)dot_floats(rests + i * dim, rests + i * dim, keys->dim);
     }
     return STATUS_OK;
 }
 
 // `rest` starts as the key and ends as what the code misses.
-static void encode_key(const BinaryIndex *index, int stream, uint8_t *code, float *rest, bool keep_code, int sweeps) {
+static void encode_key(const BinaryIndex *index, int sequence, uint8_t *code, float *rest, bool keep_code, int sweeps) {
     const int dim = index->dim;
     for (int bit = 0; bit < index->bits; bit++) {
-        const float *row = basis_row(index, stream, bit);
+        const float *row = basis_row(index, sequence, bit);
         if (!keep_code) set_sign(code, bit, dot_floats(rest, row, dim) >= 0 ? 1 : -1);
         add_row(rest, -sign_of(code, bit), row, dim);
     }
     for (int sweep = 0; sweep < sweeps; sweep++)
         for (int bit = 0; bit < index->bits; bit++) {
-            const float *row = basis_row(index, stream, bit);
+            const float *row = basis_row(index, sequence, bit);
             const int sign = sign_of(code, bit);
             if (sign * dot_floats(rest, row, dim) + dot_floats(row, row, dim) >= 0) continue;
             set_sign(code, bit, -sign);
@@ -148,12 +148,12 @@ static void encode_key(const BinaryIndex *index, int stream, uint8_t *code, floa
 Status reference_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes,
                                int sweeps, Error *error) {
     (void)backend, (void)error;
-    for (int stream = 0; stream < keys->streams; stream++)
+    for (int sequence = 0; sequence < keys->sequences; sequence++)
         for (int i = 0; i < keys->count; i++) {
             float rest[MOST_DIM];
-            read_key(keys, stream, i, rest);
-            encode_key(index, stream, code_of(index, stream, keys->first + i), rest, keep_codes, sweeps);
-            index->errors[(size_t)stream * index->capacity + keys->first + i] =
+            read_key(keys, sequence, i, rest);
+            encode_key(index, sequence, code_of(index, sequence, keys->first + i), rest, keep_codes, sweeps);
+            index->errors[(size_t)sequence * index->capacity + keys->first + i] =
                 (float)dot_floats(rest, rest, keys->dim);
         }
     return STATUS_OK;
@@ -167,12 +167,13 @@ static void score_codes(const KvCache *cache, const BinaryIndex *index, const De
         float q[MOST_DIM];
         dtype_to_float(cache->type, decode->q, (size_t)(owner.first_head + h) * cache->dim, (size_t)cache->dim, q);
         for (int bit = 0; bit < index->bits; bit++)
-            projections[h * index->bits + bit] = (float)dot_floats(q, basis_row(index, owner.stream, bit), cache->dim);
+            projections[h * index->bits + bit] =
+                (float)dot_floats(q, basis_row(index, owner.sequence, bit), cache->dim);
     }
     quantise_projections(projections, owner.heads * index->bits);
     for (int key = decode->first; key < decode->end; key++)
         for (int h = 0; h < owner.heads; h++) {
-            const uint8_t *code = code_of(index, owner.stream, key);
+            const uint8_t *code = code_of(index, owner.sequence, key);
             int score = 0;
             for (int bit = 0; bit < index->bits; bit++)
                 score += sign_of(code, bit) * (int)projections[h * index->bits + bit];

@@ -12,7 +12,7 @@ Status reference_rerank(Backend *, const KvCache *, const Decode *, const int32_
 Status reference_transform_keys(Backend *, const KeyRange *, const float *center, const float *matrix, float *to,
                                 Error *);
 Status reference_key_moments(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
-size_t reference_code_bytes(int streams, int capacity, int bits);
+size_t reference_code_bytes(int sequences, int capacity, int bits);
 Status reference_write_codes(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
 Status reference_read_codes(Backend *, const BinaryIndex *, uint8_t *host, Error *);
 Status reference_binary_fit(Backend *, const KeyRange *, const BinaryIndex *, const float *directions, int refinements,

@@ -4,26 +4,26 @@
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
 
-static size_t page_place(const KvCache *cache, const PageIndex *index, int stream, int page) {
-    return ((size_t)stream * index->pages + page) * 2 * cache->dim;
+static size_t page_place(const KvCache *cache, const PageIndex *index, int sequence, int page) {
+    return ((size_t)sequence * index->pages + page) * 2 * cache->dim;
 }
 
 Status reference_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
                              Error *error) {
     (void)backend, (void)error;
     const size_t dim = (size_t)cache->dim;
-    for (int stream = 0; stream < cache->streams; stream++)
+    for (int sequence = 0; sequence < cache->sequences; sequence++)
         for (int page = first / index->page_keys; page < CEIL_DIV(end, index->page_keys); page++) {
             float bounds[2 * MOST_DIM], key[MOST_DIM];
             for (size_t d = 0; d < dim; d++) bounds[d] = INFINITY, bounds[dim + d] = -INFINITY;
             for (int j = page * index->page_keys; j < MIN(end, (page + 1) * index->page_keys); j++) {
-                dtype_to_float(cache->type, cache->k, row_place(cache, stream, j), dim, key);
+                dtype_to_float(cache->type, cache->k, row_place(cache, sequence, j), dim, key);
                 for (size_t d = 0; d < dim; d++) {
                     bounds[d] = MIN(bounds[d], key[d]);
                     bounds[dim + d] = MAX(bounds[dim + d], key[d]);
                 }
             }
-            dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, page_place(cache, index, stream, page));
+            dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, page_place(cache, index, sequence, page));
         }
     return STATUS_OK;
 }
@@ -32,7 +32,7 @@ static float page_score(const KvCache *cache, const PageIndex *index, const Deco
     const ListOwner owner = list_owner(cache, decode->rule, list);
     const size_t dim = (size_t)cache->dim;
     float bounds[2 * MOST_DIM], q[MOST_DIM], score = 0;
-    dtype_to_float(cache->type, index->bounds, page_place(cache, index, owner.stream, page), 2 * dim, bounds);
+    dtype_to_float(cache->type, index->bounds, page_place(cache, index, owner.sequence, page), 2 * dim, bounds);
     for (int h = 0; h < owner.heads; h++) {
         dtype_to_float(cache->type, decode->q, (owner.first_head + h) * dim, dim, q);
         double sum = 0;

@@ -4,14 +4,14 @@
 
 #include "engine/methods/files.h"
 
-// Copies the first `size` floats of each KV head to all the streams of that head.
-static Status read_part(const Tensor *tensor, int kv_heads, int streams, size_t size, float *to, Error *error) {
+// Copies the first `size` floats of each KV head to all the sequences of that head.
+static Status read_part(const Tensor *tensor, int kv_heads, int sequences, size_t size, float *to, Error *error) {
     SCOPED_ARENA(arena);
     const void *floats = NULL;
     TRY(tensor_read_floats(tensor, DTYPE_F32, &arena, &floats, error));
     const size_t pitch = (size_t)tensor_count(tensor) / kv_heads;
-    for (int stream = 0; stream < streams; stream++)
-        memcpy(to + stream * size, (const float *)floats + stream % kv_heads * pitch, size * sizeof *to);
+    for (int sequence = 0; sequence < sequences; sequence++)
+        memcpy(to + sequence * size, (const float *)floats + sequence % kv_heads * pitch, size * sizeof *to);
     return STATUS_OK;
 }
 
@@ -34,13 +34,13 @@ static Status read_layer(const TensorSet *set, int layer, int kv_heads, const Ba
         return FAIL(error, STATUS_BAD_INPUT, "this basis has %d bits, and --bits is %d", (int)rows->shape[1],
                     basis->bits);
     const size_t dim = (size_t)basis->dim;
-    TRY(read_part(rows, kv_heads, basis->streams, basis->bits * dim, basis->rows, error));
+    TRY(read_part(rows, kv_heads, basis->sequences, basis->bits * dim, basis->rows, error));
     if (!whitening) return STATUS_OK;
     if (!center || !TENSOR_FITS(center, kv_heads, basis->dim) ||
         !TENSOR_FITS(whitening, kv_heads, basis->dim, basis->dim))
         return FAIL(error, STATUS_BAD_INPUT, "the center and whitening of layer %d do not match its basis", layer);
-    TRY(read_part(center, kv_heads, basis->streams, dim, basis->center, error));
-    return read_part(whitening, kv_heads, basis->streams, dim * dim, basis->whitening, error);
+    TRY(read_part(center, kv_heads, basis->sequences, dim, basis->center, error));
+    return read_part(whitening, kv_heads, basis->sequences, dim * dim, basis->whitening, error);
 }
 
 Status basis_file_read(const FileReaders *files, const char *path, int layer, int kv_heads, const Basis *basis,

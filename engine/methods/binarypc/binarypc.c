@@ -55,7 +55,7 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     Index *index = *built = ARENA_NEW(arena, Index, 1);
     TRY(arena_check(arena, error));
     const Basis shape = {
-        .streams = prompt->cache.streams,
+        .sequences = prompt->cache.sequences,
         .bits = settings_int(prompt->settings, "bits", 0),
         .dim = prompt->cache.dim,
         .refined = settings_is(prompt->settings, "fit", "refined"),
@@ -69,28 +69,28 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     return append(prompt, index, 0, prompt->count, error);
 }
 
-// The safeguard: a bitmap of each stream's `count` visible prompt keys of largest error.
+// The safeguard: a bitmap of each sequence's `count` visible prompt keys of largest error.
 static Status protect_worst(const Prompt *prompt, const Coder *coder, int count, Arena *arena, Decode *decode,
                             Error *error) {
     SCOPED_ARENA(scratch);
     Backend *backend = prompt->backend;
-    const size_t streams = (size_t)prompt->cache.streams, words = bitmap_words(prompt->cache.capacity);
+    const size_t sequences = (size_t)prompt->cache.sequences, words = bitmap_words(prompt->cache.capacity);
     const Decode worst = {
         .first = prompt_first_visible(prompt, prompt->count),
         .end = prompt->count,
         .budget = count,
-        .indices = BACKEND_NEW(backend, &scratch, int32_t, streams * count),
+        .indices = BACKEND_NEW(backend, &scratch, int32_t, sequences * count),
     };
-    int32_t *keys = ARENA_NEW(&scratch, int32_t, streams * count);
-    uint32_t *bitmap = ARENA_NEW(&scratch, uint32_t, streams * words);
-    uint32_t *protect = BACKEND_NEW(backend, arena, uint32_t, streams * words);
+    int32_t *keys = ARENA_NEW(&scratch, int32_t, sequences * count);
+    uint32_t *bitmap = ARENA_NEW(&scratch, uint32_t, sequences * words);
+    uint32_t *protect = BACKEND_NEW(backend, arena, uint32_t, sequences * words);
     TRY(arena_check(&scratch, error));
     TRY(arena_check(arena, error));
     TRY(backend->attention->select_top(backend, &prompt->cache, &worst, coder->fitted.errors, error));
-    TRY(backend->download(backend, keys, worst.indices, streams * count * sizeof *keys, error));
-    for (size_t i = 0; i < streams * count; i++) bitmap_add(bitmap + i / count * words, keys[i]);
+    TRY(backend->download(backend, keys, worst.indices, sequences * count * sizeof *keys, error));
+    for (size_t i = 0; i < sequences * count; i++) bitmap_add(bitmap + i / count * words, keys[i]);
     decode->protect = protect;
-    return backend->upload(backend, protect, bitmap, streams * words * sizeof *bitmap, error);
+    return backend->upload(backend, protect, bitmap, sequences * words * sizeof *bitmap, error);
 }
 
 static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
@@ -102,8 +102,8 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     const int protected = MIN(MIN(share, visible), decode->budget - decode->sink - decode->recent);
     if (protected > 0) TRY(protect_worst(prompt, coder, protected, arena, decode, error));
     const int code_bytes = CEIL_DIV(coder->basis.bits, 8);
-    plan->bytes_per_key = cache->streams * (code_bytes + (protected > 0 ? 1.0 / 8 : 0));
-    plan->bytes = (double)cache->streams * coder->basis.bits * cache->dim * sizeof(float);
+    plan->bytes_per_key = cache->sequences * (code_bytes + (protected > 0 ? 1.0 / 8 : 0));
+    plan->bytes = (double)cache->sequences * coder->basis.bits * cache->dim * sizeof(float);
     plan->appended = prompt->count - ((const Index *)index)->first_appended;
 
     const size_t lists = (size_t)decode_lists(cache, decode->rule);
@@ -169,8 +169,8 @@ static Status diagnose(const Prompt *prompt, const void *built, int end, Result 
     const KvCache *cache = &prompt->cache;
     const size_t floats = (size_t)cache->capacity + (size_t)basis->bits * (basis->dim + basis->bits) +
                           (basis->refined ? (size_t)(basis->bits + basis->dim + 1) * basis->dim : 0);
-    const size_t codes = prompt->backend->attention->code_bytes(cache->streams, cache->capacity, basis->bits);
-    values_set(&result->metrics, "index_bytes", (double)(codes + cache->streams * floats * sizeof(float)));
+    const size_t codes = prompt->backend->attention->code_bytes(cache->sequences, cache->capacity, basis->bits);
+    values_set(&result->metrics, "index_bytes", (double)(codes + cache->sequences * floats * sizeof(float)));
     TRY(add_residual(&index->coder, cache_keys(cache, 0, prompt->count), "residual", result, error));
     const KeyRange appended = cache_keys(cache, index->first_appended, end - index->first_appended);
     TRY(add_residual(&index->coder, appended, "residual_appended", result, error));
@@ -182,7 +182,7 @@ static Status save(const Prompt *prompt, const void *index, Arena *arena, IndexP
     const Coder *coder = &((const Index *)index)->coder;
     const Basis *basis = &coder->basis;
     const int keys = prompt->cache.capacity, bytes = CEIL_DIV(basis->bits, 8);
-    uint8_t *codes = ARENA_NEW(arena, uint8_t, (size_t)basis->streams * keys * bytes);
+    uint8_t *codes = ARENA_NEW(arena, uint8_t, (size_t)basis->sequences * keys * bytes);
     TRY(arena_check(arena, error));
     parts[0] = (IndexPart){"basis", false, basis->bits, basis->dim, basis->rows};
     parts[1] = (IndexPart){"codes", true, keys, bytes, codes};

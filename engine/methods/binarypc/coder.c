@@ -7,46 +7,46 @@
 enum { BUFFER_KEYS = 1024, APPEND_SWEEPS = 4 };
 
 static size_t row_floats(const Basis *basis) {
-    return (size_t)basis->streams * basis->bits * basis->dim;
+    return (size_t)basis->sequences * basis->bits * basis->dim;
 }
 
 void basis_allocate(Basis *basis, Arena *arena) {
-    const size_t channels = (size_t)basis->streams * basis->dim;
+    const size_t channels = (size_t)basis->sequences * basis->dim;
     basis->rows = ARENA_NEW(arena, float, row_floats(basis));
     basis->center = basis->refined ? ARENA_NEW(arena, float, channels) : NULL;
     basis->whitening = basis->refined ? ARENA_NEW(arena, float, channels * basis->dim) : NULL;
 }
 
 Status coder_create(Backend *backend, const Basis *shape, int capacity, Arena *arena, Coder *coder, Error *error) {
-    const size_t streams = (size_t)shape->streams, dim = (size_t)shape->dim;
+    const size_t sequences = (size_t)shape->sequences, dim = (size_t)shape->dim;
     *coder = (Coder){.backend = backend, .basis = *shape};
     basis_allocate(&coder->basis, arena);
     coder->scored = coder->fitted = (BinaryIndex){
-        .streams = shape->streams,
+        .sequences = shape->sequences,
         .dim = shape->dim,
         .bits = shape->bits,
         .capacity = capacity,
         .basis = BACKEND_NEW(backend, arena, float, row_floats(shape)),
-        .gram = BACKEND_NEW(backend, arena, float, streams * shape->bits * shape->bits),
+        .gram = BACKEND_NEW(backend, arena, float, sequences * shape->bits * shape->bits),
         .codes =
-            BACKEND_NEW(backend, arena, char, backend->attention->code_bytes(shape->streams, capacity, shape->bits)),
-        .errors = BACKEND_NEW(backend, arena, float, (streams * capacity)),
+            BACKEND_NEW(backend, arena, char, backend->attention->code_bytes(shape->sequences, capacity, shape->bits)),
+        .errors = BACKEND_NEW(backend, arena, float, (sequences * capacity)),
     };
     if (shape->refined) {
         coder->scored.basis = BACKEND_NEW(backend, arena, float, row_floats(shape));
-        coder->center = BACKEND_NEW(backend, arena, float, (streams * dim));
-        coder->whitening = BACKEND_NEW(backend, arena, float, (streams * dim * dim));
-        coder->buffer = BACKEND_NEW(backend, arena, float, (streams * MIN(BUFFER_KEYS, capacity) * dim));
+        coder->center = BACKEND_NEW(backend, arena, float, (sequences * dim));
+        coder->whitening = BACKEND_NEW(backend, arena, float, (sequences * dim * dim));
+        coder->buffer = BACKEND_NEW(backend, arena, float, (sequences * MIN(BUFFER_KEYS, capacity) * dim));
     }
     return arena_check(arena, error);
 }
 
 KeyMoments moments_allocate(const Basis *shape, Arena *arena) {
-    const size_t streams = (size_t)shape->streams;
+    const size_t sequences = (size_t)shape->sequences;
     return (KeyMoments){
-        .key_sums = ARENA_NEW(arena, double, streams * shape->dim),
-        .squares = ARENA_NEW(arena, double, streams),
-        .code_gram = ARENA_NEW(arena, double, streams * shape->bits * shape->bits),
+        .key_sums = ARENA_NEW(arena, double, sequences * shape->dim),
+        .squares = ARENA_NEW(arena, double, sequences),
+        .code_gram = ARENA_NEW(arena, double, sequences * shape->bits * shape->bits),
         .code_cross = ARENA_NEW(arena, double, row_floats(shape)),
     };
 }
@@ -68,7 +68,7 @@ KeyRange slice_keys(const KeyRange *keys, int start, int count) {
 void basis_multiply(const Basis *shape, const float *rows, const float *matrices, float *to) {
     const size_t dim = (size_t)shape->dim;
 #pragma omp parallel for
-    for (int row = 0; row < shape->streams * shape->bits; row++)
+    for (int row = 0; row < shape->sequences * shape->bits; row++)
         for (size_t d = 0; d < dim; d++)
             to[row * dim + d] =
                 (float)dot_floats(rows + row * dim, matrices + (row / shape->bits * dim + d) * dim, shape->dim);
@@ -77,13 +77,13 @@ void basis_multiply(const Basis *shape, const float *rows, const float *matrices
 Status coder_set_fitted(const Coder *coder, const float *rows, Error *error) {
     SCOPED_ARENA(arena);
     const Basis *basis = &coder->basis;
-    const size_t bits = (size_t)basis->bits, dim = (size_t)basis->dim, count = basis->streams * bits * bits;
+    const size_t bits = (size_t)basis->bits, dim = (size_t)basis->dim, count = basis->sequences * bits * bits;
     float *gram = ARENA_NEW(&arena, float, count);
     TRY(arena_check(&arena, error));
 #pragma omp parallel for
-    for (int stream = 0; stream < basis->streams; stream++) {
-        const float *own = rows + stream * bits * dim;
-        float *products = gram + stream * bits * bits;
+    for (int sequence = 0; sequence < basis->sequences; sequence++) {
+        const float *own = rows + sequence * bits * dim;
+        float *products = gram + sequence * bits * bits;
         for (size_t i = 0; i < bits; i++)
             for (size_t j = 0; j <= i; j++)
                 products[i * bits + j] = products[j * bits + i] =
@@ -95,7 +95,7 @@ Status coder_set_fitted(const Coder *coder, const float *rows, Error *error) {
 
 Status coder_set_space(const Coder *coder, Error *error) {
     const Basis *basis = &coder->basis;
-    const size_t size = (size_t)basis->streams * basis->dim * sizeof(float);
+    const size_t size = (size_t)basis->sequences * basis->dim * sizeof(float);
     TRY(coder->backend->upload(coder->backend, coder->center, basis->center, size, error));
     return coder->backend->upload(coder->backend, coder->whitening, basis->whitening, size * basis->dim, error);
 }
@@ -121,7 +121,7 @@ Status coder_split(const Coder *coder, const KeyRange *keys, const FitOptions *o
     float *directions = BACKEND_NEW(backend, &arena, float, row_floats(basis));
     TRY(arena_check(&arena, error));
 #pragma omp parallel for
-    for (int row = 0; row < basis->streams * basis->bits; row++)
+    for (int row = 0; row < basis->sequences * basis->bits; row++)
         draw_direction(options->seed, row / basis->bits % options->kv_heads, row % basis->bits, basis->dim,
                        host + (size_t)row * basis->dim);
     TRY(backend->upload(backend, directions, host, row_floats(basis) * sizeof *host, error));

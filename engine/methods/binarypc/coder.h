@@ -8,11 +8,11 @@
 
 // Host.
 typedef struct {
-    int streams, bits, dim;
+    int sequences, bits, dim;
     bool refined;
-    float *rows;      // [streams, bits, dim]
-    float *center;    // [streams, dim], if refined
-    float *whitening; // [streams, dim, dim], if refined
+    float *rows;      // [sequences, bits, dim]
+    float *center;    // [sequences, dim], if refined
+    float *whitening; // [sequences, dim, dim], if refined
 } Basis;
 
 typedef struct {
@@ -26,9 +26,9 @@ typedef struct {
 
 typedef struct {
     int seed;
-    int kv_heads;         // streams this far apart draw the same directions
-    int query_count;      // of each stream; with none, the refined fit's whitening is the identity
-    const float *queries; // host [streams, query_count, dim]
+    int kv_heads;         // sequences this far apart draw the same directions
+    int query_count;      // of each sequence; with none, the refined fit's whitening is the identity
+    const float *queries; // host [sequences, query_count, dim]
 } FitOptions;
 
 // Allocates the arrays of a basis whose shape is set. The caller checks the arena.
@@ -46,7 +46,7 @@ Status coder_adopt(Coder *coder, Error *error);
 // Writes codes and errors under the basis. It only calls kernels.
 Status coder_encode(const Coder *coder, const KeyRange *keys, Error *error);
 
-// Uploads host `rows` [streams, bits, dim] as the basis in the space of the fit, with their Gram matrix.
+// Uploads host `rows` [sequences, bits, dim] as the basis in the space of the fit, with their Gram matrix.
 Status coder_set_fitted(const Coder *coder, const float *rows, Error *error);
 
 // Draws the random directions and runs the back end's fit.
@@ -55,7 +55,7 @@ Status coder_split(const Coder *coder, const KeyRange *keys, const FitOptions *o
 // Uploads the basis's center and whitening.
 Status coder_set_space(const Coder *coder, Error *error);
 
-// Writes `to` [streams, bits, dim] = each stream's rows times its symmetric matrix [dim, dim].
+// Writes `to` [sequences, bits, dim] = each sequence's rows times its symmetric matrix [dim, dim].
 void basis_multiply(const Basis *shape, const float *rows, const float *matrices, float *to);
 
 // Host arrays for key_moments.

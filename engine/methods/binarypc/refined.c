@@ -11,10 +11,10 @@ static const double DAMPING = 0.1; // times the mean eigenvalue, added to M's di
 static const double RIDGE = 1e-7;  // for each key: keeps least squares solvable when two bits are the same
 
 // Scaled to a mean eigenvalue of 1 before the damping, which changes no code and keeps fp32 in range.
-static void second_moment(const FitOptions *options, size_t stream, size_t dim, double *moment) {
+static void second_moment(const FitOptions *options, size_t sequence, size_t dim, double *moment) {
     double trace = 0;
     for (int i = 0; i < options->query_count; i++) {
-        const float *q = options->queries + (stream * options->query_count + i) * dim;
+        const float *q = options->queries + (sequence * options->query_count + i) * dim;
         trace += dot_floats(q, q, (int)dim);
         for (size_t row = 0; row < dim; row++) {
 #pragma omp simd
@@ -25,23 +25,23 @@ static void second_moment(const FitOptions *options, size_t stream, size_t dim, 
     for (size_t d = 0; d < dim; d++) moment[d * dim + d] += trace > 0 ? DAMPING : 1;
 }
 
-// Writes each stream's M^1/2 into the basis and its M^-1/2 into `inverses`.
+// Writes each sequence's M^1/2 into the basis and its M^-1/2 into `inverses`.
 static Status find_whitening(const Basis *basis, const FitOptions *options, float *inverses, Error *error) {
     SCOPED_ARENA(arena);
     const size_t dim = (size_t)basis->dim, square = dim * dim;
-    double *room = ARENA_NEW(&arena, double, 2 * square * basis->streams);
+    double *room = ARENA_NEW(&arena, double, 2 * square * basis->sequences);
     TRY(arena_check(&arena, error));
 #pragma omp parallel for
-    for (int stream = 0; stream < basis->streams; stream++) {
-        double *moment = room + 2 * square * stream, *vectors = moment + square;
-        second_moment(options, (size_t)stream, dim, moment);
+    for (int sequence = 0; sequence < basis->sequences; sequence++) {
+        double *moment = room + 2 * square * sequence, *vectors = moment + square;
+        second_moment(options, (size_t)sequence, dim, moment);
         diagonalise(moment, basis->dim, vectors);
         for (size_t e = 0; e < dim; e++) {
             const double root = sqrt(moment[e * dim + e]), *vector = vectors + e * dim;
             for (size_t row = 0; row < dim; row++)
                 for (size_t d = 0; d < dim; d++) {
-                    basis->whitening[stream * square + row * dim + d] += (float)(vector[row] * vector[d] * root);
-                    inverses[stream * square + row * dim + d] += (float)(vector[row] * vector[d] / root);
+                    basis->whitening[sequence * square + row * dim + d] += (float)(vector[row] * vector[d] * root);
+                    inverses[sequence * square + row * dim + d] += (float)(vector[row] * vector[d] / root);
                 }
         }
     }
@@ -54,12 +54,12 @@ static Status refit_rows(const Coder *coder, const KeyRange *keys, const KeyMome
     const Basis *basis = &coder->basis;
     const size_t bits = (size_t)basis->bits, size = bits * basis->dim;
     TRY(coder->backend->attention->key_moments(coder->backend, keys, &coder->fitted, moments, error));
-    for (int stream = 0; stream < basis->streams; stream++) {
-        double *gram = moments->code_gram + stream * bits * bits, *cross = moments->code_cross + stream * size;
+    for (int sequence = 0; sequence < basis->sequences; sequence++) {
+        double *gram = moments->code_gram + sequence * bits * bits, *cross = moments->code_cross + sequence * size;
         for (size_t bit = 0; bit < bits; bit++) gram[bit * bits + bit] += RIDGE * keys->count;
         if (!solve_positive(gram, basis->bits, cross, basis->dim))
             return FAIL(error, STATUS_FAILED, "the refined fit's least squares have no solution");
-        for (size_t i = 0; i < size; i++) rows[stream * size + i] = (float)cross[i];
+        for (size_t i = 0; i < size; i++) rows[sequence * size + i] = (float)cross[i];
     }
     return coder_set_fitted(coder, rows, error);
 }
@@ -68,7 +68,7 @@ Status fit_refined(Coder *coder, const KeyRange *keys, const FitOptions *options
     SCOPED_ARENA(arena);
     Backend *backend = coder->backend;
     const Basis *basis = &coder->basis;
-    const size_t channels = (size_t)basis->streams * basis->dim;
+    const size_t channels = (size_t)basis->sequences * basis->dim;
     const KeyMoments moments = moments_allocate(basis, &arena);
     float *inverses = ARENA_NEW(&arena, float, channels * basis->dim);
     float *rows = ARENA_NEW(&arena, float, channels * basis->bits);

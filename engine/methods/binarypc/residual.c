@@ -11,12 +11,12 @@ enum { SLICE_KEYS = 1 << 16 };
 
 static void add_squared_errors(const Basis *basis, const KeyMoments *moments, double *curve) {
     const size_t bits = (size_t)basis->bits, dim = (size_t)basis->dim;
-    for (size_t stream = 0; stream < (size_t)basis->streams; stream++) {
-        const float *rows = basis->rows + stream * bits * dim;
-        double squares = moments->squares[stream];
+    for (size_t sequence = 0; sequence < (size_t)basis->sequences; sequence++) {
+        const float *rows = basis->rows + sequence * bits * dim;
+        double squares = moments->squares[sequence];
         curve[0] += squares;
         for (size_t i = 0; i < bits; i++) {
-            const size_t row = stream * bits + i;
+            const size_t row = sequence * bits + i;
             for (size_t d = 0; d < dim; d++) squares -= 2 * moments->code_cross[row * dim + d] * rows[i * dim + d];
             for (size_t j = 0; j <= i; j++)
                 squares += (j < i ? 2 : 1) * moments->code_gram[row * bits + j] *
@@ -30,7 +30,7 @@ static Status add_centered_errors(const Coder *coder, const KeyRange *keys, cons
                                   Error *error) {
     SCOPED_ARENA(arena);
     Backend *backend = coder->backend;
-    const size_t dim = (size_t)keys->dim, channels = keys->streams * dim;
+    const size_t dim = (size_t)keys->dim, channels = keys->sequences * dim;
     float *host = ARENA_NEW(&arena, float, (channels * dim));
     float *identity = BACKEND_NEW(backend, &arena, float, (channels * dim));
     float *buffer = BACKEND_NEW(backend, &arena, float, (channels * MIN(keys->count, SLICE_KEYS)));
@@ -55,7 +55,7 @@ Status coder_residuals(const Coder *coder, const KeyRange *keys, double *curve, 
     TRY(coder->backend->attention->key_moments(coder->backend, keys, basis->refined ? NULL : &coder->scored, &moments,
                                                error));
     double squares = 0;
-    for (int stream = 0; stream < basis->streams; stream++) squares += moments.squares[stream];
+    for (int sequence = 0; sequence < basis->sequences; sequence++) squares += moments.squares[sequence];
     if (basis->refined)
         TRY(add_centered_errors(coder, keys, &moments, curve, error));
     else

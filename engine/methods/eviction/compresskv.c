@@ -24,7 +24,7 @@ static Status rate_heads(const Prompt *prompt, const Ballot *ballot, int heads, 
     if (!settings_is(prompt->settings, "calibration", "none"))
         return prompt->files->needle_mass(settings_get(prompt->settings, "calibration"), prompt->layer, heads, ratings,
                                           error);
-    for (int head = 0; head < prompt->cache.streams * prompt->cache.group; head++)
+    for (int head = 0; head < prompt->cache.sequences * prompt->cache.group; head++)
         for (int key = SINK; key < ballot->open; key++)
             ratings[head % heads] += ballot->votes[(size_t)head * ballot->open + key];
     return STATUS_OK;
@@ -47,10 +47,10 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **index, Erro
     TRY(rate_heads(prompt, ballot, heads, ratings, error));
     for (int head = 0; head < heads; head++) ranks[head] = rank_of(ratings[head], head);
     ranks_sort(ranks, heads);
-    for (int stream = 0; stream < prompt->cache.streams; stream++)
+    for (int sequence = 0; sequence < prompt->cache.sequences; sequence++)
         for (int i = 0; i < MIN(voting, heads); i++)
-            add_pooled(ballot->votes + (stream / prompt->kv_heads * heads + rank_key(ranks[i])) * open, ballot->open,
-                       ballot->merit + stream * open);
+            add_pooled(ballot->votes + (sequence / prompt->kv_heads * heads + rank_key(ranks[i])) * open, ballot->open,
+                       ballot->merit + sequence * open);
     *index = ballot;
     return STATUS_OK;
 }

@@ -8,8 +8,8 @@ enum { POOL_REACH = 3 };
 
 typedef struct {
     int kept;
-    int32_t *keys;  // [streams, kept]
-    int32_t *lists; // [streams, width], room for one step's
+    int32_t *keys;  // [sequences, kept]
+    int32_t *lists; // [sequences, width], room for one step's
 } Survivors;
 
 // `products` are one head's, and are spoilt.
@@ -28,7 +28,7 @@ static Status cast_votes(const Prompt *prompt, int voters, const Ballot *ballot,
     SCOPED_ARENA(arena);
     Backend *backend = prompt->backend;
     const KvCache *cache = &prompt->cache;
-    const size_t heads = (size_t)cache->streams * cache->group, size = heads * cache->capacity;
+    const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->capacity;
     const size_t dim = (size_t)cache->dim;
     char *host_q = ARENA_NEW(&arena, char, (heads * cache_row_bytes(cache)));
     char *q = BACKEND_NEW(backend, &arena, char, (heads * cache_row_bytes(cache)));
@@ -55,7 +55,7 @@ static Status cast_votes(const Prompt *prompt, int voters, const Ballot *ballot,
 
 Status ballot_count(const Prompt *prompt, Arena *arena, Ballot **ballot, Error *error) {
     const int asked = settings_int(prompt->settings, "vote-window", 1), window = MIN(asked, prompt->count);
-    const size_t size = (size_t)prompt->cache.streams * (prompt->count - window);
+    const size_t size = (size_t)prompt->cache.sequences * (prompt->count - window);
     *ballot = ARENA_NEW(arena, Ballot, 1);
     float *votes = ARENA_NEW(arena, float, size * prompt->cache.group), *merit = ARENA_NEW(arena, float, size);
     TRY(arena_check(arena, error));
@@ -67,7 +67,7 @@ Status snapkv_index(const Prompt *prompt, Arena *arena, void **index, Error *err
     Ballot *ballot = NULL;
     TRY(ballot_count(prompt, arena, &ballot, error));
     const int group = prompt->cache.group, open = ballot->open;
-    for (int head = 0; head < prompt->cache.streams * group; head++) {
+    for (int head = 0; head < prompt->cache.sequences * group; head++) {
         const float *votes = ballot->votes + (size_t)head * open;
         for (int key = 0; key < open; key++) {
             float largest = 0;
@@ -82,7 +82,7 @@ Status snapkv_index(const Prompt *prompt, Arena *arena, void **index, Error *err
 
 Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Arena *arena, Plan *plan, Error *error) {
     SCOPED_ARENA(scratch);
-    const size_t streams = (size_t)prompt->cache.streams;
+    const size_t sequences = (size_t)prompt->cache.sequences;
     const int kept = MIN(budget, prompt->count), last = MIN(ballot->window, kept), voted = kept - last;
     if (prompt->earlier == 0 && voted > 0 && voted < ballot->open)
         return FAIL(
@@ -90,15 +90,15 @@ Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Are
             "this method votes with the queries before the evaluated ones, and there are none: lower --queries");
     plan->decode.budget = kept + prompt->cache.capacity - prompt->count;
     Survivors *survivors = plan->state = ARENA_NEW(arena, Survivors, 1);
-    int32_t *keys = ARENA_NEW(arena, int32_t, streams * kept);
-    int32_t *lists = ARENA_NEW(arena, int32_t, streams * plan->decode.budget);
+    int32_t *keys = ARENA_NEW(arena, int32_t, sequences * kept);
+    int32_t *lists = ARENA_NEW(arena, int32_t, sequences * plan->decode.budget);
     Rank *ranks = ARENA_NEW(&scratch, Rank, ballot->open);
     TRY(arena_check(arena, error));
     TRY(arena_check(&scratch, error));
     *survivors = (Survivors){kept, keys, lists};
-    for (size_t stream = 0; stream < streams; stream++, keys += kept) {
+    for (size_t sequence = 0; sequence < sequences; sequence++, keys += kept) {
         for (int key = 0; key < ballot->open; key++)
-            ranks[key] = rank_of(ballot->merit[stream * ballot->open + key], key);
+            ranks[key] = rank_of(ballot->merit[sequence * ballot->open + key], key);
         ranks_keep_best(ranks, ballot->open, voted);
         for (int i = 0; i < kept; i++) keys[i] = i < voted ? rank_key(ranks[i]) : prompt->count - kept + i;
         keys_sort(keys, kept);
@@ -111,16 +111,17 @@ Status eviction_step(const Prompt *prompt, const void *index, const Plan *plan, 
     (void)index, (void)number;
     Backend *backend = prompt->backend;
     const Survivors *survivors = plan->state;
-    const size_t streams = (size_t)prompt->cache.streams;
-    for (size_t stream = 0; stream < streams; stream++) {
-        const int32_t *keys = survivors->keys + stream * survivors->kept;
-        int32_t *list = survivors->lists + stream * decode->budget;
+    const size_t sequences = (size_t)prompt->cache.sequences;
+    for (size_t sequence = 0; sequence < sequences; sequence++) {
+        const int32_t *keys = survivors->keys + sequence * survivors->kept;
+        int32_t *list = survivors->lists + sequence * decode->budget;
         int count = 0;
         for (int i = 0; i < survivors->kept; i++)
             if (keys[i] >= decode->first) list[count++] = keys[i];
         for (int key = MAX(prompt->count, decode->first); key < decode->end; key++) list[count++] = key;
         while (count < decode->budget) list[count++] = -1;
     }
-    TRY(backend->upload(backend, decode->indices, survivors->lists, streams * decode->budget * sizeof(int32_t), error));
+    TRY(backend->upload(backend, decode->indices, survivors->lists, sequences * decode->budget * sizeof(int32_t),
+                        error));
     return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
 }

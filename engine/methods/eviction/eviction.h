@@ -8,8 +8,8 @@
 typedef struct {
     int window;   // the prompt's last keys, which stay without a vote
     int open;     // the keys before those
-    float *votes; // [streams, group, open]: each head's softmax, summed over the voting queries
-    float *merit; // [streams, open], zero until the method fills it from the votes
+    float *votes; // [sequences, group, open]: each head's softmax, summed over the voting queries
+    float *merit; // [sequences, open], zero until the method fills it from the votes
 } Ballot;
 
 // An index stage, by --vote-window.

@@ -27,16 +27,16 @@ typedef struct {
     const Primitives *math;
     int tables, bits, dim;
     float *directions; // [tables, bits, dim]
-    float *keys;       // [streams, prompt, dim], centered
-    uint16_t *buckets; // [streams, prompt, tables]
+    float *keys;       // [sequences, prompt, dim], centered
+    uint16_t *buckets; // [sequences, prompt, tables]
 } Index;
 
-// Room for one step.
+// The buffers of one step.
 typedef struct {
     float *q;                  // host [heads, dim]
     int32_t *lists;            // host [heads, capacity]
     float *bias, *placed_bias; // the same, on the host and on the back end
-} Room;
+} Buffers;
 
 double magicpig_probability(double cosine, int tables, int bits) {
     const double p = pow(1 - acos(fmax(fmin(cosine, 1), -1)) / M_PI, bits);
@@ -67,7 +67,7 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     const KvCache *cache = &prompt->cache;
     const int tables = settings_int(prompt->settings, "tables", 2);
     const int bits = settings_int(prompt->settings, "table-bits", 1);
-    const size_t dim = (size_t)cache->dim, count = (size_t)prompt->count, rows = cache->streams * count;
+    const size_t dim = (size_t)cache->dim, count = (size_t)prompt->count, rows = cache->sequences * count;
     Index *index = *built = ARENA_NEW(arena, Index, 1);
     const Index made = {
         .math = cpu_primitives(),
@@ -83,31 +83,31 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     for (int i = 0; i < tables * bits; i++)
         draw_direction(settings_int(prompt->settings, "fit-seed", 0), i / bits, i % bits, cache->dim,
                        index->directions + i * dim);
-    for (int stream = 0; stream < cache->streams; stream++) {
-        TRY(progress_report(prompt->backend->progress, STAGE_INDEX, (double)stream / cache->streams, error));
-        float *keys = index->keys + stream * count * dim;
-        TRY(download_rows(prompt, cache->k, row_place(cache, stream, 0), count, keys, error));
+    for (int sequence = 0; sequence < cache->sequences; sequence++) {
+        TRY(progress_report(prompt->backend->progress, STAGE_INDEX, (double)sequence / cache->sequences, error));
+        float *keys = index->keys + sequence * count * dim;
+        TRY(download_rows(prompt, cache->k, row_place(cache, sequence, 0), count, keys, error));
         center_keys(keys, count, dim);
 #pragma omp parallel for
         for (size_t key = 0; key < count; key += HASHED_ROWS)
             hash_rows(index, keys + key * dim, (int)MIN(HASHED_ROWS, count - key),
-                      index->buckets + (stream * count + key) * tables);
+                      index->buckets + (sequence * count + key) * tables);
     }
     return STATUS_OK;
 }
 
 static Status make_plan(const Prompt *prompt, const void *built, Arena *arena, Plan *plan, Error *error) {
     const Index *index = built;
-    const size_t heads = (size_t)prompt->cache.streams * prompt->cache.group, size = heads * prompt->cache.capacity;
+    const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group, size = heads * prompt->cache.capacity;
     plan->decode.rule = GROUP_HEAD;
     plan->decode.budget = prompt->cache.capacity;
     // Real tables are read a bucket at a time, and a bucket of average size holds this share of the keys' numbers.
     plan->bytes_per_key = (double)(heads * index->tables * sizeof(int32_t)) / (1 << index->bits);
-    Room *room = plan->state = ARENA_NEW(arena, Room, 1);
-    const Room made = {ARENA_NEW(arena, float, heads * index->dim), ARENA_NEW(arena, int32_t, size),
-                       ARENA_NEW(arena, float, size), BACKEND_NEW(prompt->backend, arena, float, size)};
+    Buffers *buffers = plan->state = ARENA_NEW(arena, Buffers, 1);
+    const Buffers made = {ARENA_NEW(arena, float, heads * index->dim), ARENA_NEW(arena, int32_t, size),
+                          ARENA_NEW(arena, float, size), BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
-    *room = made;
+    *buffers = made;
     return STATUS_OK;
 }
 
@@ -125,10 +125,11 @@ static bool sample_key(const Index *index, const float *q, const uint16_t *bucke
     return true;
 }
 
-static void sample_head(const Prompt *prompt, const Index *index, const Room *room, const Decode *decode, int head) {
-    const float *q = room->q + (size_t)head * index->dim;
-    int32_t *list = room->lists + (size_t)head * decode->budget;
-    float *bias = room->bias + (size_t)head * decode->budget;
+static void sample_head(const Prompt *prompt, const Index *index, const Buffers *buffers, const Decode *decode,
+                        int head) {
+    const float *q = buffers->q + (size_t)head * index->dim;
+    int32_t *list = buffers->lists + (size_t)head * decode->budget;
+    float *bias = buffers->bias + (size_t)head * decode->budget;
     uint16_t buckets[MOST_TABLES] = {0};
     hash_rows(index, q, 1, buckets);
     int count = 0;
@@ -146,20 +147,20 @@ static Status step(const Prompt *prompt, const void *index, const Plan *plan, co
                    Error *error) {
     (void)number;
     Backend *backend = prompt->backend;
-    const Room *room = plan->state;
-    const int heads = prompt->cache.streams * prompt->cache.group;
+    const Buffers *buffers = plan->state;
+    const int heads = prompt->cache.sequences * prompt->cache.group;
     const size_t size = (size_t)heads * decode->budget;
-    TRY(download_rows(prompt, decode->q, 0, (size_t)heads, room->q, error));
+    TRY(download_rows(prompt, decode->q, 0, (size_t)heads, buffers->q, error));
 #pragma omp parallel for
-    for (int head = 0; head < heads; head++) sample_head(prompt, index, room, decode, head);
-    TRY(backend->upload(backend, decode->indices, room->lists, size * sizeof(int32_t), error));
-    TRY(backend->upload(backend, room->placed_bias, room->bias, size * sizeof(float), error));
-    return backend->attention->attend_listed(backend, &prompt->cache, decode, room->placed_bias, error);
+    for (int head = 0; head < heads; head++) sample_head(prompt, index, buffers, decode, head);
+    TRY(backend->upload(backend, decode->indices, buffers->lists, size * sizeof(int32_t), error));
+    TRY(backend->upload(backend, buffers->placed_bias, buffers->bias, size * sizeof(float), error));
+    return backend->attention->attend_listed(backend, &prompt->cache, decode, buffers->placed_bias, error);
 }
 
 static Status diagnose(const Prompt *prompt, const void *index, int end, Result *result, Error *error) {
     (void)end, (void)error;
-    const size_t entries = (size_t)prompt->cache.streams * prompt->count * ((const Index *)index)->tables;
+    const size_t entries = (size_t)prompt->cache.sequences * prompt->count * ((const Index *)index)->tables;
     values_set(&result->metrics, "index_bytes", (double)(entries * sizeof(uint16_t)));
     return STATUS_OK;
 }
