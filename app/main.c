@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "app/cli/command.h"
+#include "engine/base/input_files.h"
 #include "views/text.h"
 
 int main(int count, char **words) {
     setlocale(LC_CTYPE, "");  // and no more of the locale, or decimal commas would reach the files
     signal(SIGXFSZ, SIG_IGN); // a file size limit becomes a failed write, with a message
+    input_files_track();
     Error error = {0};
     Status status = command_dispatch(count, words, &error);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == STATUS_OK)

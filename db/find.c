@@ -2,16 +2,22 @@
 // letting SQLite intersect the sets.
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "db/field_name.h"
 #include "db/filter.h"
 #include "db/sql.h"
-#include "engine/base/param.h"
+#include "engine/base/metric.h"
+#include "engine/base/value_list.h"
+#include "engine/replay/catalog.h"
 
 typedef struct {
     Store *store;
     int64_t last_id;
     uint8_t *marked, *excluded; // [last_id + 1]
+    int64_t matches;            // rows that have been marked so far
+    Error *warning;
 } Search;
 
 // Rows of run, text and number for a filter's name, which is bound to ?1.
@@ -34,6 +40,7 @@ static Status mark(Search *search, const char *name, const char *condition, cons
     while (sql_next(select, &code)) {
         const int64_t run = sqlite3_column_int64(select, 0);
         if (run >= 0 && run <= search->last_id) search->marked[run] = 1;
+        search->matches++;
     }
     return sql_done(search->store, code, error);
 }
@@ -41,7 +48,9 @@ static Status mark(Search *search, const char *name, const char *condition, cons
 static Status mark_equal(Search *search, const char *name, const char *text, Error *error) {
     double number = 0;
     TRY(mark(search, name, "number IS NULL AND text = ?2", text, NAN, error));
-    if (!param_number(text, &number)) return STATUS_OK;
+    char plain[NUMBER_TEXT_SIZE];
+    if (!filter_number(text, &number)) return STATUS_OK;
+    if (spelling_of_number(text, plain)) text = plain;
     // A budget of 1 is one key, and not 100%.
     const char *condition = strcmp(text, "1") == 0      ? "number = ?3 AND text IS NOT '100%'"
                             : strcmp(text, "100%") == 0 ? "number = ?3 AND text IS NOT '1'"
@@ -49,14 +58,69 @@ static Status mark_equal(Search *search, const char *name, const char *text, Err
     return mark(search, name, condition, text, number, error);
 }
 
+// The values of a parameter or metric that are words are few and known, so any other word is a slip.
+static Status check_word(const Filter *filter, const Param *param, const char *word, Error *error) {
+    char canonical[PARAM_TEXT_SIZE];
+    if (param) {
+        const Status status = param_parse(param, word, canonical, error);
+        if (status != STATUS_OK) error_add_context(error, "the filter on %s", filter->name);
+        return status;
+    }
+    if (!metric_find(filter->name) && strcmp(filter->name, "id") != 0) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the filter on %s compares with '%s', which is not a number", filter->name, word);
+}
+
+// Under != a slip in free text would match every run.
+static Status warn_of_close_value(Search *search, const char *name, const char *text, Error *error) {
+    char sql[256];
+    snprintf(sql, sizeof sql, "SELECT DISTINCT text FROM (%s) WHERE number IS NULL", rows_for(name));
+    SCOPED_STATEMENT(select);
+    TRY(sql_prepare(search->store, sql, &select, error));
+    sql_bind(select, "t", name);
+    Suggestion suggestion = {text};
+    int code = 0;
+    while (sql_next(select, &code)) suggestion_consider(&suggestion, sql_text(select, 0));
+    if (*suggestion.question) error_describe(search->warning, "no run has the %s '%s'%s", name, text, suggestion.question);
+    return sql_done(search->store, code, error);
+}
+
+// What was typed goes first. Only if no run has that is a looser reading tried, so that no filter loses its meaning.
+static Status mark_item(Search *search, const Filter *filter, char *item, Error *error) {
+    const ParamList params = catalog_all();
+    const Param *param = catalog_find(&params, filter->name);
+    const int64_t before = search->matches;
+    TRY(mark_equal(search, filter->name, item, error));
+    item = spelling_trim(item);
+    if (search->matches > before || filter_number(item, &(double){0})) return STATUS_OK;
+    if (param && param->type < PARAM_CHOICE && strstr(item, "..")) {
+        SCOPED_ARENA(arena);
+        ValueList list;
+        TRY(value_list_parse(param, item, &arena, &list, error));
+        for (int i = 0; i < list.count; i++) TRY(mark_equal(search, filter->name, list.values[i], error));
+        return STATUS_OK;
+    }
+    char path[PATH_MAX];
+    if (param && param->type == PARAM_PATH)
+        TRY(mark_equal(search, filter->name, realpath(item, path) ? path : item, error));
+    else
+        TRY(mark(search, filter->name, "number IS NULL AND replace(text, '_', '-') = replace(?2, '_', '-') COLLATE NOCASE",
+                 item, NAN, error));
+    if (search->matches > before) return STATUS_OK;
+    if (*item) TRY(check_word(filter, param, item, error));
+    return search->warning ? warn_of_close_value(search, filter->name, item, error) : STATUS_OK;
+}
+
 // A value with commas matches as a whole, and so does each of its parts.
 static Status mark_any(Search *search, const Filter *filter, Error *error) {
-    TRY(mark_equal(search, filter->name, filter->value, error));
-    if (!strchr(filter->value, ',')) return STATUS_OK;
+    const ParamList params = catalog_all();
+    const Param *param = catalog_find(&params, filter->name);
+    Error doubt;
+    if (param && search->warning && value_list_is_doubtful(param, filter->value, &doubt)) *search->warning = doubt;
+    if (strchr(filter->value, ',')) TRY(mark_equal(search, filter->name, filter->value, error));
     SCOPED_ARENA(arena);
     char *rest = arena_copy_text(&arena, filter->value);
     TRY(arena_check(&arena, error));
-    for (char *part; (part = strtok_r(rest, ",", &rest));) TRY(mark_equal(search, filter->name, part, error));
+    while (rest) TRY(mark_item(search, filter, strsep(&rest, ","), error));
     return STATUS_OK;
 }
 
@@ -68,12 +132,30 @@ static Status apply(Search *search, const char *text, Error *error) {
                                              [IS_CONTAINING] = "instr(text, ?2)"};
     Filter filter;
     TRY(filter_parse(text, &filter, error));
+    const Filter typed = filter;
+    TRY(store_field_name(search->store, typed.name, filter.name, error));
     memset(search->marked, 0, search->last_id + 1);
+    search->matches = 0;
     const char *condition = CONDITIONS[filter.relation];
     TRY(condition ? mark(search, filter.name, condition, filter.value, filter.number, error)
                   : mark_any(search, &filter, error));
+    if (filter.relation == IS_CONTAINING && !search->matches)
+        TRY(mark(search, filter.name, "instr(lower(text), lower(trim(?2)))", filter.value, NAN, error));
     const uint8_t unwanted = filter.relation == IS_UNEQUAL;
     for (int64_t id = 0; id <= search->last_id; id++) search->excluded[id] |= search->marked[id] == unwanted;
+    return STATUS_OK;
+}
+
+static Status fold_away(Search *search, const char *origins, Error *error) {
+    SCOPED_ARENA(arena);
+    char *rest = arena_copy_text(&arena, origins);
+    uint8_t *is_swept = ARENA_NEW(&arena, uint8_t, search->last_id + 1);
+    TRY(arena_check(&arena, error));
+    Search sweeps = {.store = search->store, .last_id = search->last_id, .marked = is_swept};
+    TRY(mark(&sweeps, "sweep", "number IS NULL", NULL, NAN, error));
+    memset(search->marked, 0, search->last_id + 1);
+    while (rest) TRY(mark_equal(search, "origin", strsep(&rest, ","), error));
+    for (int64_t id = 0; id <= search->last_id; id++) search->excluded[id] |= search->marked[id] && !is_swept[id];
     return STATUS_OK;
 }
 
@@ -93,7 +175,7 @@ static Status collect(const Search *search, int limit, RunIds *found, Error *err
 Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *found, Error *error) {
     SCOPED_ROLLBACK(store);
     SCOPED_ARENA(scratch);
-    Search search = {.store = store};
+    Search search = {.store = store, .warning = query->warning};
     TRY(sql_execute(store, "BEGIN", error));
     TRY(sql_integer(store, "SELECT max(id) FROM runs WHERE id > 0", &search.last_id, error));
     if (search.last_id >= INT32_MAX)
@@ -105,6 +187,7 @@ Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *fou
     TRY(arena_check(&scratch, error));
     TRY(arena_check(arena, error));
     for (int i = 0; i < query->filter_count; i++) TRY(apply(&search, query->filters[i], error));
+    if (query->folded) TRY(fold_away(&search, query->folded, error));
     return collect(&search, limit, found, error);
 }
 

@@ -13,9 +13,9 @@ static Status load_fields(Store *store, Result *result, Error *error) {
         const char *section = sql_text(select, 0), *name = sql_text(select, 1);
         if (strcmp(section, "param") == 0) TRY(settings_set(&result->params, name, sql_text(select, 2), error));
         if (strcmp(section, "fact") == 0) TRY(settings_set(&result->facts, name, sql_text(select, 2), error));
-        if (strcmp(section, "metric") == 0) values_set(&result->metrics, name, sql_real(select, 3));
-        if (strcmp(section, "timing") == 0) values_set(&result->timings, name, sql_real(select, 3));
-        if (strcmp(section, "stage") == 0) values_set(&result->stages, name, sql_real(select, 3));
+        if (strcmp(section, "metric") == 0) values_set_if_known(&result->metrics, name, sql_real(select, 3));
+        if (strcmp(section, "timing") == 0) values_set_if_known(&result->timings, name, sql_real(select, 3));
+        if (strcmp(section, "stage") == 0) values_set_if_known(&result->stages, name, sql_real(select, 3));
     }
     return sql_done(store, code, error);
 }
@@ -44,7 +44,7 @@ static Status load_points(Store *store, Result *result, Error *error) {
     return sql_done(store, code, error);
 }
 
-static Status load(Store *store, int64_t id, Result *result, Error *error) {
+static Status load(Store *store, int64_t id, Result *result, bool with_series, Error *error) {
     // While this statement stands on its row, the reads below see the same state of the database.
     SCOPED_STATEMENT(select);
     TRY(sql_prepare(store, "SELECT created FROM runs WHERE id = ? AND deleted IS NULL", &select, error));
@@ -57,12 +57,21 @@ static Status load(Store *store, int64_t id, Result *result, Error *error) {
     result->id = id;
     result->created = sqlite3_column_int64(select, 0);
     TRY(load_fields(store, result, error));
-    return load_points(store, result, error);
+    TRY(result_check(result, error));
+    return with_series ? load_points(store, result, error) : STATUS_OK;
+}
+
+static Status load_or_clear(Store *store, int64_t id, Result *result, bool with_series, Error *error) {
+    result_free(result);
+    const Status status = load(store, id, result, with_series, error);
+    if (status != STATUS_OK) result_free(result);
+    return status;
 }
 
 Status store_load(Store *store, int64_t id, Result *result, Error *error) {
-    result_free(result);
-    const Status status = load(store, id, result, error);
-    if (status != STATUS_OK) result_free(result);
-    return status;
+    return load_or_clear(store, id, result, true, error);
+}
+
+Status store_load_values(Store *store, int64_t id, Result *result, Error *error) {
+    return load_or_clear(store, id, result, false, error);
 }

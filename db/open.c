@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "db/sql.h"
+#include "engine/base/input_files.h"
 
 enum { BUSY_MILLISECONDS = 120000 };
 
@@ -46,6 +47,7 @@ static Status connect_to(Store *store, const char *path, Error *error) {
         return FAIL(error, STATUS_BAD_INPUT, "%s is not a database; name another with --db", store->path);
     if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL) != SQLITE_OK)
         return sql_fail(store, error);
+    input_files_add(store->path);
     sqlite3_busy_timeout(store->db, BUSY_MILLISECONDS);
     // The rollback journal stays, because a write-ahead log does not work on NFS. Deleting it is what commits, and
     // only EXTRA waits until the deletion is on the disk.
@@ -53,10 +55,20 @@ static Status connect_to(Store *store, const char *path, Error *error) {
     return schema_prepare(store, error);
 }
 
-Status store_open(const char *path, Store **store, Error *error) {
+Status store_open_unchanged(const char *path, Store **store, Error *error) {
     *store = calloc(1, sizeof **store);
     if (!*store) return FAIL(error, STATUS_FAILED, "out of memory");
     const Status status = connect_to(*store, path, error);
+    if (status != STATUS_OK) {
+        store_close(*store);
+        *store = NULL;
+    }
+    return status;
+}
+
+Status store_open(const char *path, Store **store, Error *error) {
+    TRY(store_open_unchanged(path, store, error));
+    const Status status = schema_migrate(*store, error);
     if (status != STATUS_OK) {
         store_close(*store);
         *store = NULL;

@@ -6,7 +6,7 @@
 #include "db/sql.h"
 #include "engine/base/numbers.h"
 
-static Status add_empty(RunList *list, Result **added, Error *error) {
+static Status make_room(RunList *list, Error *error) {
     if (list->count == list->capacity) {
         const int capacity = MAX(16, 2 * list->capacity);
         Result **grown = realloc((void *)list->items, capacity * sizeof(Result *));
@@ -14,6 +14,18 @@ static Status add_empty(RunList *list, Result **added, Error *error) {
         list->items = grown;
         list->capacity = capacity;
     }
+    return STATUS_OK;
+}
+
+Status run_list_move(RunList *list, RunList *from, int place, Error *error) {
+    TRY(make_room(list, error));
+    list->items[list->count++] = from->items[place];
+    from->items[place] = NULL;
+    return STATUS_OK;
+}
+
+static Status add_empty(RunList *list, Result **added, Error *error) {
+    TRY(make_room(list, error));
     *added = calloc(1, sizeof **added);
     if (!*added) return FAIL(error, STATUS_FAILED, "out of memory");
     list->items[list->count++] = *added;
@@ -37,6 +49,18 @@ Status run_list_load(RunList *list, Store *store, RunIds runs, Error *error) {
     return STATUS_OK;
 }
 
+// The list's results are used again, since allocating them would take longer than reading them.
+Status run_list_reload_values(RunList *list, Store *store, RunIds runs, Error *error) {
+    if (list->count > runs.count) run_list_free(list);
+    SCOPED_ROLLBACK(store);
+    TRY(sql_execute(store, "BEGIN", error));
+    for (int i = 0; i < runs.count; i++) {
+        if (i == list->count) TRY(add_empty(list, &(Result *){NULL}, error));
+        TRY(store_load_values(store, runs.ids[i], list->items[i], error));
+    }
+    return STATUS_OK;
+}
+
 const char *run_grid(const Result *run) {
     const char *own = settings_get(&run->facts, "grid");
     return own ? own : settings_get(&run->facts, "shown_grid");
@@ -55,7 +79,7 @@ Status run_list_load_grid(RunList *list, Store *store, const Result *run, Error 
 
 void run_list_free(RunList *list) {
     for (int i = 0; i < list->count; i++) {
-        result_free(list->items[i]);
+        if (list->items[i]) arena_free(&list->items[i]->arena);
         free(list->items[i]);
     }
     free((void *)list->items);

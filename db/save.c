@@ -57,6 +57,7 @@ Status store_save(Store *store, Result *result, Error *error) {
     SCOPED_ROLLBACK(store);
     SCOPED_STATEMENT(insert);
     const int64_t now = time(NULL);
+    TRY(result_check(result, error));
     TRY(sql_execute(store, "BEGIN IMMEDIATE", error));
     TRY(sql_prepare(store, "INSERT INTO runs (created) VALUES (?)", &insert, error));
     sql_bind(insert, "i", now);
@@ -68,4 +69,21 @@ Status store_save(Store *store, Result *result, Error *error) {
     result->id = run;
     result->created = now;
     return STATUS_OK;
+}
+
+// A transaction that inserts nothing writes nothing, so a resumed sweep does not wait for the disk.
+Status store_note_reuse(Store *store, int64_t id, const Settings *labels, Error *error) {
+    if (sqlite3_db_readonly(store->db, "main")) return STATUS_OK;
+    SCOPED_ROLLBACK(store);
+    SCOPED_STATEMENT(insert);
+    TRY(sql_execute(store, "BEGIN IMMEDIATE", error));
+    TRY(sql_prepare(store,
+                    "INSERT INTO fields SELECT ?1, (SELECT max(place) + 1 FROM fields WHERE run = ?1), 'reuse', ?2, ?3, NULL"
+                    "  WHERE NOT EXISTS (SELECT 1 FROM fields WHERE run = ?1 AND +name = ?2 AND text = ?3)",
+                    &insert, error));
+    for (Setting each = {0}; settings_next(labels, &each);) {
+        sql_bind(insert, "itt", id, each.name, each.value);
+        TRY(sql_run(store, insert, error));
+    }
+    return sql_execute(store, "COMMIT", error);
 }

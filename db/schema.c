@@ -1,12 +1,10 @@
 // The tables. docs/database.md describes them for people who write SQL.
 #include <stdio.h>
 
+#include "db/results_view.h"
 #include "db/sql.h"
 
 enum { APPLICATION_ID = 0x4B535645, VERSION = 1 }; // "KSVE"
-
-#define FIELD(section, column, name)                                                                                   \
-    ", (SELECT " column " FROM fields WHERE run = id AND section = '" section "' AND name = '" name "') AS \"" name "\""
 
 // clang-format off
 static const char TABLES[] =
@@ -34,17 +32,7 @@ static const char TABLES[] =
     "CREATE TABLE tags ("
     "  run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,"
     "  tag TEXT NOT NULL,"
-    "  PRIMARY KEY (run, tag)) WITHOUT ROWID;"
-    "CREATE VIEW results AS SELECT id, datetime(created, 'unixepoch') AS created"
-    FIELD("param", "text", "source") FIELD("param", "text", "method")
-    FIELD("fact", "text", "backend") FIELD("fact", "text", "device") FIELD("fact", "number", "keys")
-    FIELD("param", "text", "budget") FIELD("param", "number", "bits")
-    FIELD("metric", "number", "recall") FIELD("metric", "number", "mass") FIELD("metric", "number", "mass_exact")
-    FIELD("metric", "number", "cosine") FIELD("metric", "number", "needle_recall")
-    FIELD("metric", "number", "accuracy") FIELD("metric", "number", "residual")
-    FIELD("metric", "number", "bytes_read") FIELD("metric", "number", "survival")
-    FIELD("timing", "number", "step_us") FIELD("timing", "number", "dense_us")
-    ", note FROM runs WHERE deleted IS NULL;";
+    "  PRIMARY KEY (run, tag)) WITHOUT ROWID;";
 // clang-format on
 
 static Status examine(Store *store, bool *is_empty, Error *error) {
@@ -77,5 +65,19 @@ Status schema_prepare(Store *store, Error *error) {
     snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
              VERSION);
     TRY(sql_execute(store, TABLES, error));
+    TRY(results_view_create(store, error));
     return sql_execute(store, marks, error);
+}
+
+// The tables are as version 1 made them, and the view is derived from them. So the version stays, and an older keysieve
+// can go on sharing the file.
+Status schema_migrate(Store *store, Error *error) {
+    if (sqlite3_db_readonly(store->db, "main") || results_view_is_current(store)) return STATUS_OK;
+    SCOPED_ROLLBACK(store);
+    Status status = sql_execute(store, "BEGIN IMMEDIATE", error);
+    if (status == STATUS_OK) status = results_view_create(store, error);
+    if (status == STATUS_OK) status = sql_execute(store, "COMMIT", error);
+    // No command needs the view, so a folder that cannot be written, or a full disk, must not keep the runs from being read.
+    const int code = sqlite3_errcode(store->db);
+    return code == SQLITE_READONLY || code == SQLITE_CANTOPEN || code == SQLITE_FULL || code == SQLITE_IOERR ? STATUS_OK : status;
 }

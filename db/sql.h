@@ -54,5 +54,11 @@ double sql_real(sqlite3_stmt *statement, int column);      // NaN for NULL
 #define SCOPED_ROLLBACK(store) SCOPED(sql_roll_back) Store *const rolled_back = (store)
 void sql_roll_back(Store *const *store);
 
+// As store_open, but without a migration.
+Status store_open_unchanged(const char *path, Store **store, Error *error);
+
 // Creates the tables of an empty database, and refuses one that is foreign or newer.
 Status schema_prepare(Store *store, Error *error);
+
+// Gives the view "results" the columns that it lacks. A database that cannot be written stays as it is.
+Status schema_migrate(Store *store, Error *error);

@@ -16,6 +16,13 @@ Status store_save(Store *store, Result *result, Error *error);
 // STATUS_BAD_INPUT if there is no such run.
 Status store_load(Store *store, int64_t id, Result *result, Error *error);
 
+// The same without the series, which take most of the time.
+Status store_load_values(Store *store, int64_t id, Result *result, Error *error);
+
+// Notes that a later command reused a stored run, so that the filters of its labels, such as "origin=sweep", find the run
+// too. What the run itself holds stays as it is.
+Status store_note_reuse(Store *store, int64_t id, const Settings *labels, Error *error);
+
 typedef struct {
     int count;
     int64_t *ids;
@@ -27,6 +34,9 @@ typedef struct {
     const char *const *filters;
     int filter_count;
     int limit; // 0 for all
+    // Origins between commas, whose runs are left out unless a sweep has reused them; may be NULL.
+    const char *folded;
+    Error *warning; // receives a message if a filter is valid but probably means something else; may be NULL
 } RunQuery;
 
 // The matching runs, newest first, in memory of `arena`.
@@ -35,5 +45,10 @@ Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *fou
 // The newest run in which a parameter or fact is exactly this text, which is not a number; 0 if there is none.
 Status store_find_newest(Store *store, const char *name, const char *text, int64_t *id, Error *error);
 
-// Copies the runs of another database that this one lacks, with their tags and notes: all of them or none.
-Status store_merge(Store *store, const char *path, int64_t *added, Error *error);
+typedef struct {
+    int64_t added, annotated; // new runs, and runs that were here and gained a tag or a note
+} MergeCounts;
+
+// Copies the runs of another database that this one lacks, and the tags and notes of all its runs: all of that or none.
+// Adds to the counts.
+Status store_merge(Store *store, const char *path, MergeCounts *counts, Error *error);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
-#include "experiments/value_list.h"
 
 enum { MOST_POINTS = 4096 };
 

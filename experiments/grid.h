@@ -2,7 +2,7 @@
 // the cells of one grid share the fact "grid".
 #pragma once
 
-#include "experiments/value_list.h"
+#include "engine/base/value_list.h"
 #include "experiments/workbench.h"
 
 #define GRID_DEFAULT_KEYS "1K..16K:x2"

@@ -1,5 +1,8 @@
-// A point is what was asked for: resolved settings, the state of the files that they name, the method's revision and
+// A point is a run's identity: its resolved settings, the state of the files that they name, the method's revision and
 // the device. Runs carry it as the fact "point", which is how a sweep knows what it need not run again.
+//
+// Take it before the files are read. A file never returns to an earlier state, so if one is replaced in between, the
+// run is merely not found again. Taken afterwards, it would pass old numbers off as the new file's.
 #pragma once
 
 #include "db/store.h"
@@ -11,8 +14,11 @@ typedef struct {
 // `salt` is whatever else sets the run apart, such as the device. The value of "backend" is left to it.
 PointId point_id(const Settings *resolved, const char *salt);
 
-// Folds the size and time of a file, or of a folder's files, into a hash.
+// Folds the state of a file, or of each file in a folder, into a hash.
 uint64_t point_hash_files(uint64_t hash, const char *path);
+
+// Folds in the state of all the files that the settings name.
+uint64_t point_hash_inputs(uint64_t hash, const Settings *settings);
 
 // Loads the newest run whose `fact` is this id. If there is none, the result's id stays 0.
 Status point_find(Store *store, const char *fact, PointId id, Result *result, Error *error);

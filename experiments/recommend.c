@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "engine/base/metric.h"
+#include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
 #include "engine/workloads/formats/roles.h"
-#include "experiments/value_list.h"
 
 #define USUAL_BUDGETS "0.1%,0.25%,0.5%,1%,1.5%,2%,3%,4%,5%,7%,10%,15%,20%,30%,50%"
 

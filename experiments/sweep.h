@@ -9,7 +9,10 @@ enum { MOST_POINTS = 100000 };
 typedef struct {
     int count;
     struct SweepPoint *points; // [MOST_POINTS]
-    uint64_t *seen;
+    int first;                 // of those, after sweep_keep_shard
+    uint64_t *seen, hash;      // of each point, and of all
+    char *block;               // that the next point's text goes into
+    int block_used;
     Settings applied;   // the names that apply to at least one point
     double layer_bytes; // the largest among its workloads
     Arena arena;
@@ -32,11 +35,14 @@ Status sweep_add(Sweep *sweep, Engine *engine, const char *source, const Setting
 
 void sweep_point(const Sweep *sweep, int place, Settings *settings);
 
+// The value of the fact "sweep". The same command gives the same one, in every shard and when it resumes.
+PointId sweep_id(const Sweep *sweep);
+
 // Keeps the `index`-th of `count` nearly equal stretches, counting from 1.
 void sweep_keep_shard(Sweep *sweep, int index, int count);
 void sweep_free(Sweep *sweep);
 
-// Loads the stored run of these settings, or else runs and stores it.
+// Loads the stored run of these settings and notes its reuse under `labels`, or else runs and stores it with them.
 Status sweep_reuse_or_run(Workbench *workbench, const Settings *given, const Settings *labels, const Progress *progress,
                           Result *result, bool *was_stored, Error *error);
 
@@ -48,5 +54,5 @@ typedef struct {
     const Settings *labels;
 } SweepObserver;
 
-// Goes on past points that fail, and then returns the status of the first of them.
+// Labels every run with the sweep's id. Goes on past points that fail, and then returns the status of the first of them.
 Status sweep_run(Workbench *workbench, const Sweep *sweep, const SweepObserver *observer, Error *error);

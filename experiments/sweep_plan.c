@@ -1,17 +1,21 @@
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
 #include "experiments/sweep.h"
-#include "experiments/value_list.h"
 
-enum { SEEN_SIZE = 1 << 18 };
+enum { SEEN_SIZE = 1 << 17, BLOCK_SIZE = 1 << 16, BASES_SEARCHED = 64 };
 
-// The used part of a Settings.
+// The settings in which it differs from an earlier point with the same names, or all of them. A few bytes stand for a run,
+// so that a long sweep needs hardly more memory than a short one.
 struct SweepPoint {
+    const char *text; // the used part of a Settings
     int used;
-    const char *text;
+    int base; // the place of that point, which holds all its settings; -1 for such a point
 };
 
 typedef struct {
@@ -24,16 +28,47 @@ typedef struct {
 // The catalog's order is by stage, so the earliest stage changes least often.
 static Status read_axes(const Settings *lists, Arena *arena, Axes *axes, Error *error) {
     const ParamList params = catalog_all();
+    const Param *own = workload_params(settings_get(lists, "source"));
     *axes = (Axes){.combinations = 1};
     for (int i = 0; i < params.count; i++) {
         const char *name = params.rows[i]->name, *text = settings_get(lists, name);
         if (!text || strcmp(name, "source") == 0) continue;
-        TRY(value_list_parse(params.rows[i], text, arena, &axes->lists[axes->count], error));
+        // Sources share names such as "keys", and each has its own range or words for them.
+        const Param *row = own;
+        while (row->name && strcmp(row->name, name) != 0) row++;
+        TRY(value_list_parse(row->name ? row : params.rows[i], text, arena, &axes->lists[axes->count], error));
         axes->combinations *= axes->lists[axes->count].count;
         axes->names[axes->count++] = name;
     }
     if (axes->combinations <= MOST_POINTS) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "%.0f combinations are over the limit of %d", axes->combinations, MOST_POINTS);
+}
+
+static void read_text(const struct SweepPoint *point, Settings *settings) {
+    settings->used = point->used;
+    memcpy(settings->text, point->text, (size_t)point->used);
+}
+
+// False unless both have the same names in the same order.
+static bool find_changes(const Settings *base, const Settings *settings, Settings *changes) {
+    Setting theirs = {0};
+    changes->used = 0;
+    for (Setting ours = {0}; settings_next(settings, &ours);) {
+        if (!settings_next(base, &theirs) || strcmp(ours.name, theirs.name) != 0) return false;
+        if (strcmp(ours.value, theirs.value) != 0 && settings_set(changes, ours.name, ours.value, &(Error){0})) return false;
+    }
+    return !settings_next(base, &theirs);
+}
+
+// The place of a whole point that a recent one rests on and these settings can rest on too, or -1.
+static int find_base(const Sweep *sweep, const Settings *settings, Settings *changes) {
+    for (int place = sweep->count - 1; place >= MAX(0, sweep->count - BASES_SEARCHED); place--) {
+        const int base = sweep->points[place].base < 0 ? place : sweep->points[place].base;
+        Settings whole;
+        read_text(&sweep->points[base], &whole);
+        if (find_changes(&whole, settings, changes)) return base;
+    }
+    return -1;
 }
 
 static Status add_point(Sweep *sweep, const Settings *settings, Error *error) {
@@ -43,11 +78,19 @@ static Status add_point(Sweep *sweep, const Settings *settings, Error *error) {
     if (sweep->seen[slot]) return STATUS_OK;
     if (sweep->count == MOST_POINTS)
         return FAIL(error, STATUS_BAD_INPUT, "the sweep is over the limit of %d runs", MOST_POINTS);
-    char *text = ARENA_NEW(&sweep->arena, char, settings->used);
+    Settings changes;
+    const int base = find_base(sweep, settings, &changes);
+    const Settings *kept = base < 0 ? settings : &changes;
+    if (!sweep->block || sweep->block_used + kept->used > BLOCK_SIZE) {
+        sweep->block = ARENA_NEW(&sweep->arena, char, BLOCK_SIZE);
+        sweep->block_used = 0;
+    }
     TRY(arena_check(&sweep->arena, error));
+    const char *text = memcpy(sweep->block + sweep->block_used, kept->text, (size_t)kept->used);
+    sweep->block_used += kept->used;
     sweep->seen[slot] = hash;
-    sweep->points[sweep->count++] =
-        (struct SweepPoint){.used = settings->used, .text = memcpy(text, settings->text, settings->used)};
+    sweep->hash += hash;
+    sweep->points[sweep->count++] = (struct SweepPoint){.text = text, .used = kept->used, .base = base};
     return STATUS_OK;
 }
 
@@ -94,6 +137,7 @@ static Status resolve_by_engine(void *context, const Settings *given, Settings *
     TRY(engine_resolve(planner->engine, given, resolved, &kind, error));
     TRY(engine_source(planner->engine, given, &info, error));
     planner->sweep->layer_bytes = MAX(planner->sweep->layer_bytes, info->layer_bytes);
+    engine_trim(planner->engine);
     return STATUS_OK;
 }
 
@@ -110,13 +154,27 @@ Status sweep_add(Sweep *sweep, Engine *engine, const char *source, const Setting
 }
 
 void sweep_point(const Sweep *sweep, int place, Settings *settings) {
-    settings->used = sweep->points[place].used;
-    memcpy(settings->text, sweep->points[place].text, settings->used);
+    const struct SweepPoint *point = &sweep->points[sweep->first + place];
+    read_text(point->base < 0 ? point : &sweep->points[point->base], settings);
+    if (point->base < 0) return;
+    Settings base = *settings, changes;
+    read_text(point, &changes);
+    settings->used = 0;
+    for (Setting each = {0}; settings_next(&base, &each);) {
+        const char *changed = settings_get(&changes, each.name);
+        settings_set(settings, each.name, changed ? changed : each.value, &(Error){0}); // it fitted when it was added
+    }
+}
+
+PointId sweep_id(const Sweep *sweep) {
+    PointId id;
+    snprintf(id.text, sizeof id.text, "s%012" PRIx64, sweep->hash >> 16); // the letter keeps it from being a number
+    return id;
 }
 
 void sweep_keep_shard(Sweep *sweep, int index, int count) {
     const int first = (int)((int64_t)sweep->count * (index - 1) / count);
-    sweep->points += first;
+    sweep->first = first;
     sweep->count = (int)((int64_t)sweep->count * index / count) - first;
 }
 

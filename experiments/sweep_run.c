@@ -3,10 +3,8 @@
 
 static Status find_stored(Workbench *workbench, const Settings *given, Result *result, Error *error) {
     Settings resolved;
-    Kind kind;
     PointId id;
-    TRY(engine_resolve(workbench->engine, given, &resolved, &kind, error));
-    TRY(workbench_point(workbench, &resolved, &id, error));
+    TRY(workbench_identify(workbench, given, &resolved, &id, error));
     return point_find(workbench->store, "point", id, result, error);
 }
 
@@ -14,15 +12,15 @@ Status sweep_reuse_or_run(Workbench *workbench, const Settings *given, const Set
                           Result *result, bool *was_stored, Error *error) {
     TRY(find_stored(workbench, given, result, error));
     *was_stored = result->id != 0;
-    return *was_stored ? STATUS_OK
-                       : workbench_run(workbench, given, labels, &(RunOptions){.progress = progress}, result, error);
+    if (!*was_stored) return workbench_run(workbench, given, labels, &(RunOptions){.progress = progress}, result, error);
+    return labels ? store_note_reuse(workbench->store, result->id, labels, error) : STATUS_OK;
 }
 
 static Status record_failure(Store *store, const Settings *point, const Settings *labels, const Error *cause,
                              Result *result, Error *error) {
     const PointId id = point_id(point, cause->message);
     TRY(point_find(store, "failed_point", id, result, error));
-    if (result->id) return STATUS_OK;
+    if (result->id) return store_note_reuse(store, result->id, labels, error);
     result->params = *point;
     result->facts = *labels;
     TRY(settings_set(&result->facts, "failure", cause->message, error));
@@ -34,6 +32,8 @@ Status sweep_run(Workbench *workbench, const Sweep *sweep, const SweepObserver *
     Status first_status = STATUS_OK;
     Error first_cause = {0};
     int failures = 0;
+    Settings labels = *observer->labels;
+    TRY(settings_set(&labels, "sweep", sweep_id(sweep).text, error));
     for (int place = 0; place < sweep->count; place++) {
         SCOPED_RESULT(result);
         Settings point;
@@ -41,10 +41,11 @@ Status sweep_run(Workbench *workbench, const Sweep *sweep, const SweepObserver *
         bool was_stored = false;
         sweep_point(sweep, place, &point);
         const Status status =
-            sweep_reuse_or_run(workbench, &point, observer->labels, observer->progress, &result, &was_stored, &cause);
+            sweep_reuse_or_run(workbench, &point, &labels, observer->progress, &result, &was_stored, &cause);
+        engine_trim(workbench->engine);
         if (status == STATUS_CANCELLED) return FAIL(error, status, "%s", cause.message);
         if (status != STATUS_OK) {
-            TRY(record_failure(workbench->store, &point, observer->labels, &cause, &result, error));
+            TRY(record_failure(workbench->store, &point, &labels, &cause, &result, error));
             if (failures++ == 0) {
                 first_status = status;
                 first_cause = cause;

@@ -8,7 +8,7 @@
 
 uint64_t task_key(const Task *task) {
     const int numbers[] = {(int)task->kind, task->head};
-    uint64_t key = XXH64(task->grid, strlen(task->grid), XXH64(numbers, sizeof numbers, 0));
+    uint64_t key = XXH64(task->grid, strlen(task->grid), XXH64(numbers, sizeof numbers, task->inputs));
     key = XXH64(task->subject, strlen(task->subject), key);
     // A sum, so that the order of the settings does not matter. A name and its value lie side by side.
     for (Setting each = {0}; settings_next(&task->settings, &each);)

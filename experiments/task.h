@@ -24,6 +24,7 @@ typedef struct {
     char grid[24]; // the needle grid that a TASK_SCORE is a cell of, or that a TASK_RUN was shown with; may be empty
     int head;      // of a dive; -1 for the one that loses most
     char subject[128]; // what a recommendation requires, or the experiment's name
+    uint64_t inputs;   // point_hash_inputs of the settings when it was planned, so that a changed file is a new task
 } Task;
 
 // Equal for tasks that ask for the same.

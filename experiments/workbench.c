@@ -20,8 +20,10 @@ void workbench_close(Workbench *workbench) {
     *workbench = (Workbench){0};
 }
 
-Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *id, Error *error) {
+Status workbench_identify(Workbench *workbench, const Settings *given, Settings *resolved, PointId *id, Error *error) {
     Backend *backend = NULL;
+    Kind kind;
+    TRY(engine_resolve(workbench->engine, given, resolved, &kind, error));
     TRY(engine_backend(workbench->engine, settings_get(resolved, "backend"), &backend, error));
     char salt[sizeof backend->device + 16];
     snprintf(salt, sizeof salt, "%s %s", backend->name, backend->device);
@@ -29,19 +31,20 @@ Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *
     return STATUS_OK;
 }
 
-static Status label_and_save(Workbench *workbench, const Settings *labels, bool is_scored, Result *result,
-                             Error *error) {
+static Status run_and_save(Workbench *workbench, const Settings *given, const Settings *labels,
+                           const RunOptions *options, Result *result, Error *error) {
+    Settings resolved;
     PointId id;
-    TRY(workbench_point(workbench, &result->params, &id, error));
-    if (is_scored) TRY(settings_set(&result->facts, "point", id.text, error));
+    TRY(workbench_identify(workbench, given, &resolved, &id, error));
+    TRY(engine_run(workbench->engine, given, options, result, error));
+    if (!options || !options->timing_only) TRY(settings_set(&result->facts, "point", id.text, error));
     if (labels) TRY(settings_merge(&result->facts, labels, error));
     return store_save(workbench->store, result, error);
 }
 
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error) {
-    TRY(engine_run(workbench->engine, given, options, result, error));
-    const Status status = label_and_save(workbench, labels, !options || !options->timing_only, result, error);
+    const Status status = run_and_save(workbench, given, labels, options, result, error);
     if (status != STATUS_OK) result_free(result);
     return status;
 }

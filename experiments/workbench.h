@@ -19,8 +19,8 @@ void workbench_close(Workbench *workbench);
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error);
 
-// The point that resolved settings would be on this machine.
-Status workbench_point(Workbench *workbench, const Settings *resolved, PointId *id, Error *error);
+// Resolves the settings, and gives the point that they would be on this machine with their files as they are now.
+Status workbench_identify(Workbench *workbench, const Settings *given, Settings *resolved, PointId *id, Error *error);
 
 // Makes the paths of existing files absolute, so that the stored run can be repeated from any folder.
 Status workbench_make_paths_absolute(Settings *settings, Error *error);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,15 @@ Status chart_add_trace(Chart *chart, const char *name, TraceStyle style, int cap
 static int compare_points(const void *a, const void *b) {
     const Point *first = a, *second = b;
     return (first->x > second->x) - (first->x < second->x);
+}
+
+void chart_warn(Chart *chart, const char *format, ...) {
+    char text[512];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    chart->warning = chart->warning ? arena_print(&chart->arena, "%s; %s", chart->warning, text) : arena_copy_text(&chart->arena, text);
 }
 
 void trace_sort(Trace *trace) {

@@ -41,6 +41,7 @@ typedef struct {
     const char *title;
     const char *subject; // which data and settings it shows; may be NULL
     const char *note;    // how to read it; may be NULL
+    const char *warning; // why it could mislead, which stands out wherever it is drawn; may be NULL
     bool generated;      // some of its data is
     Axis x, y;
     int trace_count;
@@ -65,6 +66,9 @@ typedef struct {
 
 // Adds an empty trace with room for `capacity` points, in the next colour.
 Status chart_add_trace(Chart *chart, const char *name, TraceStyle style, int capacity, Trace **trace, Error *error);
+
+// Adds a clause to the warning, in lower case and without a full stop. A lack of memory shows in the arena.
+void chart_warn(Chart *chart, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // Puts its points in order of x.
 void trace_sort(Trace *trace);

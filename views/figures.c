@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "engine/base/spelling.h"
+
 static bool has(const Result *run, const char *name) {
     return run_text(run, name) || !isnan(result_number(run, name));
 }
@@ -96,6 +98,6 @@ const Figure FIGURES[] = {
 
 const Figure *figure_find(const char *name) {
     for (const Figure *figure = FIGURES; figure->name; figure++)
-        if (strcmp(figure->name, name) == 0) return figure;
+        if (spelling_matches(name, figure->name)) return figure;
     return NULL;
 }

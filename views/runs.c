@@ -2,35 +2,13 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/replay/cache_key.h"
 #include "engine/replay/catalog.h"
+#include "views/run_summary.h"
 #include "views/text.h"
-
-bool names_have(const Names *names, const char *name) {
-    for (int i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], name) == 0) return true;
-    return false;
-}
-
-void names_add(Names *names, const char *name) {
-    if (names->count < MOST_NAMES && !names_have(names, name)) names->items[names->count++] = name;
-}
-
-void names_remove(Names *names, const char *name) {
-    int kept = 0;
-    for (int i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], name) != 0) names->items[kept++] = names->items[i];
-    names->count = kept;
-}
-
-Status names_add_list(Names *names, const char *list, Arena *arena, Error *error) {
-    char *rest = arena_copy_text(arena, list ? list : "");
-    TRY(arena_check(arena, error));
-    for (const char *name; (name = strtok_r(rest, ",", &rest));) names_add(names, name);
-    return STATUS_OK;
-}
 
 const char *run_text(const Result *run, const char *name) {
     const char *value = settings_get(&run->params, name);
@@ -59,18 +37,55 @@ static const char *shared_text(Runs runs, const char *name, bool *varies) {
 }
 
 Names runs_varying(Runs runs) {
-    Names all = {1, {"method"}}, varying = {0};
+    SCOPED_RUN_SUMMARY(summary);
+    for (int i = 0; i < runs.count; i++) run_summary_add(&summary, runs.items[i]);
+    return run_summary_varying(&summary);
+}
+
+bool name_is_version(const char *name) {
+    return fact_role(name) > FACT_SEPARATES;
+}
+
+typedef struct {
+    uint64_t key, value;
+    int64_t id;
+    int place;
+} Sighting;
+
+static int compare_sightings(const void *a, const void *b) {
+    const Sighting *first = a, *second = b;
+    if (first->key != second->key) return first->key < second->key ? -1 : 1;
+    return (first->id < second->id) - (first->id > second->id);
+}
+
+// `sightings` and `values` have room for every run.
+static void add_versions(Runs runs, const char *name, Sighting *sightings, uint64_t *values, uint64_t *versions) {
+    const ParamList params = catalog_all();
     for (int i = 0; i < runs.count; i++)
-        for (Setting each = {0}; settings_next(&runs.items[i]->params, &each);) names_add(&all, each.name);
-    for (int i = 0; i < all.count; i++) {
-        bool varies = false;
-        shared_text(runs, all.items[i], &varies);
-        if (varies) names_add(&varying, all.items[i]);
+        sightings[i] = (Sighting){.key = run_version_key(runs.items[i], fact_role(name), &params),
+                                  .value = key_with_text(0, run_text(runs.items[i], name)),
+                                  .id = runs.items[i]->id,
+                                  .place = i};
+    qsort(sightings, (size_t)runs.count, sizeof *sightings, compare_sightings);
+    for (int i = 0, distinct = 0; i < runs.count; i++) {
+        if (i > 0 && sightings[i].key != sightings[i - 1].key) distinct = 0;
+        int age = 0;
+        while (age < distinct && values[age] != sightings[i].value) age++;
+        if (age == distinct) values[distinct++] = sightings[i].value;
+        if (age) versions[sightings[i].place] += key_with_text((uint64_t)age, name);
     }
-    bool devices_differ = false;
-    shared_text(runs, "device", &devices_differ);
-    if (devices_differ && !names_have(&varying, "backend")) names_add(&varying, "device");
-    return varying;
+}
+
+Status runs_find_versions(Runs runs, uint64_t *versions, Error *error) {
+    SCOPED_ARENA(arena);
+    Sighting *sightings = ARENA_NEW(&arena, Sighting, runs.count);
+    uint64_t *values = ARENA_NEW(&arena, uint64_t, runs.count);
+    TRY(arena_check(&arena, error));
+    const Names varying = runs_varying(runs);
+    for (int i = 0; i < runs.count; i++) versions[i] = 0;
+    for (int i = 0; i < varying.count; i++)
+        if (name_is_version(varying.items[i])) add_versions(runs, varying.items[i], sightings, values, versions);
+    return STATUS_OK;
 }
 
 bool name_is_seed(const char *name) {
@@ -94,6 +109,7 @@ uint64_t run_hash(const Result *run, const Names *names) {
 
 Label setting_label(const char *name, const char *value) {
     if (strcmp(name, "device") == 0) return label_of("%s", value);
+    if (name_is_version(name)) return label_of("%s %.6s", name, value);
     if (strcmp(name, "method") == 0 || strcmp(name, "source") == 0) return format_setting(value);
     return label_of("%s %s", name, format_setting(value).text);
 }
@@ -182,7 +198,7 @@ const char *runs_most_varied(Runs runs) {
             const char *value = run_text(runs.items[run], varying.items[i]);
             if (value) names_add(&values, value);
         }
-        if (values.count <= most || name_is_seed(varying.items[i]) || strcmp(varying.items[i], "timing") == 0) continue;
+        if (values.count <= most || name_is_seed(varying.items[i]) || name_is_version(varying.items[i]) || strcmp(varying.items[i], "timing") == 0) continue;
         chosen = varying.items[i];
         most = values.count;
     }

@@ -3,6 +3,7 @@
 
 #include "engine/base/result.h"
 #include "views/format.h"
+#include "views/names.h"
 
 // Borrowed results.
 typedef struct {
@@ -13,23 +14,6 @@ typedef struct {
 // Of anything that holds `count` results in `items`.
 #define RUNS_OF(list) ((Runs){(list).count, (const Result *const *)(list).items})
 
-enum { MOST_NAMES = 128 };
-
-// Borrowed names of parameters or facts.
-typedef struct {
-    int count;
-    const char *items[MOST_NAMES];
-} Names;
-
-bool names_have(const Names *names, const char *name);
-
-// Adds a name that is not yet there, while there is room.
-void names_add(Names *names, const char *name);
-void names_remove(Names *names, const char *name);
-
-// Adds the names between the commas of `list`, which may be NULL. They lie in the arena.
-Status names_add_list(Names *names, const char *list, Arena *arena, Error *error);
-
 // A parameter, or else a fact. NULL if the run has neither.
 const char *run_text(const Result *run, const char *name);
 
@@ -39,8 +23,16 @@ double run_number(const Result *run, const char *name);
 // Whether its step's samples lie too far apart to trust their median, as on a busy machine.
 bool run_is_noisy(const Result *run);
 
-// The parameters that two of the runs have with different values, and "device" if that differs. "method" leads.
+// All that sets some of the runs apart, as run_summary_varying has it.
 Names runs_varying(Runs runs);
+
+// Writes `versions` [runs.count], which are equal for runs made from the same state of their inputs and method. Such a
+// fact as "input_hash" cannot be compared directly, since it also differs from seed to seed. So each run counts how many
+// newer states there are among the runs that should agree with it, and 0 is the newest of everything.
+Status runs_find_versions(Runs runs, uint64_t *versions, Error *error);
+
+// Whether this name is of such a fact.
+bool name_is_version(const char *name);
 
 // Of those, the one with the most values, seeds apart: the natural x of a curve. NULL if there is none.
 const char *runs_most_varied(Runs runs);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "views/chart.h"
+#include "views/run_summary.h"
 #include "views/runs.h"
 
 typedef struct {
@@ -35,6 +36,17 @@ int table_column_width(const Table *table, int column);
 // Whether the column holds numbers alone, which align to the right.
 bool table_column_is_numeric(const Table *table, int column);
 
+enum { MOST_COLUMNS = 2 * MOST_NAMES + 1 };
+
+// For a table that is written in parts, each with the same headings. {0} has measured nothing.
+typedef struct {
+    int widths[MOST_COLUMNS];
+    bool has_text[MOST_COLUMNS];
+} TableLayout;
+
+void table_measure(const Table *part, TableLayout *layout);
+void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last, FILE *file);
+
 void table_write(const Table *table, TableFormat format, FILE *file);
 void table_free(Table *table);
 
@@ -44,6 +56,14 @@ void markdown_write(FILE *file, const char *text);
 // A row for each run: its number, parameters, facts, metrics and timings. If `brief`, only the parameters that vary and
 // the main values.
 Status table_of_runs(Runs runs, bool brief, Table *table, Error *error);
+
+// The same in two steps, for runs that come a few at a time.
+typedef struct {
+    Names settings, values;
+} RunColumns;
+
+RunColumns table_choose_columns(const RunSummary *summary, bool brief);
+Status table_with_columns(Runs runs, const RunColumns *columns, Table *table, Error *error);
 
 // The brief one, with these metrics and timings.
 Status table_of_values(Runs runs, const Names *values, Table *table, Error *error);

@@ -1,19 +1,25 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/param.h"
 #include "views/table.h"
 
 // A table has no subtitle to say what its runs share, so it always names their source, method and kind of data.
-static Names telling_settings(Runs runs) {
+static Names telling_fields(const RunSummary *summary) {
+    static const char *const CAUTIONS[] = {"kernel", "omits", "failure"};
     Names names = {3, {"source", "data", "method"}};
-    const Names varying = runs_varying(runs);
+    const Names varying = run_summary_varying(summary), fields = run_summary_fields(summary);
     for (int i = 0; i < varying.count; i++) names_add(&names, varying.items[i]);
-    for (int i = 0; i < runs.count; i++) {
-        if (run_text(runs.items[i], "kernel")) names_add(&names, "kernel");
-        if (run_text(runs.items[i], "failure")) names_add(&names, "failure");
-    }
+    for (int i = 0; i < COUNT_OF(CAUTIONS); i++)
+        if (names_have(&fields, CAUTIONS[i])) names_add(&names, CAUTIONS[i]);
     return names;
+}
+
+static Names telling_settings(Runs runs) {
+    SCOPED_RUN_SUMMARY(summary);
+    for (int i = 0; i < runs.count; i++) run_summary_add(&summary, runs.items[i]);
+    return telling_fields(&summary);
 }
 
 static void set_setting(Table *table, int row, int column, const Result *run, const char *name) {
@@ -27,7 +33,8 @@ static void add_all_settings(const Result *run, Names *names) {
     for (Setting each = {0}; settings_next(&run->facts, &each);) names_add(names, each.name);
 }
 
-static Status tabulate(Runs runs, Names settings, Names values, Table *table, Error *error) {
+Status table_with_columns(Runs runs, const RunColumns *columns, Table *table, Error *error) {
+    const Names settings = columns->settings, values = columns->values;
     TRY(table_create(table, 1 + runs.count, 1 + settings.count + values.count, error));
     table_set_text(table, 0, 0, "run", "id");
     for (int i = 0; i < settings.count; i++) table_set_text(table, 0, 1 + i, settings.items[i], NULL);
@@ -45,16 +52,23 @@ static Status tabulate(Runs runs, Names settings, Names values, Table *table, Er
 }
 
 Status table_of_values(Runs runs, const Names *values, Table *table, Error *error) {
-    return tabulate(runs, telling_settings(runs), *values, table, error);
+    return table_with_columns(runs, &(RunColumns){telling_settings(runs), *values}, table, error);
+}
+
+RunColumns table_choose_columns(const RunSummary *summary, bool brief) {
+    const Names fields = run_summary_fields(summary), reported = run_summary_reported(summary);
+    RunColumns columns = {.settings = telling_fields(summary)};
+    for (int i = 0; i < fields.count && !brief; i++) names_add(&columns.settings, fields.items[i]);
+    for (int i = 0; i < reported.count; i++)
+        if (!brief || metric_is_headline(reported.items[i])) names_add(&columns.values, reported.items[i]);
+    return columns;
 }
 
 Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
-    const Names reported = runs_reported(runs);
-    Names settings = telling_settings(runs), values = {0};
-    for (int i = 0; i < runs.count && !brief; i++) add_all_settings(runs.items[i], &settings);
-    for (int i = 0; i < reported.count; i++)
-        if (!brief || metric_is_headline(reported.items[i])) names_add(&values, reported.items[i]);
-    return tabulate(runs, settings, values, table, error);
+    SCOPED_RUN_SUMMARY(summary);
+    for (int i = 0; i < runs.count; i++) run_summary_add(&summary, runs.items[i]);
+    const RunColumns columns = table_choose_columns(&summary, brief);
+    return table_with_columns(runs, &columns, table, error);
 }
 
 static void compare_value(Table *table, int row, Runs runs, const char *name) {

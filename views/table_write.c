@@ -4,25 +4,24 @@
 #include "views/table.h"
 #include "views/text.h"
 
-enum { MOST_COLUMNS = 256 };
-
-static void write_aligned(const Table *table, FILE *file) {
-    int widths[MOST_COLUMNS];
-    bool numeric[MOST_COLUMNS];
-    const int columns = MIN(table->columns, MOST_COLUMNS);
-    for (int column = 0; column < columns; column++) {
-        widths[column] = table_column_width(table, column);
-        numeric[column] = table_column_is_numeric(table, column);
+void table_measure(const Table *part, TableLayout *layout) {
+    for (int column = 0; column < part->columns; column++) {
+        const int width = table_column_width(part, column);
+        layout->widths[column] = MAX(layout->widths[column], width);
+        layout->has_text[column] |= !table_column_is_numeric(part, column);
     }
-    for (int row = 0; row < table->rows; row++) {
+}
+
+static void write_aligned(const Table *table, const TableLayout *layout, int first, FILE *file) {
+    for (int row = first; row < table->rows; row++) {
         int blanks = 0; // owed to the next text, so that no line ends in them
-        for (int column = 0; column < columns; column++) {
+        for (int column = 0; column < table->columns; column++) {
             const char *text = table_field(table, row, column)->text;
-            const int slack = widths[column] - (text ? text_width(text) : 0);
+            const int slack = layout->widths[column] - (text ? text_width(text) : 0);
             if (text && *text) {
-                fprintf(file, "%*s", blanks + (numeric[column] ? slack : 0), "");
+                fprintf(file, "%*s", blanks + (layout->has_text[column] ? 0 : slack), "");
                 text_write(file, text);
-                blanks = numeric[column] ? -slack : 0;
+                blanks = layout->has_text[column] ? 0 : -slack;
             }
             blanks += slack + 2;
         }
@@ -99,32 +98,35 @@ static void write_rows(const Table *table, int first, int end, const RowSyntax *
     }
 }
 
-static void write_markdown(const Table *table, FILE *file) {
-    static const RowSyntax SYNTAX = {"| ", " | ", " |\n", write_markdown_field};
-    write_rows(table, 0, 1, &SYNTAX, file);
-    for (int column = 0; column < table->columns; column++)
-        fputs(table_column_is_numeric(table, column) ? "|--:" : "|---", file);
+static const RowSyntax SYNTAXES[] = {[TABLE_CSV] = {"", ",", "\n", write_csv_field},
+                                     [TABLE_MARKDOWN] = {"| ", " | ", " |\n", write_markdown_field},
+                                     [TABLE_LATEX] = {"", " & ", " \\\\\n", write_latex_field}};
+
+static void write_head(const Table *table, const TableLayout *layout, TableFormat format, FILE *file) {
+    if (format == TABLE_LATEX) {
+        fputs("% Needs \\usepackage{booktabs}.\n\\begin{tabular}{", file);
+        for (int column = 0; column < table->columns; column++) fputc(layout->has_text[column] ? 'l' : 'r', file);
+        fputs("}\n\\toprule\n", file);
+    }
+    write_rows(table, 0, 1, &SYNTAXES[format], file);
+    if (format == TABLE_LATEX) fputs("\\midrule\n", file);
+    if (format != TABLE_MARKDOWN) return;
+    for (int column = 0; column < table->columns; column++) fputs(layout->has_text[column] ? "|---" : "|--:", file);
     fputs("|\n", file);
-    write_rows(table, 1, table->rows, &SYNTAX, file);
 }
 
-static void write_latex(const Table *table, FILE *file) {
-    static const RowSyntax SYNTAX = {"", " & ", " \\\\\n", write_latex_field};
-    fputs("% Needs \\usepackage{booktabs}.\n\\begin{tabular}{", file);
-    for (int column = 0; column < table->columns; column++)
-        fputc(table_column_is_numeric(table, column) ? 'r' : 'l', file);
-    fputs("}\n\\toprule\n", file);
-    write_rows(table, 0, 1, &SYNTAX, file);
-    fputs("\\midrule\n", file);
-    write_rows(table, 1, table->rows, &SYNTAX, file);
-    fputs("\\bottomrule\n\\end{tabular}\n", file);
+void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last, FILE *file) {
+    if (format == TABLE_TEXT) {
+        write_aligned(part, layout, is_first ? 0 : 1, file);
+        return;
+    }
+    if (is_first) write_head(part, layout, format, file);
+    write_rows(part, 1, part->rows, &SYNTAXES[format], file);
+    if (is_last && format == TABLE_LATEX) fputs("\\bottomrule\n\\end{tabular}\n", file);
 }
 
 void table_write(const Table *table, TableFormat format, FILE *file) {
-    switch (format) {
-    case TABLE_TEXT: write_aligned(table, file); break;
-    case TABLE_CSV: write_rows(table, 0, table->rows, &(RowSyntax){"", ",", "\n", write_csv_field}, file); break;
-    case TABLE_MARKDOWN: write_markdown(table, file); break;
-    case TABLE_LATEX: write_latex(table, file); break;
-    }
+    TableLayout layout = {0};
+    table_measure(table, &layout);
+    table_write_part(table, &layout, format, true, true, file);
 }

@@ -4,7 +4,11 @@
 #include <string.h>
 
 #include "app/cli/command.h"
+#include "app/cli/warning.h"
 #include "cuda/cuda_backend.h"
+#include "engine/base/spelling.h"
+#include "engine/base/value_list.h"
+#include "views/format.h"
 
 enum { MOST_FLAGS = 32, FIRST_CODE = 256 };
 
@@ -42,11 +46,17 @@ static Status check_spelled_out(const char *word, const char *name, Error *error
     return FAIL(error, STATUS_BAD_INPUT, "there is no flag %.*s; did you mean --%s?", length, word, name);
 }
 
-static Status refuse_flag(const Command *command, int code, const char *word, Error *error) {
+static Status refuse_flag(const Command *command, const Options *options, int code, const char *word, Error *error) {
     if (code == ':') return FAIL(error, STATUS_BAD_INPUT, "%s needs a value", word);
     if (optopt >= FIRST_CODE)
         return FAIL(error, STATUS_BAD_INPUT, "%.*s takes no value", (int)strcspn(word, "="), word);
     const char letter[] = {'-', (char)optopt, '\0'}, *gap = *command->name ? " " : "";
+    const Label typed = label_of("%.*s", (int)strcspn(word, "="), word);
+    Suggestion suggestion = {typed.text};
+    for (int i = 0; i < options->count && !optopt; i++)
+        suggestion_consider(&suggestion, label_of("--%s", options->longs[i].name).text);
+    if (*suggestion.question)
+        return FAIL(error, STATUS_BAD_INPUT, "there is no flag %s here%s", word, suggestion.question);
     return FAIL(error, STATUS_BAD_INPUT, "there is no flag %s here; see 'keysieve help%s%s'", optopt ? letter : word,
                 gap, command->name);
 }
@@ -60,6 +70,26 @@ static Status check_operands(const Command *command, const Arguments *arguments,
     return STATUS_OK;
 }
 
+static Status take_flag(Settings *flags, const char *name, const char *value, Error *error) {
+    const char *earlier = settings_get(flags, name);
+    if (earlier && strcmp(earlier, value) != 0)
+        print_warning("--%s is given twice, so '%s' replaces '%s'", name, value, earlier);
+    return settings_set(flags, name, value, error);
+}
+
+static Status take_param(Settings *params, const char *name, const char *value, Error *error) {
+    const ParamList rows = catalog_all();
+    const Param *row = catalog_find(&rows, name);
+    const char *earlier = settings_get(params, name);
+    Error doubt;
+    if (value_list_is_doubtful(row, value, &doubt)) print_warning("--%s: %s", name, doubt.message);
+    if (!earlier || !row->is_repeatable) return take_flag(params, name, value, error);
+    SCOPED_ARENA(arena);
+    const char *joined = arena_print(&arena, "%s,%s", earlier, value);
+    TRY(arena_check(&arena, error));
+    return settings_set(params, name, joined, error);
+}
+
 Status arguments_parse(const Command *command, int count, char **words, Arguments *arguments, Error *error) {
     Options options;
     list_options(command, &options);
@@ -67,14 +97,14 @@ Status arguments_parse(const Command *command, int count, char **words, Argument
     optind = 0;
     for (int code; (code = getopt_long(count, words, options.shorts, options.longs, NULL)) != -1;) {
         const char *last = words[optind - 1];
-        if (code == '?' || code == ':') return refuse_flag(command, code, last, error);
+        if (code == '?' || code == ':') return refuse_flag(command, &options, code, last, error);
         int place = code - FIRST_CODE;
         if (code < FIRST_CODE)
             for (place = 0; options.letters[place] != code;) place++;
         const char *name = options.longs[place].name;
         if (code >= FIRST_CODE) TRY(check_spelled_out(optarg == last ? words[optind - 2] : last, name, error));
-        TRY(settings_set(place < options.own ? &arguments->flags : &arguments->params, name, optarg ? optarg : "",
-                         error));
+        TRY(place < options.own ? take_flag(&arguments->flags, name, optarg ? optarg : "", error)
+                                : take_param(&arguments->params, name, optarg, error));
     }
     arguments->count = count - optind;
     arguments->operands = words + optind;
@@ -87,6 +117,15 @@ Status arguments_integer(const Arguments *arguments, const char *flag, int low, 
     const Param row = {.name = flag, .type = PARAM_COUNT, .low = low, .high = high};
     TRY(param_parse(&row, settings_get(&arguments->flags, flag), canonical, error));
     *number = (int)strtol(canonical, NULL, 10);
+    return STATUS_OK;
+}
+
+Status arguments_word(const Arguments *arguments, const char *flag, const char *words, int *index, Error *error) {
+    if (!arguments_have(arguments, flag)) return STATUS_OK;
+    char canonical[PARAM_TEXT_SIZE];
+    const Param row = {.name = flag, .type = PARAM_CHOICE, .words = words};
+    TRY(param_parse(&row, settings_get(&arguments->flags, flag), canonical, error));
+    *index = param_word_index(words, canonical);
     return STATUS_OK;
 }
 

@@ -57,7 +57,7 @@ static Status calibrate(const Arguments *arguments, Error *error) {
     }
     calibration.workloads = inputs.workloads;
     calibration.count = inputs.count;
-    calibration.layer = settings_int(&settings, "layer", -1);
+    calibration.layers = settings_get(&settings, "layer");
     calibration.bits = settings_int(&settings, "bits", 0);
     calibration.seed = settings_int(&settings, "fit-seed", 0);
     calibration.refined = settings_is(&settings, "fit", "refined");

@@ -55,7 +55,8 @@ static inline bool arguments_have(const Arguments *arguments, const char *flag) 
     return settings_get(&arguments->flags, flag) != NULL;
 }
 
-// Leaves `number` as it is if the flag is absent.
+// Both leave their result as it is if the flag is absent. `words` is a list such as "bytes|time".
+Status arguments_word(const Arguments *arguments, const char *flag, const char *words, int *index, Error *error);
 Status arguments_integer(const Arguments *arguments, const char *flag, int low, int high, int *number, Error *error);
 Status arguments_run_id(const char *word, int64_t *id, Error *error);
 

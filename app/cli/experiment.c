@@ -46,7 +46,11 @@ static Status experiment(const Arguments *arguments, Error *error) {
     for (int i = 1; i < arguments->count; i++)
         TRY(study_add(&study, workbench.engine, arguments->operands[i], &arguments->params, &plan, error));
     TRY(sweep_check_applied(arguments, &plan, error));
-    TRY(sweep_perform(&workbench, &plan, "experiment", &runs, error));
+    if (arguments_have(arguments, "output")) TRY(pending_file_check(settings_get(&arguments->flags, "output"), error));
+    SCOPED_ARENA(arena);
+    RunIds ids;
+    TRY(sweep_perform(&workbench, &plan, "experiment", &arena, &ids, error));
+    TRY(run_list_load(&runs, workbench.store, ids, error));
     return present(arguments, &study, RUNS_OF(runs), error);
 }
 

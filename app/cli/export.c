@@ -1,7 +1,11 @@
 #include <string.h>
 
+#include "app/cli/listing.h"
 #include "app/cli/print.h"
 #include "app/cli/selection.h"
+#include "app/cli/warning.h"
+#include "db/field_name.h"
+#include "engine/base/numbers.h"
 #include "views/export/export.h"
 #include "views/text.h"
 
@@ -11,7 +15,7 @@ static const Flag FLAGS[] = {
     {"output", "FILE", ".pdf, .svg or .png, or .csv, .md or .tex for the data; without it the chart is printed", 'o'},
     {"x", "NAME", "the parameter or metric along the x axis"},
     {"y", "NAME", "the metric, parameter or series along the y axis"},
-    {"by", "NAME", "the parameter whose values each get a line"},
+    {"by", "NAMES", "the parameters whose values each get a line"},
     {"over", "NAMES", "parameters to average a curve over, such as source or depth,keys"},
     {"value", "NAME", "the metric that colours a map"},
     {"minus", "FILTER", "show a map's difference from that of these runs, as in method=topk"},
@@ -22,14 +26,6 @@ static const Flag FLAGS[] = {
     FLAG_DB,
     {0},
 };
-
-// Leaves `index` as it is if the flag is absent.
-static Status read_word(const Arguments *arguments, const char *flag, const char *words, int *index, Error *error) {
-    const char *word = settings_get(&arguments->flags, flag);
-    if (word && (*index = param_word_index(words, word)) < 0)
-        return FAIL(error, STATUS_BAD_INPUT, "--%s takes %s, not '%s'", flag, words, word);
-    return STATUS_OK;
-}
 
 static Status find_figure(const Arguments *arguments, const Figure **figure, Error *error) {
     static const char *const AXES[] = {"x", "y", "by", "value", "over"};
@@ -50,10 +46,25 @@ static Status find_figure(const Arguments *arguments, const Figure **figure, Err
     return STATUS_OK;
 }
 
+// A series is named as typed, since it is no field.
+static Status read_axes(const Arguments *arguments, Store *store, const Figure *figure, Arena *arena, FigureAxes *axes, Error *error) {
+    static const char *const FLAG_NAMES[] = {"x", "y", "value", "by", "over"};
+    const char **names[] = {&axes->x, &axes->y, &axes->value, &axes->by, &axes->over};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *typed = *names[i] = settings_get(&arguments->flags, FLAG_NAMES[i]);
+        if (!typed || strcmp(figure->name, "series") == 0) continue;
+        if (strchr(typed, ',') && names[i] != &axes->by && names[i] != &axes->over)
+            return FAIL(error, STATUS_BAD_INPUT, "--%s takes one name, not '%s'", FLAG_NAMES[i], typed);
+        const Status status = store_field_names(store, typed, arena, names[i], error);
+        if (status != STATUS_OK) error_add_context(error, "--%s", FLAG_NAMES[i]);
+        TRY(status);
+    }
+    return STATUS_OK;
+}
+
 static Status build(const Arguments *chooser, Store *store, const Figure *figure, Chart *chart, Error *error) {
-    const Settings *flags = &chooser->flags;
-    const FigureAxes axes = {settings_get(flags, "x"), settings_get(flags, "y"), settings_get(flags, "by"),
-                             settings_get(flags, "value"), settings_get(flags, "over")};
+    FigureAxes axes;
+    TRY(read_axes(chooser, store, figure, &chart->arena, &axes, error));
     SCOPED_RUN_LIST(runs);
     TRY(select_for_figure(chooser, 1, store, figure, &axes, &runs, error));
     return figure->build(RUNS_OF(runs), &axes, chart, error);
@@ -74,8 +85,8 @@ static Status subtract(const Arguments *arguments, Store *store, const Figure *f
 
 static Status adjust(const Arguments *arguments, Chart *chart, Error *error) {
     int palette = 0, logs = -1;
-    TRY(read_word(arguments, "palette", PALETTES, &palette, error));
-    TRY(read_word(arguments, "log", "none|x|y|xy", &logs, error));
+    TRY(arguments_word(arguments, "palette", PALETTES, &palette, error));
+    TRY(arguments_word(arguments, "log", "none|x|y|xy", &logs, error));
     if (chart->scale != SCALE_DIFFERENCE) chart->scale = (HeatScale)palette;
     if (arguments_have(arguments, "title")) chart->title = settings_get(&arguments->flags, "title");
     if (logs < 0) return STATUS_OK;
@@ -87,24 +98,32 @@ static Status adjust(const Arguments *arguments, Chart *chart, Error *error) {
 }
 
 static Status export_runs(const Arguments *arguments, Store *store, const char *path, Error *error) {
-    SCOPED_RUN_LIST(runs);
-    SCOPED_TABLE(table);
-    TRY(select_runs(arguments, 1, store, &runs, error));
-    const char *dot = path ? strrchr(path, '.') : NULL;
-    TRY(table_of_runs(RUNS_OF(runs), !dot || strcmp(dot, ".csv") != 0, &table, error));
-    if (path) return export_table(&table, path, error);
-    table_write(&table, TABLE_TEXT, stdout);
-    return STATUS_OK;
+    for (Setting each = {0}; settings_next(&arguments->flags, &each);) {
+        if (param_word_index("x|y|by|over|value|minus", each.name) >= 0)
+            return FAIL(error, STATUS_BAD_INPUT, "a table takes no --%s; it has a row for each run", each.name);
+        if (param_word_index("output|db", each.name) < 0)
+            print_warning("a table has no use for --%s", each.name);
+}
+    SCOPED_ARENA(arena);
+    SCOPED_PENDING_FILE(output);
+    RunIds ids;
+    TableFormat format = TABLE_TEXT;
+    TRY(select_ids(arguments, 1, store, &arena, &ids, error));
+    if (!path) return listing_write_table(store, ids, true, format, stdout, error);
+    TRY(export_table_format(path, &format, error));
+    TRY(pending_file_open(&output, path, error));
+    TRY(listing_write_table(store, ids, format != TABLE_CSV, format, output.stream, error));
+    return pending_file_commit(&output, error);
 }
 
 static Status export(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     SCOPED_CHART(chart);
     const char *path = settings_get(&arguments->flags, "output");
-    const bool is_table = strcmp(arguments->operands[0], "table") == 0;
+    const bool is_table = spelling_matches(arguments->operands[0], "table");
     const Figure *figure = NULL;
     int size = SIZE_COLUMN;
-    TRY(read_word(arguments, "size", FIGURE_SIZES, &size, error));
+    TRY(arguments_word(arguments, "size", FIGURE_SIZES, &size, error));
     if (!is_table) TRY(find_figure(arguments, &figure, error));
     TRY(arguments_open_store(arguments, &workbench, error));
     if (is_table) return export_runs(arguments, workbench.store, path, error);
@@ -113,6 +132,7 @@ static Status export(const Arguments *arguments, Error *error) {
     TRY(adjust(arguments, &chart, error));
     if (!path) return print_chart(&chart, error);
     TRY(export_chart(&chart, path, (FigureSize)size, error));
+    if (chart.warning) print_warning("%s", chart.warning);
     fputs("Wrote ", stderr);
     text_write(stderr, path);
     fprintf(stderr, " from %d run%s%s.\n", chart.run_count, plural(chart.run_count),

@@ -120,17 +120,16 @@ static Status inspect(const Arguments *arguments, Error *error) {
     Settings own;
     TRY(source_open(arguments, "layer|queries", &own, &workload, error));
     const WorkloadInfo *info = workload_info(workload);
-    const int only = settings_int(&own, "layer", -1);
+    SCOPED_ARENA(arena);
+    LayerChoice chosen;
+    TRY(workload_choose_layers(info, settings_get(&own, "layer"), &arena, &chosen, error));
     json_auto_t *layers = json_array();
-    SCOPED_PROGRESS_BAR(bar, only < 0 ? info->layer_count : 1);
-    for (int place = 0; place < info->layer_count; place++) {
-        if (only >= 0 && info->layer_numbers[place] != only) continue;
-        TRY(describe_layer(workload, place, &bar.progress, layers, error));
+    SCOPED_PROGRESS_BAR(bar, chosen.count);
+    for (int i = 0; i < chosen.count; i++) {
+        TRY(describe_layer(workload, workload_place(info, chosen.numbers[i]), &bar.progress, layers, error));
         progress_bar_advance(&bar, false);
     }
     progress_bar_clear(&bar);
-    if (!json_array_size(layers))
-        return FAIL(error, STATUS_BAD_INPUT, "%s has no layer %d", arguments->operands[0], only);
     if (arguments_have(arguments, "json"))
         json_print(describe_workload(arguments->operands[0], info, layers));
     else

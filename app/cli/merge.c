@@ -7,16 +7,14 @@
 static Status merge(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     TRY(arguments_open_store(arguments, &workbench, error));
-    int64_t total = 0;
-    for (int i = 0; i < arguments->count; i++) {
-        int64_t added = 0;
-        TRY(store_merge(workbench.store, arguments->operands[i], &added, error));
-        total += added;
+    MergeCounts counts = {0};
+    for (int i = 0; i < arguments->count; i++) TRY(store_merge(workbench.store, arguments->operands[i], &counts, error));
+    if (arguments_have(arguments, "json")) {
+        json_print(json_pack("{s:I, s:I}", "added", (json_int_t)counts.added, "annotated", (json_int_t)counts.annotated));
+        return STATUS_OK;
     }
-    if (arguments_have(arguments, "json"))
-        json_print(json_pack("{s:I}", "added", (json_int_t)total));
-    else
-        printf("Added %lld run%s\n", (long long)total, plural(total));
+    printf("Added %lld run%s\n", (long long)counts.added, plural(counts.added));
+    if (counts.annotated) printf("Brought tags or notes to %lld that were here\n", (long long)counts.annotated);
     return STATUS_OK;
 }
 

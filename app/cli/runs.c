@@ -1,36 +1,10 @@
 // runs and show: what is in the database.
-#include "app/cli/json.h"
+#include "app/cli/listing.h"
 #include "app/cli/print.h"
+#include "app/cli/selection.h"
 #include "db/annotate.h"
 
 enum { USUAL_LIMIT = 50 };
-
-static Status print_annotated_json(Store *store, const Result *run, bool with_series, Error *error) {
-    SCOPED_ARENA(arena);
-    Annotation annotation;
-    Names names = {0};
-    TRY(store_annotation(store, run->id, &arena, &annotation, error));
-    TRY(names_add_list(&names, annotation.tags, &arena, error));
-    json_t *object = json_of_result(run, with_series), *tags = names.count ? json_array() : NULL;
-    for (int i = 0; i < names.count; i++) json_array_append_new(tags, json_of_text(names.items[i]));
-    if (tags) json_object_set_new(object, "tags", tags);
-    if (*annotation.note) json_object_set_new(object, "note", json_of_text(annotation.note));
-    json_print(object);
-    return STATUS_OK;
-}
-
-// One run at a time, so that a long list needs no more memory than a short one.
-static Status stream_json(Store *store, const RunIds *found, Error *error) {
-    SCOPED_RESULT(result);
-    putchar('[');
-    for (int i = 0; i < found->count; i++) {
-        TRY(store_load(store, found->ids[i], &result, error));
-        if (i) putchar(',');
-        TRY(print_annotated_json(store, &result, false, error));
-    }
-    puts("]");
-    return STATUS_OK;
-}
 
 static Status runs(const Arguments *arguments, Error *error) {
     const bool as_json = arguments_have(arguments, "json");
@@ -39,15 +13,12 @@ static Status runs(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     SCOPED_ARENA(arena);
     RunIds found;
-    const RunQuery query = {.filters = (const char *const *)arguments->operands, .filter_count = arguments->count};
     TRY(arguments_open_store(arguments, &workbench, error));
-    TRY(store_find(workbench.store, &query, &arena, &found, error));
+    TRY(select_matching(arguments, 0, NULL, workbench.store, &arena, &found, error));
     const int matching = found.count;
     if (limit && found.count > limit) found.count = limit;
-    if (as_json) return stream_json(workbench.store, &found, error);
-    SCOPED_RUN_LIST(list);
-    TRY(run_list_load(&list, workbench.store, found, error));
-    TRY(print_runs(arguments, RUNS_OF(list), error));
+    if (as_json) return listing_print_json(workbench.store, found, false, error);
+    TRY(listing_write_table(workbench.store, found, true, TABLE_TEXT, stdout, error));
     fflush(stdout);
     if (matching == 0) fputs(arguments->count ? "No run matches.\n" : "No runs are stored yet.\n", stderr);
     if (matching > found.count)
@@ -62,7 +33,7 @@ static Status show(const Arguments *arguments, Error *error) {
     TRY(arguments_run_id(arguments->operands[0], &id, error));
     TRY(arguments_open_store(arguments, &workbench, error));
     TRY(store_load(workbench.store, id, &result, error));
-    if (arguments_have(arguments, "json")) return print_annotated_json(workbench.store, &result, true, error);
+    if (arguments_have(arguments, "json")) return listing_print_run(workbench.store, &result, true, error);
     print_run(arguments, &result);
     SCOPED_ARENA(arena);
     Annotation annotation;

@@ -3,16 +3,24 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "app/cli/warning.h"
 #include "db/browse.h"
 #include "engine/base/numbers.h"
 #include "experiments/task.h"
 
 enum { MOST_SELECTED = 10000 };
 
-static const char *const WITHOUT_DETAILS = "origin!=" ORIGIN_DETAIL;
+Status select_matching(const Arguments *arguments, int first, const char *folded, Store *store, Arena *arena, RunIds *ids, Error *error) {
+    Error warning = {0};
+    const RunQuery query = {.filters = (const char *const *)arguments->operands + first,
+                            .filter_count = arguments->count - first, .folded = folded, .warning = &warning};
+    TRY(store_find(store, &query, arena, ids, error));
+    if (*warning.message) print_warning("%s", warning.message);
+    return STATUS_OK;
+}
 
 Status select_ids(const Arguments *arguments, int first, Store *store, Arena *arena, RunIds *ids, Error *error) {
-    const char *const *words = (const char *const *)arguments->operands + first;
+    char *const *words = arguments->operands + first;
     const int count = arguments->count - first;
     if (count > 0 && !strpbrk(words[0], "=<>~")) {
         *ids = (RunIds){count, ARENA_NEW(arena, int64_t, count)};
@@ -20,66 +28,89 @@ Status select_ids(const Arguments *arguments, int first, Store *store, Arena *ar
         for (int i = 0; i < count; i++) TRY(arguments_run_id(words[i], &ids->ids[i], error));
         return STATUS_OK;
     }
-    TRY(store_find(store, &(RunQuery){count ? words : &WITHOUT_DETAILS, MAX(count, 1)}, arena, ids, error));
+    TRY(select_matching(arguments, first, count ? NULL : ORIGIN_DETAIL, store, arena, ids, error));
     if (!ids->count) return FAIL(error, STATUS_BAD_INPUT, "no run in %s matches", store_path(store));
     return store_sort(store, "id", true, ids, error);
+}
+
+static Status load_all(Store *store, RunIds ids, RunList *runs, Error *error) {
+    if (ids.count > MOST_SELECTED)
+        return FAIL(error, STATUS_BAD_INPUT, "%d runs match, and the limit is %d: add a filter", ids.count, MOST_SELECTED);
+    return run_list_load(runs, store, ids, error);
 }
 
 Status select_runs(const Arguments *arguments, int first, Store *store, RunList *runs, Error *error) {
     SCOPED_ARENA(arena);
     RunIds ids;
     TRY(select_ids(arguments, first, store, &arena, &ids, error));
-    if (ids.count > MOST_SELECTED)
-        return FAIL(error, STATUS_BAD_INPUT, "%d runs match, and the limit is %d: add a filter", ids.count,
-                    MOST_SELECTED);
-    return run_list_load(runs, store, ids, error);
+    return load_all(store, ids, runs, error);
 }
 
-// Leaves `latest` empty if no run that passes the filter has the figure.
-static Status find_latest(Store *store, const char *filter, const Figure *figure, const FigureAxes *axes,
-                          Result *latest, Error *error) {
+static bool has_all_of(const Result *run, const Names *names) {
+    for (int i = 0; i < names->count; i++)
+        if (!run_text(run, names->items[i])) return false;
+    return true;
+}
+
+// Leaves `latest` empty if no run that the query finds has the figure.
+static Status find_latest(Store *store, const RunQuery *query, const Figure *figure, const FigureAxes *axes, Result *latest, Error *error) {
     SCOPED_ARENA(arena);
     RunIds ids;
-    TRY(store_find(store, &(RunQuery){&filter, filter != NULL, MOST_SELECTED}, &arena, &ids, error));
+    Names by = {0};
+    TRY(names_add_list(&by, axes->by, &arena, error));
+    TRY(store_find(store, query, &arena, &ids, error));
     for (int i = 0; i < ids.count; i++) {
         TRY(store_load(store, ids.ids[i], latest, error));
-        if (figure->shows(latest, axes) && (!axes->by || run_text(latest, axes->by))) return STATUS_OK;
+        if (figure->shows(latest, axes) && has_all_of(latest, &by)) return STATUS_OK;
     }
     result_free(latest);
     return STATUS_OK;
 }
 
 // Where x is a metric, all of a method's parameters may vary along the curve.
-static bool is_family(const Result *run, const Result *latest, const Names *free, const char *x) {
+static Names family_names(const Result *latest, const Names *free, const char *x) {
     const ParamList all = catalog_all();
+    Names shared = {0};
     for (Setting each = {0}; settings_next(&latest->params, &each);) {
         const Param *row = catalog_find(&all, each.name);
-        const char *value = settings_get(&run->params, each.name);
         if (metric_find(x) && row && row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE) continue;
-        if (value && strcmp(value, each.value) != 0 && !names_have(free, each.name) && !name_is_seed(each.name))
-            return false;
+        if (!names_have(free, each.name) && !name_is_seed(each.name)) names_add(&shared, each.name);
+    }
+    return shared;
+}
+
+static bool is_family(const Result *run, const Result *latest, const Names *shared) {
+    for (int i = 0; i < shared->count; i++) {
+        const char *value = settings_get(&run->params, shared->items[i]);
+        if (value && !settings_is(&latest->params, shared->items[i], value)) return false;
     }
     return true;
 }
 
+// Looks at every stored run, one at a time.
 static Status load_family(Store *store, const Result *latest, const FigureAxes *axes, RunList *runs, Error *error) {
     SCOPED_ARENA(arena);
     SCOPED_RESULT(run);
     RunIds ids;
-    Names free = {4, {axes->x, axes->y, axes->by ? axes->by : axes->x, "timing"}};
+    Names free = {3, {axes->x, axes->y, "timing"}};
+    TRY(names_add_list(&free, axes->by, &arena, error));
     TRY(names_add_list(&free, axes->over, &arena, error));
-    TRY(store_find(store, &(RunQuery){.limit = MOST_SELECTED}, &arena, &ids, error));
-    for (int i = ids.count - 1; i >= 0; i--) {
-        TRY(store_load(store, ids.ids[i], &run, error));
-        if (is_family(&run, latest, &free, axes->x)) TRY(run_list_add(runs, &run, error));
+    const Names shared = family_names(latest, &free, axes->x);
+    TRY(store_find(store, &(RunQuery){0}, &arena, &ids, error));
+    TRY(store_sort(store, "id", true, &ids, error));
+    RunIds family = {.ids = ids.ids};
+    for (int i = 0; i < ids.count; i++) {
+        TRY(store_load_values(store, ids.ids[i], &run, error));
+        if (is_family(&run, latest, &shared)) family.ids[family.count++] = ids.ids[i];
     }
-    return STATUS_OK;
+    return load_all(store, family, runs, error);
 }
 
 static Status select_latest(Store *store, const Figure *figure, const FigureAxes *axes, RunList *runs, Error *error) {
     SCOPED_RESULT(latest);
-    TRY(find_latest(store, figure->related == RELATED_GRID ? "grid~" : WITHOUT_DETAILS, figure, axes, &latest, error));
-    if (!latest.id) TRY(find_latest(store, NULL, figure, axes, &latest, error));
+    const RunQuery in_grids = {&(const char *){"grid~"}, 1}, unfolded = {.folded = ORIGIN_DETAIL};
+    TRY(find_latest(store, figure->related == RELATED_GRID ? &in_grids : &unfolded, figure, axes, &latest, error));
+    if (!latest.id) TRY(find_latest(store, &(RunQuery){0}, figure, axes, &latest, error));
     if (!latest.id) return STATUS_OK;
     if (figure->related == RELATED_GRID && run_grid(&latest)) return run_list_load_grid(runs, store, &latest, error);
     if (figure->related == RELATED_GRID) // a sweep over keys and depth is a grid in all but name
@@ -99,9 +130,18 @@ Status select_for_figure(const Arguments *arguments, int first, Store *store, co
         if (run_text(found.items[i], "grid") && figure->shows(found.items[i], axes)) cell = found.items[i];
     if (figure->related == RELATED_GRID && found.count == 1 && run_grid(found.items[0]))
         return run_list_load_grid(runs, store, found.items[0], error);
-    for (int i = 0; i < found.count; i++)
-        if (figure->shows(found.items[i], axes) && (!cell || runs_agree(found.items[i], cell, &(Names){1, {"grid"}})))
-            TRY(run_list_add(runs, found.items[i], error));
+    int other_cells = 0;
+    for (int i = 0; i < found.count; i++) {
+        if (!figure->shows(found.items[i], axes)) continue;
+        if (!cell || runs_agree(found.items[i], cell, &(Names){1, {"grid"}}))
+            TRY(run_list_move(runs, &found, i, error));
+        else
+            other_cells++;
+    }
+    if (other_cells)
+        print_warning("this is the newest grid, %s; %d chosen runs of other grids are left out", run_text(cell, "grid"), other_cells);
+    else if (arguments->count > first && runs->count && runs->count < found.count)
+        print_warning("%d of the %d chosen runs lack what this figure shows, and are left out", found.count - runs->count, found.count);
     if (runs->count) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "no %s has what the figure '%s' shows: %s",
                 arguments->count > first ? "chosen run" : "stored run", figure->name, figure->help);

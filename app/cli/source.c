@@ -1,9 +1,11 @@
 #include "app/cli/source.h"
 
+#include "engine/base/value_list.h"
+
 static Status take(const Param *param, const Settings *given, Settings *own, Error *error) {
     const char *value = settings_get(given, param->name);
     char canonical[PARAM_TEXT_SIZE];
-    TRY(param_parse(param, value ? value : param->initial, canonical, error));
+    TRY(value_parse(param, value ? value : param->initial, canonical, error));
     return settings_set(own, param->name, canonical, error);
 }
 

@@ -3,19 +3,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "app/cli/listing.h"
 #include "app/cli/progress_bar.h"
 #include "engine/base/numbers.h"
 #include "views/text.h"
 
 typedef struct {
     ProgressBar *bar;
-    RunList *runs;
+    RunIds *runs;
 } Gathering;
 
 static Status gather(void *context, const Result *result, bool was_stored, Error *error) {
     const Gathering *gathering = context;
     progress_bar_advance(gathering->bar, was_stored);
-    return run_list_add(gathering->runs, result, error);
+    (void)error;
+    gathering->runs->ids[gathering->runs->count++] = result->id;
+    return STATUS_OK;
 }
 
 Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error *error) {
@@ -25,16 +28,17 @@ Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error
     return STATUS_OK;
 }
 
-// A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes. Every
-// result is held until the end.
+// A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes.
 static void announce(const Sweep *sweep) {
-    const double bytes = 2 * sweep->layer_bytes + (double)sweep->count * sizeof(Result);
+    const double bytes = 2 * sweep->layer_bytes;
     fprintf(stderr, "%d run%s, in about %.0f MiB of memory\n", sweep->count, plural(sweep->count),
             1 + bytes / (1 << 20));
 }
 
-Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, RunList *runs, Error *error) {
+Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, Arena *arena, RunIds *runs, Error *error) {
     Settings labels = {0};
+    *runs = (RunIds){.ids = ARENA_NEW(arena, int64_t, sweep->count)};
+    TRY(arena_check(arena, error));
     TRY(settings_set(&labels, "origin", origin, error));
     announce(sweep);
     SCOPED_PROGRESS_BAR(bar, sweep->count);
@@ -42,6 +46,7 @@ Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origi
     const Status status = sweep_run(workbench, sweep, &observer, error);
     progress_bar_clear(&bar);
     if (bar.skipped) fprintf(stderr, "%d stored already\n", bar.skipped);
+    if (runs->count) fprintf(stderr, "The filter sweep=%s selects these runs.\n", sweep_id(sweep).text);
     return status;
 }
 
@@ -70,9 +75,12 @@ static Status sweep(const Arguments *arguments, Error *error) {
         announce(&plan);
         return slurm_submit(arguments, workbench.store, MIN(tasks, plan.count), error);
     }
-    SCOPED_RUN_LIST(runs);
-    const Status status = sweep_perform(&workbench, &plan, "sweep", &runs, error);
-    if (runs.count == plan.count) TRY(print_runs(arguments, RUNS_OF(runs), error));
+    SCOPED_ARENA(arena);
+    RunIds runs;
+    const Status status = sweep_perform(&workbench, &plan, "sweep", &arena, &runs, error);
+    if (runs.count < plan.count) return status;
+    TRY(arguments_have(arguments, "json") ? listing_print_json(workbench.store, runs, true, error)
+                                          : listing_write_table(workbench.store, runs, true, TABLE_TEXT, stdout, error));
     return status;
 }
 

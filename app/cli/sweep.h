@@ -8,7 +8,7 @@
 Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error *error);
 
 // Says how large the sweep is, then runs it under a progress bar. `runs` holds what finished even if some failed.
-Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, RunList *runs, Error *error);
+Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, Arena *arena, RunIds *runs, Error *error);
 
 // Submits the command as a Slurm job array of `tasks` shards, and their merge into the store as a job after them.
 Status slurm_submit(const Arguments *arguments, const Store *store, int tasks, Error *error);

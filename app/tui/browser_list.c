@@ -2,46 +2,27 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
+#include "db/filter.h"
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
 
-enum { MOST_FILTERS = 32, PAGE_MARGIN = 16, LEADING_PARAMETERS = 4 };
+enum { PAGE_MARGIN = 16, LEADING_PARAMETERS = 4 };
 
 static const double MICROSECONDS_BETWEEN_LOOKS = 5e5;
 
-// Splits at spaces, except within double quotes.
-static int split_filters(char *text, const char **filters) {
-    int count = 0;
-    for (char *out = text; *text && count < MOST_FILTERS; *out++ = '\0') {
-        text += strspn(text, " ");
-        if (!*text) break;
-        filters[count++] = out;
-        for (bool quoted = false; *text && (quoted || *text != ' '); text++) {
-            if (*text == '"')
-                quoted = !quoted;
-            else
-                *out++ = *text;
-        }
-        if (*text) text++;
-    }
-    return count;
-}
-
 // Whoever asks for runs by one of these wants them, folded or not.
-static bool lifts_fold(const char *filter) {
-    const Label name = label_of("%.*s", (int)strcspn(filter, "=!<>~"), filter);
-    return param_word_index("id|tag|note|grid|origin", name.text) >= 0;
+static bool lifts_fold(const char *text) {
+    Filter filter;
+    return filter_parse(text, &filter, &(Error){0}) == STATUS_OK && param_word_index("id|tag|note|grid|origin|sweep", filter.name) >= 0;
 }
 
-static Status find(const Browser *browser, Store *store, Arena *arena, RunIds *found, Error *error) {
-    static const char *const FOLDS[] = {"origin!=" ORIGIN_DETAIL, "origin!=" ORIGIN_DETAIL "," ORIGIN_MAIN, NULL};
-    char text[sizeof browser->filter];
-    const char *filters[MOST_FILTERS + 1], *fold = FOLDS[browser->hiding];
-    memcpy(text, browser->filter, sizeof text);
-    RunQuery query = {filters, split_filters(text, filters)};
-    for (int i = 0; i < query.filter_count; i++)
-        if (lifts_fold(filters[i])) fold = NULL;
-    if (fold) filters[query.filter_count++] = fold;
+static Status find(const Browser *browser, Store *store, Arena *arena, RunIds *found, Error *warning, Error *error) {
+    static const char *const FOLDS[] = {ORIGIN_DETAIL, ORIGIN_DETAIL "," ORIGIN_MAIN, NULL};
+    FilterTexts filters;
+    TRY(filter_split(browser->filter, arena, &filters, error));
+    RunQuery query = {filters.items, filters.count, .folded = FOLDS[browser->hiding], .warning = warning};
+    for (int i = 0; i < filters.count; i++)
+        if (lifts_fold(filters.items[i])) query.folded = NULL;
     TRY(store_find(store, &query, arena, found, error));
     return *browser->sort ? store_sort(store, browser->sort, browser->ascending, found, error) : STATUS_OK;
 }
@@ -52,7 +33,9 @@ Status browser_search(Ui *ui) {
     RunIds found = {0};
     const double start = clock_microseconds();
     TRY(store_version(ui->store, &browser->version, &ui->error));
-    TRY(find(browser, ui->store, &arena, &found, &ui->error));
+    Error warning = {0};
+    TRY(find(browser, ui->store, &arena, &found, &warning, &ui->error));
+    if (*warning.message) ui_say(ui, CAUTION, "%s", warning.message);
     const int64_t current = browser->row > 0 ? browser->found.ids[browser->row] : 0;
     browser->row = MAX(MIN(browser->row, found.count - 1), 0);
     for (int i = 0; current && i < found.count; i++)

@@ -112,7 +112,8 @@ Status explore_set(Explore *explore, const char *name, const char *value, Error 
         return FAIL(error, STATUS_BAD_INPUT, "this workload and method have no parameter '%s'", name);
     if (strcmp(name, "method") == 0 && catalog_method_kind(value, &kind) && kind != explore->choice.kind)
         TRY(recall_kind(explore, kind, &given, error));
-    if (strcmp(name, "layer") == 0 && *value && param_word_index(explore->layers, value) < 0)
+    // The run checks the members of a list.
+    if (strcmp(name, "layer") == 0 && *value && !strpbrk(value, ",.") && param_typed_index(explore->layers, value) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "--layer takes %s here, not '%s'", explore->layers, value);
     if (*value)
         TRY(settings_set(&given, name, value, error));

@@ -49,7 +49,10 @@ static Range needle_lengths(const Explore *explore) {
 static Status plan_task(TaskPlan *plan, Role role, const Task *task, Error *error) {
     if (plan->count == MOST_PLANNED_TASKS)
         return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_PLANNED_TASKS);
-    plan->tasks[plan->count++] = (PlannedTask){role, task_key(task), *task};
+    PlannedTask *planned = &plan->tasks[plan->count++];
+    *planned = (PlannedTask){.role = role, .task = *task};
+    planned->task.inputs = point_hash_inputs(0, &task->settings);
+    planned->key = task_key(&planned->task);
     return STATUS_OK;
 }
 
@@ -83,6 +86,7 @@ static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
     char value[PARAM_TEXT_SIZE];
     for (int i = 0; param_word_at(range.values, i, value); i++) {
         if (vary(explore, base, range.name, value, &task.settings, error) != STATUS_OK) continue;
+        task.inputs = point_hash_inputs(0, &task.settings);
         const uint64_t key = task_key(&task);
         bool is_new = true;
         for (int j = 0; j < plan->count; j++) is_new &= plan->tasks[j].key != key;
@@ -96,6 +100,7 @@ static Status name_grid(const Explore *explore, Task *task, Error *error) {
     Task cells = {.settings = task->settings};
     settings_remove(&cells.settings, "depth");
     TRY(settings_set(&cells.settings, "keys", needle_lengths(explore).values, error));
+    cells.inputs = point_hash_inputs(0, &cells.settings);
     memcpy(cells.grid, explore->salt, sizeof cells.grid);
     snprintf(task->grid, sizeof task->grid, "g%012" PRIx64, task_key(&cells) >> 16);
     return STATUS_OK;

@@ -73,7 +73,7 @@ Status ask_size(Ui *ui, LineEditor *editor) {
 }
 
 Status choose_size(Ui *ui) {
-    const int size = param_word_index(FIGURE_SIZES, ui->argument);
+    const int size = param_typed_index(FIGURE_SIZES, ui->argument);
     if (size < 0) return FAIL(&ui->error, STATUS_BAD_INPUT, "a size is %s, not '%s'", FIGURE_SIZES, ui->argument);
     ui->figure_size = (FigureSize)size;
     return STATUS_OK;

@@ -6,6 +6,7 @@ enum { SIDE_WIDTH = 44 };
 Status task_view_open(Ui *ui, const View *view) {
     pane_set_free(&ui->task_view.pane_set);
     ui->task_view.pane_set = (PaneSet){.focus = SIDE};
+    ui->task_view.task.inputs = point_hash_inputs(0, &ui->task_view.task.settings);
     ui->task_view.opener = ui->view;
     view->update(ui);
     return ui_show(ui, view);

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/spelling.h"
+
 // Numbers are read as whole billionths, so that 7% of 100 is 7 and not 7.000000000000001.
 __extension__ typedef __int128 Billionths;
 static const int64_t BILLION = 1000000000;
@@ -37,6 +39,11 @@ static bool read_decimal(const char *text, Decimal *decimal) {
     return digits % divisor == 0;
 }
 
+static bool read_typed(const char *text, Decimal *decimal) {
+    char number[NUMBER_TEXT_SIZE];
+    return spelling_of_number(text, number) && read_decimal(number, decimal);
+}
+
 static bool read_real(const char *text, double *number) {
     char *end = NULL;
     *number = strtod(text, &end);
@@ -50,7 +57,7 @@ static Status refuse(const Param *param, const char *text, const char *wanted, E
 
 static Status parse_count(const Param *param, const char *text, char *canonical, Error *error) {
     Decimal decimal;
-    if (read_decimal(text, &decimal) && !decimal.is_share && decimal.value % BILLION == 0) {
+    if (read_typed(text, &decimal) && !decimal.is_share && decimal.value % BILLION == 0) {
         const Billionths count = decimal.value / BILLION;
         if ((double)count >= param->low && (double)count <= param->high) {
             snprintf(canonical, PARAM_TEXT_SIZE, "%" PRId64, (int64_t)count);
@@ -65,7 +72,7 @@ static Status parse_count(const Param *param, const char *text, char *canonical,
 
 static bool spell_share(const char *text, double low, double high, char *canonical) {
     Decimal decimal;
-    if (!read_decimal(text, &decimal)) return false;
+    if (!read_typed(text, &decimal)) return false;
     const double share = (double)decimal.value / (double)BILLION;
     if (share < low || share > high) return false;
     int length = snprintf(canonical, PARAM_TEXT_SIZE, "%.7f", share * 100);
@@ -85,13 +92,15 @@ static Status parse_share(const Param *param, const char *text, char *canonical,
 static Status parse_amount(const Param *param, const char *text, char *canonical, Error *error) {
     Decimal decimal;
     const double lowest = param->low > 0 ? 0.5 / (double)BILLION : 0;
-    if (read_decimal(text, &decimal) && decimal.is_share && spell_share(text, lowest, 1, canonical)) return STATUS_OK;
+    if (read_typed(text, &decimal) && decimal.is_share && spell_share(text, lowest, 1, canonical)) return STATUS_OK;
     return parse_count(param, text, canonical, error);
 }
 
 static Status parse_real(const Param *param, const char *text, char *canonical, Error *error) {
     double number = 0;
-    if (read_real(text, &number) && number >= param->low && number <= param->high) {
+    char plain[NUMBER_TEXT_SIZE];
+    const bool is_number = read_real(text, &number) || (spelling_of_number(text, plain) && read_real(plain, &number));
+    if (is_number && number >= param->low && number <= param->high) {
         snprintf(canonical, PARAM_TEXT_SIZE, "%.15g", number + 0.0); // adding zero turns -0 into 0
         return STATUS_OK;
     }
@@ -109,14 +118,24 @@ static Status parse_text(const Param *param, const char *text, char *canonical, 
     return STATUS_OK;
 }
 
+static Status refuse_choice(const Param *param, const char *text, Error *error) {
+    Suggestion suggestion = {text};
+    char word[PARAM_TEXT_SIZE];
+    for (int i = 0; param_word_at(param->words, i, word); i++) suggestion_consider(&suggestion, word);
+    return FAIL(error, STATUS_BAD_INPUT, "--%s takes %s, not '%s'%s", param->name, param->words, text,
+                suggestion.question);
+}
+
 Status param_parse(const Param *param, const char *text, char canonical[PARAM_TEXT_SIZE], Error *error) {
-    if (param_word_index(param->words, text) >= 0) return parse_text(param, text, canonical, error);
+    // A file may well be called "Auto".
+    const int word = param->type == PARAM_PATH ? -1 : param_typed_index(param->words, text);
+    if (param_word_at(param->words, word, canonical)) return STATUS_OK;
     switch (param->type) {
     case PARAM_COUNT: return parse_count(param, text, canonical, error);
     case PARAM_REAL: return parse_real(param, text, canonical, error);
     case PARAM_SHARE: return parse_share(param, text, canonical, error);
     case PARAM_AMOUNT: return parse_amount(param, text, canonical, error);
-    case PARAM_CHOICE: return FAIL(error, STATUS_BAD_INPUT, "--%s takes %s, not '%s'", param->name, param->words, text);
+    case PARAM_CHOICE: return refuse_choice(param, text, error);
     default: return parse_text(param, text, canonical, error);
     }
 }
@@ -165,6 +184,13 @@ int param_word_index(const char *words, const char *text) {
     char word[PARAM_TEXT_SIZE];
     for (int i = 0; param_word_at(words, i, word); i++)
         if (strcmp(word, text) == 0) return i;
+    return -1;
+}
+
+int param_typed_index(const char *words, const char *typed) {
+    char word[PARAM_TEXT_SIZE];
+    for (int i = 0; param_word_at(words, i, word); i++)
+        if (spelling_matches(typed, word)) return i;
     return -1;
 }
 

@@ -30,11 +30,14 @@ typedef struct {
     const char *steps;   // "16|32|64": what the arrow keys step through, ascending; `words` if NULL
     const char *unit;    // for axis labels; may be NULL
     const char *help;    // one line
+    bool is_set;         // one run takes several counts, as in "3,5"; canonically ascending
+    bool is_repeatable;  // a second flag adds to the first one's list, where otherwise it would replace it
 } Param;
 
 enum { PARAM_TEXT_SIZE = 4096 };
 
-// Checks `text` against the row and writes its canonical spelling.
+// Checks one typed value against the row and writes its canonical spelling. It forgives what spelling.h does, but
+// leaves free text and paths as they are.
 Status param_parse(const Param *param, const char *text, char canonical[PARAM_TEXT_SIZE], Error *error);
 
 // Writes the step above (direction 1) or below (-1) the canonical `text`. False at the end of the steps.
@@ -49,6 +52,9 @@ int64_t param_amount_down(const char *text, int64_t total);
 
 // The place of `text` in a list such as "max|sum|head", or -1. `words` may be NULL.
 int param_word_index(const char *words, const char *text);
+
+// The same for a typed word, which may be spelled as spelling_matches allows.
+int param_typed_index(const char *words, const char *typed);
 
 // Copies the word at `index` out of such a list. False past its end.
 bool param_word_at(const char *words, int index, char word[PARAM_TEXT_SIZE]);

@@ -12,9 +12,30 @@ static int values_find(const Values *values, const char *name) {
 
 void values_set(Values *values, const char *name, double value) {
     const int place = values_find(values, name);
-    if (!isfinite(value) || place == MOST_VALUES) return;
+    if (!isfinite(value) || place == MOST_VALUES) {
+        if (!*values->lost) snprintf(values->lost, NAME_SIZE, "%s", name);
+        return;
+    }
     if (place == values->count) snprintf(values->items[values->count++].name, NAME_SIZE, "%s", name);
     values->items[place].value = value;
+}
+
+void values_set_if_known(Values *values, const char *name, double value) {
+    if (!isnan(value)) values_set(values, name, value);
+}
+
+static Status check_values(const Values *values, Error *error) {
+    if (!*values->lost) return STATUS_OK;
+    if (values->count == MOST_VALUES)
+        return FAIL(error, STATUS_FAILED, "a run holds at most %d values of a kind, and '%s' is one more", MOST_VALUES,
+                    values->lost);
+    return FAIL(error, STATUS_BAD_INPUT, "'%s' came out as NaN or infinity; the inputs may overflow", values->lost);
+}
+
+Status result_check(const Result *result, Error *error) {
+    TRY(check_values(&result->metrics, error));
+    TRY(check_values(&result->timings, error));
+    return check_values(&result->stages, error);
 }
 
 double values_get(const Values *values, const char *name) {
@@ -57,6 +78,7 @@ Status result_copy_series(Result *to, const Series *from, Error *error) {
 }
 
 Status result_include(Result *to, const Result *from, Error *error) {
+    TRY(result_check(from, error));
     for (int i = 0; i < from->metrics.count; i++)
         values_set(&to->metrics, from->metrics.items[i].name, from->metrics.items[i].value);
     for (int i = 0; i < from->series_count; i++) TRY(result_copy_series(to, &from->series[i], error));

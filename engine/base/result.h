@@ -7,7 +7,7 @@
 #include "engine/base/arena.h"
 #include "engine/base/settings.h"
 
-enum { NAME_SIZE = 40, MOST_VALUES = 48, MOST_SERIES = 48 };
+enum { NAME_SIZE = 40, MOST_VALUES = 64, MOST_SERIES = 64 };
 
 // Named finite numbers in order of arrival. A value that does not apply is absent, never zero.
 typedef struct {
@@ -16,6 +16,7 @@ typedef struct {
         char name[NAME_SIZE];
         double value;
     } items[MOST_VALUES];
+    char lost[NAME_SIZE]; // the first value that could not be kept, which result_check reports; usually empty
 } Values;
 
 typedef struct {
@@ -30,9 +31,7 @@ typedef struct {
     int64_t id;      // 0 until it is stored
     int64_t created; // seconds since 1970
     Settings params; // every resolved parameter, with "source", "method" and "backend": all that a repeat needs
-    // What the run found and did. Always: "kind", "backend" (the one taken), "device", "build", "revision",
-    // "input_hash" and "data" ("generated" or "recorded"). Where they apply: "model", "keys", "timed_layers",
-    // "kernel" ("untuned"), "departure" (from the method's paper) and "chosen_NAME" for a parameter left at auto.
+    // What the run found and did: rows of FACTS, and "chosen_NAME" for a parameter left at auto.
     Settings facts;
     Values metrics;
     Values timings; // step_us, dense_us and so on
@@ -44,8 +43,14 @@ typedef struct {
 
 #define SCOPED_RESULT(name) SCOPED(result_free) Result name = {0}
 
-// Sets or replaces a value. A non-finite one is left out, and so is one past MOST_VALUES.
+// Sets or replaces a value. One that is not finite, or past MOST_VALUES, fails the run at result_check.
 void values_set(Values *values, const char *name, double value);
+
+// The same where NaN stands for a value that does not apply.
+void values_set_if_known(Values *values, const char *name, double value);
+
+// Fails if a value was lost. No such result is shown or stored.
+Status result_check(const Result *result, Error *error);
 
 // NaN if it is absent.
 double values_get(const Values *values, const char *name);

@@ -14,7 +14,7 @@ static bool append(Settings *settings, const char *text) {
     return true;
 }
 
-// Copies the settings with one value replaced, added or, if it is NULL, left out.
+// Copies the settings with one value replaced or, if it is NULL, left out.
 static bool rewrite(Settings *settings, const char *name, const char *value) {
     Settings changed = {0};
     bool fits = true;
@@ -22,13 +22,15 @@ static bool rewrite(Settings *settings, const char *name, const char *value) {
         const char *kept = strcmp(each.name, name) == 0 ? value : each.value;
         if (kept) fits = fits && append(&changed, each.name) && append(&changed, kept);
     }
-    if (value && !settings_get(settings, name)) fits = fits && append(&changed, name) && append(&changed, value);
     if (fits) *settings = changed;
     return fits;
 }
 
 Status settings_set(Settings *settings, const char *name, const char *value, Error *error) {
-    if (rewrite(settings, name, value)) return STATUS_OK;
+    const int used = settings->used;
+    if (!value || settings_get(settings, name) ? rewrite(settings, name, value) : append(settings, name) && append(settings, value))
+        return STATUS_OK;
+    settings->used = used;
     return FAIL(error, STATUS_BAD_INPUT, "with --%s the settings are over %zu bytes long", name, sizeof settings->text);
 }
 

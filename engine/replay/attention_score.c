@@ -142,7 +142,7 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     if (layer->v) report_heads(scorer, COSINE, "cosine", true, metrics);
     if (layer->v) report_heads(scorer, OUTPUT_ERROR, "output_error", false, metrics);
     if (layer->v && layer->output) values_set(metrics, "model_error", distance_from_model(scorer));
-    values_set(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->replay));
+    values_set_if_known(metrics, "needle_recall", needle_tally_recall(&scorer->needles, scorer->replay));
     values_set(metrics, "keys_read", scorer->keys_read / scorer->replay->steps);
     if (scorer->outcome.slow_lists)
         values_set(metrics, "slow_path", scorer->slow_lists / scorer->outcome.lists / scorer->replay->steps);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_ENTRIES = 2048 };
+enum { MOST_ENTRIES = 2048, MOST_SOURCES = 256 };
 
 static void drop(Cache *cache, CacheEntry *entry) {
     CacheEntry **link = &cache->entries;
@@ -21,16 +21,35 @@ size_t cache_bytes(const Cache *cache) {
     return bytes;
 }
 
-static void trim(Cache *cache) {
+static void trim(Cache *cache, int most) {
     for (;;) {
         CacheEntry *oldest = NULL;
-        int count = 0;
-        for (CacheEntry *entry = cache->entries; entry; entry = entry->next, count++)
+        int count = 0, sources = 0;
+        for (CacheEntry *entry = cache->entries; entry; entry = entry->next, count++) {
+            sources += entry->is_source;
             if (entry->children == 0 && entry->used <= cache->in_use_since && (!oldest || entry->used < oldest->used))
                 oldest = entry;
-        if (!oldest || (count < MOST_ENTRIES && cache_bytes(cache) <= cache->limit)) return;
+        }
+        if (!oldest || (count < most && sources <= MOST_SOURCES && cache_bytes(cache) <= cache->limit)) return;
         drop(cache, oldest);
     }
+}
+
+static const CacheEntry *root_of(const CacheEntry *entry) {
+    while (entry->parent) entry = entry->parent;
+    return entry;
+}
+
+// A child comes before its parent in the list, so one pass drops whole trees.
+void cache_keep_recent(Cache *cache, int most) {
+    const CacheEntry *latest = NULL;
+    for (const CacheEntry *entry = cache->entries; entry; entry = entry->next)
+        if (entry->is_source && (!latest || entry->used > latest->used)) latest = entry;
+    for (CacheEntry *entry = cache->entries, *next = NULL; entry; entry = next) {
+        next = entry->next;
+        if (root_of(entry)->is_source && root_of(entry) != latest) drop(cache, entry);
+    }
+    trim(cache, most);
 }
 
 Status cache_enter(Cache *cache, CacheEntry *parent, uint64_t key, size_t value_size, CacheEntry **entry,
@@ -39,7 +58,7 @@ Status cache_enter(Cache *cache, CacheEntry *parent, uint64_t key, size_t value_
     while (found && (found->parent != parent || found->key != key)) found = found->next;
     if (!found || !found->ready) {
         if (found) drop(cache, found);
-        trim(cache);
+        trim(cache, MOST_ENTRIES);
         found = malloc(sizeof *found);
         void *value = calloc(1, value_size);
         if (!found || !value) {

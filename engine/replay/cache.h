@@ -11,6 +11,7 @@ typedef struct CacheEntry {
     bool ready;                   // set by the caller once the value is whole; until then the next lookup starts afresh
     Arena arena;                  // for the value's memory, which is what the cache counts
     void (*release)(void *value); // for whatever else the value owns; may be NULL
+    bool is_source;               // a root that may hold files open
 
     struct CacheEntry *parent, *next;
     uint64_t key, used;
@@ -30,6 +31,9 @@ Status cache_enter(Cache *cache, CacheEntry *parent, uint64_t key, size_t value_
 
 // From now on only `kept`, which may be NULL, and the entries entered later count as in use.
 void cache_let_go(Cache *cache, CacheEntry *kept);
+
+// Drops every source but the one that was used last, and then the least recently used leaves down to `most` entries.
+void cache_keep_recent(Cache *cache, int most);
 
 size_t cache_bytes(const Cache *cache);
 void cache_clear(Cache *cache);

@@ -17,21 +17,27 @@ uint64_t key_with_number(uint64_t key, int64_t number) {
 
 static uint64_t key_with_state(uint64_t key, const struct stat *file) {
     key = key_with_number(key_with_number(key, (int64_t)file->st_ino), file->st_size);
+    // A copy can keep the size and the time of modification, but not the time of the last change.
+    key = key_with_number(key_with_number(key, file->st_ctim.tv_sec), file->st_ctim.tv_nsec);
     return key_with_number(key_with_number(key, file->st_mtim.tv_sec), file->st_mtim.tv_nsec);
 }
 
 // Rewriting a file leaves its folder's time as it was. The files' keys are added up, since they come in any order.
-uint64_t key_with_file(uint64_t key, const char *path) {
+uint64_t key_with_chosen_files(uint64_t key, const char *path, bool (*counts)(const char *name)) {
     struct stat file;
     if (!path || stat(path, &file) != 0) return key;
     DIR *folder = S_ISDIR(file.st_mode) ? opendir(path) : NULL;
     if (!folder) return key_with_state(key, &file);
     uint64_t files = 0;
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
-        if (folder_reads_file(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
+        if (counts(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
             files += key_with_state(key_with_text(0, entry->d_name), &file);
     closedir(folder);
     return key_with_number(key, (int64_t)files);
+}
+
+uint64_t key_with_file(uint64_t key, const char *path) {
+    return key_with_chosen_files(key, path, folder_reads_file);
 }
 
 static uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last) {

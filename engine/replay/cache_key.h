@@ -6,8 +6,11 @@
 uint64_t key_with_text(uint64_t key, const char *text);
 uint64_t key_with_number(uint64_t key, int64_t number);
 
-// The size and time of a file, or of each file in a folder. `path` may be NULL or name nothing.
+// The inode, size and times of a file, or of each tensor file in a folder. `path` may be NULL or name nothing.
 uint64_t key_with_file(uint64_t key, const char *path);
+
+// The same for those files of a folder that count.
+uint64_t key_with_chosen_files(uint64_t key, const char *path, bool (*counts)(const char *name));
 
 // The method's name, its settings up to a stage, and the files that those name.
 uint64_t key_with_method(uint64_t key, const Method *method, const Settings *settings, Stage last);

@@ -4,6 +4,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/methods/binarypc/basis_file.h"
+#include "engine/workloads/formats/pending_file.h"
 #include "engine/workloads/formats/safetensors.h"
 
 enum { MOST_QUERIES = 8192 }; // of each KV head
@@ -123,8 +124,11 @@ static Status write_bases(const char *path, const Basis *bases, const int *layer
 Status calibrate_basis(Backend *backend, const Calibration *calibration, const char *path, int *layers, Error *error) {
     SCOPED_ARENA(arena);
     const WorkloadInfo *first = workload_info(calibration->workloads[0]);
-    const int *numbers = calibration->layer < 0 ? first->layer_numbers : &calibration->layer;
-    *layers = calibration->layer < 0 ? first->layer_count : 1;
+    LayerChoice choice;
+    TRY(pending_file_check(path, error));
+    TRY(workload_choose_layers(first, calibration->layers, &arena, &choice, error));
+    const int *numbers = choice.numbers;
+    *layers = choice.count;
     Basis *bases = ARENA_NEW(&arena, Basis, *layers);
     TRY(arena_check(&arena, error));
     for (int i = 0; i < *layers; i++) TRY(fit_layer(backend, calibration, numbers[i], &arena, &bases[i], error));

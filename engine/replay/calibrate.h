@@ -7,7 +7,7 @@
 typedef struct {
     Workload *const *workloads;
     int count;
-    int layer; // negative for all those of the first workload
+    const char *layers; // a value of --layer; "all" is those of the first workload
     int bits, seed;
     bool refined;
     int sample; // most keys of each KV head, drawn evenly from every workload and request

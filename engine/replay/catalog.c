@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/spelling.h"
+#include "engine/base/value_list.h"
 #include "engine/methods/method.h"
 
 enum { WORDS_SIZE = 512, ANY_KIND = KIND_INDEXER + 1 };
@@ -31,7 +33,7 @@ static const Param METHOD[] = {
 
 static const Param COMMON[] = {
     {"layer", PARAM_COUNT, STAGE_WORKLOAD, "all", 0, 1 << 16, "all", "all|0|1|2|3|4|5|6|7|8|12|16|20|24|28|31", NULL,
-     "the one layer to run, by its number in the model"},
+     "the layers to run, by their numbers in the model; a sweep runs each on its own", .is_set = true},
     {"queries", PARAM_COUNT, STAGE_WORKLOAD, "auto", 1, MOST_KEYS, "auto", "auto|1|4|16|64|256|1024|4096", "queries",
      "last queries to evaluate; auto is 64 for attention and all for an indexer"},
     {"backend", PARAM_CHOICE, STAGE_MEASURE, "auto", .words = "auto|cuda|cpu|reference",
@@ -88,6 +90,12 @@ static void add_method(ParamList *list, const Method *method) {
     for (int i = 0; i < METHOD_TABLES; i++) add_table(list, method->params[i]);
 }
 
+static const Method *find_typed_method(const char *typed) {
+    int place = 0;
+    while (method_at(place) && !spelling_matches(typed, method_at(place)->name)) place++;
+    return method_at(place);
+}
+
 ParamList catalog_all(void) {
     pthread_once(&words_filled, fill_words);
     ParamList list = {.count = 1, .rows = {&SOURCE}};
@@ -103,7 +111,7 @@ ParamList catalog_all(void) {
 ParamList catalog_for(const Settings *settings, Kind kind) {
     pthread_once(&words_filled, fill_words);
     const char *source = settings_get(settings, "source"), *name = settings_get(settings, "method");
-    const Method *method = name ? method_find(name) : NULL;
+    const Method *method = name ? find_typed_method(name) : NULL;
     ParamList list = {.count = 1, .rows = {&SOURCE}};
     add_table(&list, workload_params(source ? source : SOURCE.initial));
     add_row(&list, &METHOD[kind]);
@@ -141,7 +149,7 @@ Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Err
         const Param *row = list.rows[i];
         const char *text = settings_get(given, row->name);
         char canonical[PARAM_TEXT_SIZE];
-        if (text) TRY(param_parse(row, text, canonical, error));
+        if (text) TRY(value_parse(row, text, canonical, error));
         if (text || row->initial) TRY(settings_set(&settings, row->name, text ? canonical : row->initial, error));
     }
     *resolved = settings;
@@ -149,7 +157,7 @@ Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Err
 }
 
 bool catalog_method_kind(const char *method, Kind *kind) {
-    const Method *found = method_find(method);
+    const Method *found = find_typed_method(method);
     if (found) *kind = found->kind;
     return found != NULL;
 }

@@ -9,12 +9,18 @@
 #include "engine/base/numbers.h"
 #include "engine/kernels/backend_set.h"
 #include "engine/replay/catalog.h"
+#include "engine/replay/method_files.h"
 #include "engine/replay/run.h"
+#include "engine/workloads/formats/pending_file.h"
 #include "engine/workloads/formats/safetensors.h"
+
+// Enough for one run, and for the exact top-k of each of the dozen budgets that a sweep comes back to.
+enum { STAGES_KEPT_FOR_A_LAYER = 40 };
 
 struct Engine {
     BackendSet backends;
     Cache cache;
+    int last_layers; // of the latest run
 };
 
 Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error) {
@@ -38,6 +44,10 @@ Status engine_backend(Engine *engine, const char *name, Backend **backend, Error
     return STATUS_OK;
 }
 
+void engine_trim(Engine *engine) {
+    cache_keep_recent(&engine->cache, STAGES_KEPT_FOR_A_LAYER * MAX(engine->last_layers, 2));
+}
+
 static void close_source(void *value) {
     workload_close(*(Workload **)value);
 }
@@ -56,6 +66,7 @@ static Status open_source(Engine *engine, const Settings *settings, CacheEntry *
     TRY(cache_enter(&engine->cache, NULL, key, sizeof(Workload *), entry, error));
     if (!(*entry)->ready) TRY(workload_open(settings, (*entry)->value, error));
     (*entry)->release = close_source;
+    (*entry)->is_source = true;
     (*entry)->ready = true;
     return STATUS_OK;
 }
@@ -85,38 +96,29 @@ Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved,
     return STATUS_OK;
 }
 
-// A run over some consecutive layers of a source.
+// A run over some layers of a source.
 typedef struct {
     LayerRun run;
     CacheEntry *source;
     const Progress *progress; // the caller's
-    int first, count, done;
-    Result *results; // [count]
+    LayerChoice layers;
+    int done;
+    Result *results; // one for each layer
     Arena arena;
-    uint64_t hash;
+    uint64_t hash, files_hash; // of the layers so far, and of the method's files; the latter is 0 without any
     Saved saved;
 } Job;
 
 static bool report_progress(void *context, Stage stage, double done) {
     const Job *job = context;
-    return job->progress->update(job->progress->context, stage, (job->done + done) / job->count);
+    return job->progress->update(job->progress->context, stage, (job->done + done) / job->layers.count);
 }
 
 static void end_job(Job *job) {
-    for (int i = 0; job->results && i < job->count; i++) result_free(&job->results[i]);
+    for (int i = 0; job->results && i < job->layers.count; i++) result_free(&job->results[i]);
     arena_free(&job->arena);
     arena_free(&job->saved.arena);
     if (job->run.backend) job->run.backend->progress = NULL;
-}
-
-static Status choose_layers(Job *job, Error *error) {
-    const WorkloadInfo *info = job->run.info;
-    const int number = settings_int(job->run.settings, "layer", -1);
-    job->count = number < 0 ? info->layer_count : 1;
-    job->first = number < 0 ? 0 : workload_place(info, number);
-    if (job->first >= 0) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "there is no layer %d; the workload has %d, from layer %d to layer %d", number,
-                info->layer_count, info->layer_numbers[0], info->layer_numbers[info->layer_count - 1]);
 }
 
 // An indexer's time depends on its data, so every layer is timed. For attention the first sparse layer stands for all.
@@ -125,8 +127,7 @@ static bool is_timed(const Job *job) {
     if (job->run.info->kind == KIND_INDEXER) return true;
     const int dense_layers = settings_int(job->run.settings, "dense-layers", 0);
     int first_sparse = 0;
-    while (first_sparse < job->count - 1 && job->run.info->layer_numbers[job->first + first_sparse] < dense_layers)
-        first_sparse++;
+    while (first_sparse < job->layers.count - 1 && job->layers.numbers[first_sparse] < dense_layers) first_sparse++;
     return job->done == first_sparse;
 }
 
@@ -143,7 +144,7 @@ static Status check_supported(const Layer *layer, Error *error) {
 
 static Status run_layer(Job *job, Error *error) {
     LayerRun *run = &job->run;
-    const int place = job->first + job->done;
+    const int place = workload_place(run->info, job->layers.numbers[job->done]);
     cache_let_go(run->cache, job->source);
     TRY(cache_enter(run->cache, job->source, (uint64_t)place, sizeof(Layer), &run->layer_entry, error));
     Layer *layer = run->layer_entry->value;
@@ -156,16 +157,18 @@ static Status run_layer(Job *job, Error *error) {
     TRY(check_supported(layer, error));
     run->layer = layer;
     run->timed = is_timed(job);
-    job->saved.layer = job->count > 1 ? layer->number : -1;
+    job->saved.layer = job->layers.count > 1 ? layer->number : -1;
     job->hash = job->done == 0 ? layer->hash : key_with_number(job->hash, (int64_t)layer->hash);
     Result *result = &job->results[job->done];
     TRY(layer->kind == KIND_ATTENTION ? run_attention(run, result, error) : run_indexer(run, result, error));
+    TRY(result_check(result, error));
     return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
 }
 
 static Status add_facts(const Job *job, Settings *facts, Error *error) {
     const LayerRun *run = &job->run;
-    char hash[17], revision[12];
+    char hash[17], files_hash[17], revision[12];
+    snprintf(files_hash, sizeof files_hash, "%016" PRIx64, job->files_hash);
     snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
     snprintf(revision, sizeof revision, "%d", run->method->revision);
     const Setting known[] = {
@@ -175,6 +178,7 @@ static Status add_facts(const Job *job, Settings *facts, Error *error) {
         {"build", KEYSIEVE_VERSION},
         {"revision", revision},
         {"input_hash", hash},
+        {"files_hash", job->files_hash ? files_hash : NULL},
         {"data", run->info->generated ? "generated" : "recorded"},
         {"model", run->info->model[0] ? run->info->model : NULL},
         {"kernel", run->method->untuned ? "untuned" : NULL},
@@ -198,18 +202,26 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
         .explained_head = options->explain ? &options->head : NULL,
         .saved = options->save_path ? &job.saved : NULL,
     };
-    TRY(choose_layers(&job, error));
-    if (options->explain) job.count = 1;
+    TRY(workload_choose_layers(job.run.info, settings_get(&result->params, "layer"), &job.arena, &job.layers, error));
+    const uint64_t method_key = key_with_method(0, job.run.method, &result->params, STAGE_MEASURE);
+    TRY(hash_method_files(&engine->cache, job.run.method, &result->params, &job.files_hash, error));
+    if (options->save_path) TRY(pending_file_check(options->save_path, error));
+    if (options->explain) job.layers.count = 1;
+    engine->last_layers = job.layers.count;
     TRY(engine_backend(engine, settings_get(&result->params, "backend"), &job.run.backend, error));
     job.run.backend->progress = options->progress ? &progress : NULL;
-    job.results = ARENA_NEW(&job.arena, Result, job.count);
+    job.results = ARENA_NEW(&job.arena, Result, job.layers.count);
     TRY(arena_check(&job.arena, error));
-    for (; job.done < job.count; job.done++) TRY(run_layer(&job, error));
+    for (; job.done < job.layers.count; job.done++) TRY(run_layer(&job, error));
+    if (key_with_method(0, job.run.method, &result->params, STAGE_MEASURE) != method_key)
+        return FAIL(error, STATUS_BAD_INPUT, "a file that --method %s reads changed during the run",
+                    job.run.method->name);
 
     result->created = time(NULL);
     TRY(add_facts(&job, &result->facts, error));
     if (options->explain) return result_include(result, job.results, error);
-    TRY(fold_layers(job.results, job.run.info->layer_numbers + job.first, job.count, result, error));
+    TRY(fold_layers(job.results, job.layers.numbers, job.layers.count, result, error));
+    TRY(result_check(result, error));
     return options->save_path ? safetensors_write(options->save_path, job.saved.tensors, job.saved.count, NULL, error)
                               : STATUS_OK;
 }

@@ -20,6 +20,10 @@ Status engine_source(Engine *engine, const Settings *given, const WorkloadInfo *
 // Opens the source to learn its kind, then resolves as catalog_resolve does.
 Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved, Kind *kind, Error *error);
 
+// For a caller that goes through its workloads in order: forgets all but the last one, and the stages of that one which
+// recent runs have not used. Memory then stays flat however many runs follow.
+void engine_trim(Engine *engine);
+
 typedef struct {
     const Progress *progress; // may be NULL
     const char *save_path;    // a safetensors file for indices, output, basis and codes; may be NULL

@@ -121,19 +121,22 @@ static void add_ratios(Values *timings) {
     const double append = values_get(timings, "append_us"), plan = values_get(timings, "plan_us");
     const double step = values_get(timings, "step_us") + (isnan(append) ? 0 : append);
     const double dense = values_get(timings, "dense_us"), fused = values_get(timings, "fused_us");
-    values_set(timings, "speedup", dense / step);
-    values_set(timings, "fusion_gain", dense / fused);
-    values_set(timings, "screening_gain", fused / step);
-    const double outlay = values_get(timings, "index_us") + (isnan(plan) ? 0 : plan);
-    if (dense > step) values_set(timings, "break_even", ceil(outlay / (dense - step)));
+    values_set_if_known(timings, "speedup", dense / step);
+    values_set_if_known(timings, "fusion_gain", dense / fused);
+    values_set_if_known(timings, "screening_gain", fused / step);
+    const double index = values_get(timings, "index_us"),
+                 outlay = (isnan(index) ? 0 : index) + (isnan(plan) ? 0 : plan);
+    if (outlay > 0 && dense > step) values_set(timings, "break_even", ceil(outlay / (dense - step)));
 }
 
 Status fold_layers(const Result *results, const int *numbers, int count, Result *result, Error *error) {
     const Layers layers = {results, numbers, count};
     for (const SeriesKind *kind = SERIES_KINDS; kind->name; kind++) TRY(fold_series(&layers, kind, result, error));
     for (const Metric *metric = METRICS; metric->name; metric++) {
-        values_set(&result->metrics, metric->name, fold_value(&layers, PART_METRICS, metric->name, metric->fold));
-        values_set(&result->timings, metric->name, fold_value(&layers, PART_TIMINGS, metric->name, metric->fold));
+        values_set_if_known(&result->metrics, metric->name,
+                            fold_value(&layers, PART_METRICS, metric->name, metric->fold));
+        values_set_if_known(&result->timings, metric->name,
+                            fold_value(&layers, PART_TIMINGS, metric->name, metric->fold));
         TRY(add_by_layer(&layers, PART_METRICS, metric->name, result, error));
     }
     TRY(add_by_layer(&layers, PART_TIMINGS, "step_us", result, error));

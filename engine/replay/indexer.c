@@ -127,7 +127,7 @@ static Status report_screening(const Selector *selector, const Selection *select
     if (total->pairs > 0) values_set(metrics, "survival", (double)total->survivors / (double)total->pairs);
     values_set(metrics, "recoveries", total->recoveries);
     values_set(metrics, "retained", selector->screening->retained);
-    values_set(metrics, "seed_share", 1 - (double)total->pairs / visible);
+    if (visible > 0) values_set(metrics, "seed_share", 1 - (double)total->pairs / visible);
     values_set(metrics, "peak_candidates", total->peak_candidates);
     values_set(metrics, "workspace", (double)total->workspace);
     if (selector->screening->retained == host->heads) return STATUS_OK;

@@ -1,5 +1,6 @@
 #include "engine/workloads/workload.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/system.h"
+#include "engine/base/value_list.h"
 #include "engine/workloads/formats/folder.h"
 #include "engine/workloads/formats/recording.h"
 #include "engine/workloads/formats/samples.h"
@@ -44,6 +46,22 @@ const char *workload_builtin(int index) {
 Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error) {
     return path_is_folder(source) ? folder_expand(source, arena, sources, error)
                                   : sources_add(sources, source, arena, error);
+}
+
+Status workload_choose_layers(const WorkloadInfo *info, const char *set, Arena *arena, LayerChoice *choice,
+                              Error *error) {
+    const int *numbers = info->layer_numbers;
+    *choice = (LayerChoice){.numbers = ARENA_NEW(arena, int, info->layer_count)};
+    TRY(arena_check(arena, error));
+    for (int place = 0; place < info->layer_count; place++)
+        if (value_set_has(set, numbers[place])) choice->numbers[choice->count++] = numbers[place];
+    for (char *end = NULL; set && isdigit((unsigned char)*set); set = end + (*end == ',')) {
+        const int number = (int)strtol(set, &end, 10);
+        if (workload_place(info, number) < 0)
+            return FAIL(error, STATUS_BAD_INPUT, "there is no layer %d; the workload has %d, from layer %d to layer %d",
+                        number, info->layer_count, numbers[0], numbers[info->layer_count - 1]);
+    }
+    return STATUS_OK;
 }
 
 static Status resolve(const Settings *given, Settings *resolved, Error *error) {

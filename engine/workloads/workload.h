@@ -82,6 +82,16 @@ static inline int workload_place(const WorkloadInfo *info, int number) {
 
 typedef struct Workload Workload;
 
+// Some of a workload's layers, by their numbers in the model, ascending.
+typedef struct {
+    int count;
+    int *numbers;
+} LayerChoice;
+
+// Those that a canonical value of --layer names, or all for NULL. Refuses a layer that the workload lacks.
+Status workload_choose_layers(const WorkloadInfo *info, const char *set, Arena *arena, LayerChoice *choice,
+                              Error *error);
+
 // The rows that a source takes, ended by a NULL name: a generator's knobs, or how to read a file.
 const Param *workload_params(const char *source);
 

@@ -109,7 +109,7 @@ static Status calibrate(const char *first, const char *second, bool refined, con
     TRY(loaded_open(&one, first, ""));
     TRY(loaded_open(&two, second, ""));
     TRY(cpu_backend_open(&backend, &test_error));
-    const Calibration calibration = {(Workload *[]){one.workload, two.workload}, 2, -1, 48, 1, refined, 3000};
+    const Calibration calibration = {(Workload *[]){one.workload, two.workload}, 2, "all", 48, 1, refined, 3000};
     const Status status = calibrate_basis(backend, &calibration, path, &layers, &test_error);
     backend->close(backend);
     return status;

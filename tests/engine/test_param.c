@@ -27,7 +27,7 @@ static void equal_values_have_one_spelling(void **state) {
 static void bad_values_are_refused_by_name(void **state) {
     (void)state;
     static const char *const BAD[] = {"",    "0",   "0%",  "-1",  "101%",
-                                      "2.5", "1e3", "2KK", "nan", "99999999999999999999999"};
+                                      "2.5", "1/0", "2KK", "nan", "99999999999999999999999"};
     char canonical[PARAM_TEXT_SIZE];
     for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++)
         assert_refused(param_parse(&BUDGET, BAD[i], canonical, &test_error), "--budget takes");

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "db/filter.h"
+#include "engine/base/value_list.h"
 #include "engine/workloads/formats/npy.h"
 #include "engine/workloads/formats/torch.h"
 #include "engine/workloads/workload.h"
-#include "experiments/value_list.h"
 
 enum { MOST_READ = 1 << 20 }; // strides of 0 let a tiny file describe a huge tensor
 

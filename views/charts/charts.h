@@ -16,7 +16,7 @@ Status chart_latency(Runs runs, Chart *chart, Error *error);
 // Names of parameters, facts, metrics or timings.
 typedef struct {
     const char *x, *y;
-    const char *by;   // gives each of its values a line; may be NULL
+    const char *by;   // names between commas, whose values each get a line; may be NULL
     bool joined;      // other parameters that vary follow from x, so they part no lines
     const char *over; // parameters between commas to average over, such as "source"; may be NULL
 } CurveSpec;

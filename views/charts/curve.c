@@ -3,6 +3,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/param.h"
+#include "engine/replay/catalog.h"
 #include "views/charts/building.h"
 
 // Runs that agree on a level's names belong together at that level. Each level divides the one before.
@@ -24,8 +25,10 @@ typedef struct {
     const CurveSpec *spec;
     Runs runs;       // those that have both x and y
     Member *members; // one for each of them
-    Names over, names[LEVEL_COUNT];
-    int most_samples; // behind one point
+    Names by, over, names[LEVEL_COUNT];
+    int most_samples, fewest_samples; // behind one point
+    uint64_t first_set;               // a hash of the values of `over` behind the first point
+    bool sets_differ;                 // another point has other values
     bool x_is_parameter, timed;
 } Curve;
 
@@ -65,9 +68,11 @@ static Point take_sample(Curve *curve, int first) {
 static Point take_point(Curve *curve, int first) {
     Point point = {0};
     double squares = 0;
+    uint64_t set = 0;
     int count = 0;
     for (int i = first; i < curve->runs.count; i++) {
         if (!waits_with(curve, i, first, LEVEL_POINT)) continue;
+        set += run_hash(curve->runs.items[i], &curve->over);
         const Point sample = take_sample(curve, i);
         const double change = sample.y - point.y;
         point.x += (sample.x - point.x) / ++count;
@@ -78,6 +83,12 @@ static Point take_point(Curve *curve, int first) {
     const double spread = run_number(curve->runs.items[first], "spread");
     if (count > 1) point.error = critical_t(count - 1) * sqrt(squares / (count - 1) / count);
     if (count == 1 && strcmp(curve->spec->y, "step_us") == 0 && spread > 0) point.error = point.y * spread / 2;
+    if (!curve->most_samples) {
+        curve->first_set = set;
+        curve->fewest_samples = count;
+    }
+    curve->sets_differ |= curve->over.count && set != curve->first_set;
+    curve->fewest_samples = MIN(curve->fewest_samples, count);
     curve->most_samples = MAX(curve->most_samples, count);
     return point;
 }
@@ -128,13 +139,24 @@ static void place_by_metric(Curve *curve, Chart *chart) {
     chart->x.log = extent.low > 0 && extent.high >= 20 * extent.low;
 }
 
+static Status read_by(Curve *curve, Arena *scratch, Error *error) {
+    TRY(names_add_list(&curve->by, curve->spec->by, scratch, error));
+    for (int i = 0; i < curve->by.count && !curve->spec->joined; i++) {
+        int holder = 0;
+        while (holder < curve->runs.count && !run_text(curve->runs.items[holder], curve->by.items[i])) holder++;
+        if (holder == curve->runs.count)
+            return FAIL(error, STATUS_BAD_INPUT, "--by takes parameters or facts of these runs, and none has '%s'", curve->by.items[i]);
+    }
+    return STATUS_OK;
+}
+
 static Status read_over(Curve *curve, Arena *scratch, Error *error) {
     const CurveSpec *spec = curve->spec;
     const Names varying = runs_varying(curve->runs);
     TRY(names_add_list(&curve->over, spec->over, scratch, error));
     for (int i = 0; i < curve->over.count; i++) {
         const char *name = curve->over.items[i];
-        if (!names_have(&varying, name) || strcmp(name, spec->x) == 0 || (spec->by && strcmp(name, spec->by) == 0))
+        if (!names_have(&varying, name) || strcmp(name, spec->x) == 0 || names_have(&curve->by, name))
             return FAIL(error, STATUS_BAD_INPUT,
                         "--over takes parameters that vary and are not --x or --by, unlike '%s'", name);
     }
@@ -144,27 +166,48 @@ static Status read_over(Curve *curve, Arena *scratch, Error *error) {
 // The first level at which runs that differ in this name part.
 static Level parting_level(const Curve *curve, const char *name) {
     const CurveSpec *spec = curve->spec;
-    if (spec->by && strcmp(name, spec->by) == 0) return LEVEL_LINE;
+    if (names_have(&curve->by, name) || name_is_version(name)) return LEVEL_LINE;
     if (strcmp(name, spec->x) == 0) return LEVEL_POINT;
     if (names_have(&curve->over, name)) return LEVEL_SAMPLE;
     if (name_is_seed(name)) return curve->over.count ? LEVEL_REPEAT : LEVEL_SAMPLE;
-    return (curve->x_is_parameter && !spec->joined) || strcmp(name, "method") == 0 ? LEVEL_LINE : LEVEL_POINT;
+    if (curve->x_is_parameter && !spec->joined) return LEVEL_LINE;
+    // Along a metric the method's parameters trace out the line. Other data, or another device, is another line.
+    const ParamList all = catalog_all();
+    const Param *row = catalog_find(&all, name);
+    const bool is_of_data = !row || (row->stage == STAGE_WORKLOAD && (!row->initial || row->type >= PARAM_CHOICE));
+    return is_of_data || param_word_index("method|backend", name) >= 0 ? LEVEL_LINE : LEVEL_POINT;
 }
 
-static void choose_groups(Curve *curve) {
+static Status choose_groups(Curve *curve, Arena *scratch, Error *error) {
     Names varying = runs_varying(curve->runs);
     if (!curve->timed) { // how a run was timed has no bearing on its metrics
         names_remove(&varying, "timing");
         names_remove(&varying, "cache");
     }
-    if (curve->spec->by) names_add(&varying, curve->spec->by);
+    for (int i = 0; i < curve->by.count; i++) names_add(&varying, curve->by.items[i]);
     if (curve->x_is_parameter) names_add(&varying, curve->spec->x);
     for (int i = 0; i < varying.count; i++)
         for (Level level = parting_level(curve, varying.items[i]); level < LEVEL_COUNT; level++)
             names_add(&curve->names[level], varying.items[i]);
-    for (int i = 0; i < curve->runs.count; i++)
-        for (Level level = 0; level < LEVEL_COUNT; level++)
-            curve->members[i].groups[level] = run_hash(curve->runs.items[i], &curve->names[level]);
+    uint64_t *versions = ARENA_NEW(scratch, uint64_t, curve->runs.count);
+    TRY(arena_check(scratch, error));
+    TRY(runs_find_versions(curve->runs, versions, error));
+    for (Level level = 0; level < LEVEL_COUNT; level++) {
+        Names compared = curve->names[level];
+        for (int i = 0; i < varying.count; i++)
+            if (name_is_version(varying.items[i]) && !names_have(&curve->by, varying.items[i])) names_remove(&compared, varying.items[i]);
+        for (int i = 0; i < curve->runs.count; i++)
+            curve->members[i].groups[level] = run_hash(curve->runs.items[i], &compared) + versions[i];
+    }
+    return STATUS_OK;
+}
+
+static const char *write_note(const Curve *curve, Arena *arena) {
+    const CurveSpec *spec = curve->spec;
+    if (curve->most_samples > 1)
+        return arena_print(arena, "Bars are 95%% intervals over up to %d %s%s.", curve->most_samples,
+                           spec->over ? "values of " : "seeds", spec->over ? spec->over : "");
+    return strcmp(spec->y, "step_us") == 0 ? "Bars span the interquartile range of the timed samples." : NULL;
 }
 
 // A name such as "retained" is both. The metric then stands in if some run left the parameter at a word.
@@ -195,16 +238,16 @@ Status chart_curve(Runs runs, const CurveSpec *spec, Chart *chart, Error *error)
     chart->y = metric_axis(&chart->arena, spec->y);
     TRY(arena_check(&chart->arena, error));
     curve.timed = !isnan(values_get(&items[0]->timings, spec->x)) || !isnan(values_get(&items[0]->timings, spec->y));
+    TRY(read_by(&curve, &scratch, error));
     TRY(read_over(&curve, &scratch, error));
-    choose_groups(&curve);
+    TRY(choose_groups(&curve, &scratch, error));
     drop_superseded(&curve);
     for (int i = 0; i < curve.runs.count; i++)
         if (!curve.members[i].is_taken) TRY(add_line(&curve, i, chart, error));
-    if (curve.most_samples > 1)
-        chart->note = arena_print(&chart->arena, "Bars are 95%% intervals over up to %d %s%s.", curve.most_samples,
-                                  spec->over ? "values of " : "seeds", spec->over ? spec->over : "");
-    else if (strcmp(spec->y, "step_us") == 0)
-        chart->note = "Bars span the interquartile range of the timed samples.";
+    chart->note = write_note(&curve, &chart->arena);
+    if (curve.sets_differ)
+        chart_warn(chart, "the points average different sets of %s (from %d to %d of them), so they cannot be compared",
+                   spec->over, curve.fewest_samples, curve.most_samples);
     const Label title = label_of("%s by %s", capitalised(chart->y.label).text, metric_or_plain(spec->x).label);
     return chart_finish(chart, title.text, curve.runs, curve.timed, error);
 }

@@ -1,7 +1,10 @@
 #include <string.h>
 
+#include "engine/base/fact.h"
 #include "engine/base/numbers.h"
+#include "engine/replay/catalog.h"
 #include "views/charts/building.h"
+#include "views/text.h"
 
 static const char RETENTION[] = "needle_recall";
 
@@ -38,7 +41,51 @@ static void fill_tiles(Runs runs, const MapSpec *spec, Chart *chart) {
     }
 }
 
-// A mean over unlike settings would pass for the result of one, so the note owns up to it.
+// What sets apart two runs of one cell, other than their seeds and how they were timed. Recorded prompts are repeats
+// of a cell, as seeds are.
+static Names find_differences(Runs runs, const MapSpec *spec, const Chart *chart, const uint64_t *versions, int *leaders) {
+    const Names varying = runs_varying(runs);
+    const bool is_timed = !isnan(values_get(&runs.items[0]->timings, spec->value));
+    Names differences = {0};
+    for (int i = 0; i < runs.count; i++) {
+        const Result *run = runs.items[i];
+        int *leader = &leaders[tile_at(chart, run_text(run, spec->x), run_text(run, spec->y)) - chart->tiles];
+        if (!*leader) *leader = i + 1;
+        for (int j = 0; j < varying.count; j++) {
+            const char *name = varying.items[j];
+            const bool is_repeat = name_is_seed(name) || (!is_timed && param_word_index("timing|cache", name) >= 0) ||
+                                   (strcmp(name, "source") == 0 && run_text(run, "grid"));
+            if (is_repeat || (name_is_version(name) && versions[i] == versions[*leader - 1])) continue;
+            if (!runs_agree(run, runs.items[*leader - 1], &(Names){1, {name}})) names_add(&differences, name);
+        }
+    }
+    return differences;
+}
+
+// A cell has room for one value. Runs on other data are refused. A mean over a method's settings can be asked for with a
+// filter, but must not pass for the result of one setting.
+static Status check_cells(Runs runs, const MapSpec *spec, Chart *chart, Error *error) {
+    if (!runs.count) return STATUS_OK;
+    SCOPED_ARENA(scratch);
+    uint64_t *versions = ARENA_NEW(&scratch, uint64_t, runs.count);
+    int *leaders = ARENA_NEW(&scratch, int, (size_t)chart->x.count * chart->y.count);
+    TRY(arena_check(&scratch, error));
+    TRY(runs_find_versions(runs, versions, error));
+    const Names differences = find_differences(runs, spec, chart, versions, leaders);
+    const ParamList all = catalog_all();
+    char list[256] = "";
+    for (int i = 0; i < differences.count; i++) {
+        const char *name = differences.items[i], *newest = run_text(runs.items[runs.count - 1], name);
+        const Param *row = catalog_find(&all, name);
+        if (fact_role(name) != FACT_DESCRIBES || (row && !row->initial && row->stage == STAGE_WORKLOAD))
+            return FAIL(error, STATUS_BAD_INPUT, "a cell would average runs that differ in %s; choose with a filter, such as %s%s%s",
+                        name, name, newest ? "=" : "~", newest ? newest : "");
+        text_append(list, sizeof list, "%s%s", i ? ", " : "", name);
+    }
+    if (*list) chart_warn(chart, "a cell averages runs that differ in %s", list);
+    return STATUS_OK;
+}
+
 static const char *describe_means(Runs runs, const MapSpec *spec, Chart *chart) {
     int most = 0;
     for (int i = 0; i < chart->x.count * chart->y.count; i++) most = MAX(most, chart->tiles[i].count);
@@ -70,6 +117,7 @@ Status chart_map(Runs runs, const MapSpec *spec, Chart *chart, Error *error) {
     chart->tiles = ARENA_NEW(&chart->arena, Tile, (size_t)chart->x.count * chart->y.count);
     TRY(arena_check(&chart->arena, error));
     fill_tiles(shown, spec, chart);
+    TRY(check_cells(shown, spec, chart, error));
     const char *means = describe_means(shown, spec, chart);
     TRY(arena_check(&chart->arena, error));
     const bool is_retention = strcmp(spec->value, RETENTION) == 0;
@@ -92,6 +140,7 @@ Status chart_subtract(Chart *chart, const Chart *other, const char *other_name, 
             tile->value -= against.value;
             if (tile->state == TILE_DONE) largest = fmax(largest, fabs(tile->value));
         }
+    if (other->warning) chart_warn(chart, "in what is subtracted, %s", other->warning);
     int64_t *runs = ARENA_NEW(&chart->arena, int64_t, chart->run_count + other->run_count);
     chart->title = arena_print(&chart->arena, "%s minus %s's", capitalised(chart->heat.label).text, other_name);
     TRY(arena_check(&chart->arena, error));

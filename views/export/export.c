@@ -12,19 +12,26 @@
 
 static int ending_index(const char *endings, const char *path) {
     const char *dot = strrchr(path, '.');
-    return dot ? param_word_index(endings, dot) : -1;
+    return dot ? param_typed_index(endings, dot) : -1;
 }
 
 bool export_is_figure(const char *path) {
     return ending_index(FIGURE_ENDINGS, path) >= 0;
 }
 
-Status export_table(const Table *table, const char *path, Error *error) {
+Status export_table_format(const char *path, TableFormat *format, Error *error) {
     const int ending = ending_index(TABLE_ENDINGS, path);
     if (ending < 0) return FAIL(error, STATUS_BAD_INPUT, "a table's name must end in .csv, .md or .tex: %s", path);
+    *format = (TableFormat)(TABLE_CSV + ending);
+    return STATUS_OK;
+}
+
+Status export_table(const Table *table, const char *path, Error *error) {
+    TableFormat format = TABLE_CSV;
+    TRY(export_table_format(path, &format, error));
     SCOPED_PENDING_FILE(output);
     TRY(pending_file_open(&output, path, error));
-    table_write(table, (TableFormat)(TABLE_CSV + ending), output.stream);
+    table_write(table, format, output.stream);
     return pending_file_commit(&output, error);
 }
 
@@ -105,6 +112,8 @@ Status drawing_start(Drawing *drawing, const Chart *chart, const char *path, Fig
     char data_path[PATH_MAX];
     snprintf(data_path, PATH_MAX, "%.*s.csv", stem, path);
     snprintf(drawing->script, PATH_MAX, "%.*s.gp", stem, path);
+    TRY(pending_file_check(path, error));
+    TRY(pending_file_check(drawing->script, error));
     TRY(export_table(&table, data_path, error));
     SCOPED_PENDING_FILE(script);
     TRY(pending_file_open(&script, drawing->script, error));

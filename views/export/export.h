@@ -16,6 +16,7 @@ Status export_chart(const Chart *chart, const char *path, FigureSize size, Error
 
 // To .csv, .md or .tex.
 Status export_table(const Table *table, const char *path, Error *error);
+Status export_table_format(const char *path, TableFormat *format, Error *error);
 
 // Whether export_chart draws a figure for this path.
 bool export_is_figure(const char *path);

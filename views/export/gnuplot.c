@@ -63,7 +63,10 @@ void gnuplot_write(FILE *file, const Chart *chart, FigureFormat format, FigureSi
     Script script = {file, chart, SIZES[size].width, SIZES[size].height, font, font * 0.64 / 72, font * 1.35 / 72};
     const double gap = script.line / 2, title = write_caption(&script, chart->title, TITLE_SCALE, 0, NULL);
     const double note = write_caption(&script, chart->note, NOTE_SCALE, 0, NULL);
-    script.top = gap + title + write_caption(&script, chart->subject, NOTE_SCALE, 0, NULL) + gap;
+    char warning[1024] = "";
+    if (chart->warning) snprintf(warning, sizeof warning, "Warning: %s.", chart->warning);
+    const double heading = title + write_caption(&script, chart->subject, NOTE_SCALE, 0, NULL);
+    script.top = gap + heading + write_caption(&script, warning, 1, 0, NULL) + gap;
     script.bottom = note + gap;
     script.marker = font / (format == FIGURE_PDF ? 20 : format == FIGURE_PNG ? 15 : 17);
     script.may_shrink = size != SIZE_SLIDE;
@@ -78,6 +81,7 @@ void gnuplot_write(FILE *file, const Chart *chart, FigureFormat format, FigureSi
     fputs("\n}\n", file);
     write_caption(&script, chart->title, TITLE_SCALE, gap, "black");
     write_caption(&script, chart->subject, NOTE_SCALE, gap + title, "#555555");
+    write_caption(&script, warning, 1, gap + heading, "#C0392B");
     write_caption(&script, chart->note, NOTE_SCALE, script.height - note - gap / 2, "#555555");
     fprintf(file, "set lmargin at screen %.4f\nset rmargin at screen %.4f\n", script.left / script.width,
             1 - script.right / script.width);

@@ -16,6 +16,12 @@ int widest_name(const Axis *axis) {
 void draw_chart(Area area, const Chart *chart, const ChartCursor *cursor) {
     const ChartCursor inside = chart_move(chart, cursor ? *cursor : (ChartCursor){0}, 0, 0);
     if (cursor) cursor = &inside;
+    if (chart->warning) {
+        char text[1024];
+        snprintf(text, sizeof text, "Warning: %s.", chart->warning);
+        const int lines = area_paragraph(area, 0, (Style){.ink = CAUTION.ink, .flags = STYLE_BOLD}, text);
+        area = area_part(area, (Rect){0, lines, area.width, area.height - lines});
+    }
     switch (chart->kind) {
     case CHART_LINES: draw_lines(area, chart, cursor); break;
     case CHART_BARS: draw_bars(area, chart, cursor); break;
@@ -30,7 +36,7 @@ static int natural_height(const Chart *chart) {
 
 Status draw_to_file(FILE *file, const Chart *chart, int width, Look look, Error *error) {
     SCOPED_CANVAS(canvas);
-    const int height = natural_height(chart);
+    const int height = natural_height(chart) + (chart->warning ? 2 + text_width(chart->warning) / width : 0);
     TRY(canvas_reset(&canvas, width, height + 16, look, error));
     const Area area = canvas_area(&canvas);
     area_text(area, 0, 0, STRONG, chart->title);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/input_files.h"
 #include "engine/workloads/formats/archive.h"
 #include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/npy.h"
@@ -25,6 +26,7 @@ static Status map_file(TensorSet *set, const char *path, Storage *file, Error *e
     if (descriptor < 0 || fstat(descriptor, &status) != 0) return FAIL(error, STATUS_BAD_INPUT, "%s", strerror(errno));
     if (!S_ISREG(status.st_mode)) return FAIL(error, STATUS_BAD_INPUT, "it is not a regular file");
     if (status.st_size == 0) return FAIL(error, STATUS_BAD_INPUT, "the file is empty");
+    input_files_add(path);
     void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (bytes == MAP_FAILED) return FAIL(error, STATUS_FAILED, "cannot map the file: %s", strerror(errno));
     *file = (Storage){.bytes = bytes, .size = status.st_size};

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "experiments/value_list.h"
+#include "engine/base/value_list.h"
 #include "tests/check.h"
 
 static const char *listed(ParamType type, const char *text) {

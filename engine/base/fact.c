@@ -1,0 +1,46 @@
+#include "engine/base/fact.h"
+
+#include <string.h>
+
+const Fact FACTS[] = {
+    {"input_hash", FACT_OF_WORKLOAD},
+    {"files_hash", FACT_OF_FILES},
+    {"revision", FACT_OF_METHOD},
+    {"device", FACT_SEPARATES},
+    {"text", FACT_SEPARATES},
+    {"dtype", FACT_SEPARATES},
+    {"kind"},
+    {"backend"},
+    {"build"},
+    {"data"},
+    {"model"},
+    {"keys"},
+    {"depth"},
+    {"evaluated_queries"},
+    {"checked_rows"},
+    {"timed_layers"},
+    {"samples"},
+    {"index"},
+    {"kernel"},
+    {"departure"},
+    {"omits"},
+    {"reading"},
+    {"unused"},
+    {"answers"},
+    {"reply"},
+    {"origin"},
+    {"point"},
+    {"sweep"},
+    {"grid"},
+    {"shown_grid"},
+    {"rerun_of"},
+    {"failure"},
+    {"failed_point"},
+    {0},
+};
+
+FactRole fact_role(const char *name) {
+    const Fact *fact = FACTS;
+    while (fact->name && strcmp(fact->name, name) != 0) fact++;
+    return fact->role;
+}

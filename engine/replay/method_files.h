@@ -1,0 +1,8 @@
+// The files that a method's parameters name, such as a basis.
+#pragma once
+
+#include "engine/methods/method.h"
+#include "engine/replay/cache.h"
+
+// A hash of their contents, or 0 if there are none. Each is read once for as long as it stays as it is.
+Status hash_method_files(Cache *cache, const Method *method, const Settings *settings, uint64_t *hash, Error *error);
