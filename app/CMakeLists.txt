@@ -13,7 +13,7 @@ target_link_libraries(keysieve_example PRIVATE keysieve_library)
 
 set(python_dir ${CMAKE_INSTALL_DATADIR}/keysieve/python)
 file(RELATIVE_PATH python_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/keysieve/python)
-target_compile_definitions(app PUBLIC KEYSIEVE_PYTHON_FROM_BIN="${python_from_bin}")
+target_compile_definitions(experiments PUBLIC KEYSIEVE_PYTHON_FROM_BIN="${python_from_bin}")
 
 add_executable(keysieve main.c)
 target_link_libraries(keysieve PRIVATE app)

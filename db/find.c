@@ -11,6 +11,7 @@
 #include "engine/base/metric.h"
 #include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
+#include "engine/workloads/model_source.h"
 
 typedef struct {
     Store *store;
@@ -67,7 +68,8 @@ static Status check_word(const Filter *filter, const Param *param, const char *w
         return status;
     }
     if (!metric_find(filter->name) && strcmp(filter->name, "id") != 0) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "the filter on %s compares with '%s', which is not a number", filter->name, word);
+    return FAIL(error, STATUS_BAD_INPUT, "the filter on %s compares with '%s', which is not a number", filter->name,
+                word);
 }
 
 // Under != a slip in free text would match every run.
@@ -80,8 +82,17 @@ static Status warn_of_close_value(Search *search, const char *name, const char *
     Suggestion suggestion = {text};
     int code = 0;
     while (sql_next(select, &code)) suggestion_consider(&suggestion, sql_text(select, 0));
-    if (*suggestion.question) error_describe(search->warning, "no run has the %s '%s'%s", name, text, suggestion.question);
+    if (*suggestion.question)
+        error_describe(search->warning, "no run has the %s '%s'%s", name, text, suggestion.question);
     return sql_done(search->store, code, error);
+}
+
+// A model's runs are also found by its name or folder without the prefix.
+static Status mark_model(Search *search, const char *source, Error *error) {
+    const char *name = model_source_name(source) ? model_source_name(source) : source;
+    char path[PATH_MAX];
+    return mark(search, "source", "number IS NULL AND text = '" MODEL_PREFIX "' || ?2",
+                realpath(name, path) ? path : name, NAN, error);
 }
 
 // What was typed goes first. Only if no run has that is a looser reading tried, so that no filter loses its meaning.
@@ -90,6 +101,7 @@ static Status mark_item(Search *search, const Filter *filter, char *item, Error 
     const Param *param = catalog_find(&params, filter->name);
     const int64_t before = search->matches;
     TRY(mark_equal(search, filter->name, item, error));
+    if (strcmp(filter->name, "source") == 0) TRY(mark_model(search, item, error));
     item = spelling_trim(item);
     if (search->matches > before || filter_number(item, &(double){0})) return STATUS_OK;
     if (param && param->type < PARAM_CHOICE && strstr(item, "..")) {
@@ -103,10 +115,12 @@ static Status mark_item(Search *search, const Filter *filter, char *item, Error 
     if (param && param->type == PARAM_PATH)
         TRY(mark_equal(search, filter->name, realpath(item, path) ? path : item, error));
     else
-        TRY(mark(search, filter->name, "number IS NULL AND replace(text, '_', '-') = replace(?2, '_', '-') COLLATE NOCASE",
-                 item, NAN, error));
+        TRY(mark(search, filter->name,
+                 "number IS NULL AND replace(text, '_', '-') = replace(?2, '_', '-') COLLATE NOCASE", item, NAN,
+                 error));
     if (search->matches > before) return STATUS_OK;
-    if (*item) TRY(check_word(filter, param, item, error));
+    // A model's tasks are listed in Python alone, and the fact "dtype" is spelled as PyTorch spells it.
+    if (*item && param_word_index("task|dtype", filter->name) < 0) TRY(check_word(filter, param, item, error));
     return search->warning ? warn_of_close_value(search, filter->name, item, error) : STATUS_OK;
 }
 

@@ -45,12 +45,12 @@ static Status read_lists(const Study *study, json_t *object, const Settings *cha
     return joined ? settings_set(lists, study->joins, joined, error) : STATUS_OK;
 }
 
-Status study_add(const Study *study, Engine *engine, const char *source, const Settings *changes, Sweep *sweep,
+Status study_add(const Study *study, Workbench *workbench, const char *source, const Settings *changes, Sweep *sweep,
                  Error *error) {
     for (size_t i = 0; i < json_array_size(study->sweeps); i++) {
         Settings lists = {0};
         TRY(read_lists(study, json_array_get(study->sweeps, i), changes, &lists, error));
-        TRY(sweep_add(sweep, engine, source, &lists, error));
+        TRY(sweep_add(sweep, workbench, source, &lists, error));
     }
     return STATUS_OK;
 }

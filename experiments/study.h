@@ -17,5 +17,5 @@ bool study_at(int index, Study *study);
 bool study_find(const char *name, Study *study);
 
 // Adds the study's runs on a source. `changes` are lists that replace the study's own.
-Status study_add(const Study *study, Engine *engine, const char *source, const Settings *changes, Sweep *sweep,
+Status study_add(const Study *study, Workbench *workbench, const char *source, const Settings *changes, Sweep *sweep,
                  Error *error);

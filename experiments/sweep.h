@@ -30,8 +30,8 @@ typedef struct {
 // to the same run are added once. One that does not resolve stays, to fail in its turn, unless none resolves.
 Status sweep_combine(Sweep *sweep, const Settings *lists, const Resolver *resolver, Error *error);
 
-// The same with the engine's resolver, for each workload of `source`.
-Status sweep_add(Sweep *sweep, Engine *engine, const char *source, const Settings *lists, Error *error);
+// The same for each workload of `source`, or for each prompt if it is a model.
+Status sweep_add(Sweep *sweep, Workbench *workbench, const char *source, const Settings *lists, Error *error);
 
 void sweep_point(const Sweep *sweep, int place, Settings *settings);
 
@@ -54,5 +54,7 @@ typedef struct {
     const Settings *labels;
 } SweepObserver;
 
-// Labels every run with the sweep's id. Goes on past points that fail, and then returns the status of the first of them.
+// Labels every run with the sweep's id. Goes on past points that fail, and then returns the status of the first of
+// them. A model's failure ends the sweep and is not stored: its cause would mostly recur, each time after a long
+// prefill.
 Status sweep_run(Workbench *workbench, const Sweep *sweep, const SweepObserver *observer, Error *error);

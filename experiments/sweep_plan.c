@@ -6,6 +6,8 @@
 #include "engine/base/numbers.h"
 #include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
+#include "engine/workloads/model_source.h"
+#include "experiments/model/runner.h"
 #include "experiments/sweep.h"
 
 enum { SEEN_SIZE = 1 << 17, BLOCK_SIZE = 1 << 16, BASES_SEARCHED = 64 };
@@ -141,7 +143,9 @@ static Status resolve_by_engine(void *context, const Settings *given, Settings *
     return STATUS_OK;
 }
 
-Status sweep_add(Sweep *sweep, Engine *engine, const char *source, const Settings *lists, Error *error) {
+Status sweep_add(Sweep *sweep, Workbench *workbench, const char *source, const Settings *lists, Error *error) {
+    if (model_source_name(source)) return model_add_to_sweep(sweep, workbench, source, lists, error);
+    Engine *engine = workbench->engine;
     SCOPED_ARENA(arena);
     Sources sources = {0};
     TRY(workload_expand(source, &arena, &sources, error));

@@ -1,3 +1,4 @@
+#include "engine/workloads/model_source.h"
 #include "experiments/point.h"
 #include "experiments/sweep.h"
 
@@ -12,7 +13,8 @@ Status sweep_reuse_or_run(Workbench *workbench, const Settings *given, const Set
                           Result *result, bool *was_stored, Error *error) {
     TRY(find_stored(workbench, given, result, error));
     *was_stored = result->id != 0;
-    if (!*was_stored) return workbench_run(workbench, given, labels, &(RunOptions){.progress = progress}, result, error);
+    if (!*was_stored)
+        return workbench_run(workbench, given, labels, &(RunOptions){.progress = progress}, result, error);
     return labels ? store_note_reuse(workbench->store, result->id, labels, error) : STATUS_OK;
 }
 
@@ -44,6 +46,11 @@ Status sweep_run(Workbench *workbench, const Sweep *sweep, const SweepObserver *
             sweep_reuse_or_run(workbench, &point, &labels, observer->progress, &result, &was_stored, &cause);
         engine_trim(workbench->engine);
         if (status == STATUS_CANCELLED) return FAIL(error, status, "%s", cause.message);
+        if (status != STATUS_OK && model_source_name(settings_get(&point, "source"))) {
+            if (place == 0) return FAIL(error, status, "%s", cause.message);
+            return FAIL(error, status, "%s; %d of %d runs are stored, and the same command resumes", cause.message,
+                        place, sweep->count);
+        }
         if (status != STATUS_OK) {
             TRY(record_failure(workbench->store, &point, &labels, &cause, &result, error));
             if (failures++ == 0) {

@@ -48,7 +48,7 @@ static Status run_study(const Task *task, Workbench *workbench, const Progress *
         return FAIL(error, STATUS_BAD_INPUT, "there is no experiment '%s'", task->subject);
     settings_remove(&changes, "source");
     TRY(settings_set(&labels, "origin", "experiment", error));
-    TRY(study_add(&study, workbench->engine, settings_get(&task->settings, "source"), &changes, &sweep, error));
+    TRY(study_add(&study, workbench, settings_get(&task->settings, "source"), &changes, &sweep, error));
     return sweep_run(workbench, &sweep, &(SweepObserver){gather, runs, progress, &labels}, error);
 }
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "engine/replay/catalog.h"
+#include "engine/workloads/model_source.h"
+#include "experiments/model/runner.h"
 
 Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error) {
     *workbench = (Workbench){0};
@@ -16,11 +18,17 @@ Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *
 
 void workbench_close(Workbench *workbench) {
     if (workbench->engine) engine_destroy(workbench->engine);
+    connection_close(&workbench->model);
     store_close(workbench->store);
     *workbench = (Workbench){0};
 }
 
+static bool names_model(const Settings *given) {
+    return model_source_name(settings_get(given, "source")) != NULL;
+}
+
 Status workbench_identify(Workbench *workbench, const Settings *given, Settings *resolved, PointId *id, Error *error) {
+    if (names_model(given)) return model_identify(workbench, given, resolved, id, error);
     Backend *backend = NULL;
     Kind kind;
     TRY(engine_resolve(workbench->engine, given, resolved, &kind, error));
@@ -31,13 +39,18 @@ Status workbench_identify(Workbench *workbench, const Settings *given, Settings 
     return STATUS_OK;
 }
 
-static Status run_and_save(Workbench *workbench, const Settings *given, const Settings *labels,
-                           const RunOptions *options, Result *result, Error *error) {
+static Status replay(Workbench *workbench, const Settings *given, const RunOptions *options, Result *result,
+                     Error *error) {
     Settings resolved;
     PointId id;
     TRY(workbench_identify(workbench, given, &resolved, &id, error));
     TRY(engine_run(workbench->engine, given, options, result, error));
-    if (!options || !options->timing_only) TRY(settings_set(&result->facts, "point", id.text, error));
+    return options && options->timing_only ? STATUS_OK : settings_set(&result->facts, "point", id.text, error);
+}
+
+static Status run_and_save(Workbench *workbench, const Settings *given, const Settings *labels,
+                           const RunOptions *options, Result *result, Error *error) {
+    TRY((names_model(given) ? model_run : replay)(workbench, given, options, result, error));
     if (labels) TRY(settings_merge(&result->facts, labels, error));
     return store_save(workbench->store, result, error);
 }

@@ -1,12 +1,15 @@
-// An engine and the database that its runs go into. The command line calls it directly, the TUI through a worker.
+// Two runners and the database that their runs go into: the engine replays recorded or generated layers, and a Python
+// child runs a source that is spelled model:NAME. The command line calls it directly, the TUI through a worker.
 #pragma once
 
 #include "db/store.h"
 #include "engine/replay/engine.h"
+#include "experiments/model/connection.h"
 #include "experiments/point.h"
 
 typedef struct {
     Engine *engine;
+    Connection model; // started by the first run that needs it
     Store *store;
 } Workbench;
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "views/model/scoreboard.h"
+
 #include "engine/base/spelling.h"
 
 static bool has(const Result *run, const char *name) {
@@ -83,12 +85,23 @@ static Status build_curve(Runs runs, const FigureAxes *axes, Chart *chart, Error
     return STATUS_OK;
 }
 
+static bool shows_divergence(const Result *run, const FigureAxes *axes) {
+    (void)axes;
+    return run_judges_model(run);
+}
+
+static Status build_divergence(Runs runs, const FigureAxes *axes, Chart *chart, Error *error) {
+    (void)axes;
+    return chart_divergence(runs, chart, error);
+}
+
 const Figure FIGURES[] = {
     {"niah", NULL, "value", RELATED_GRID, "a needle grid, length by depth", shows_niah, build_niah},
     {"residual", NULL, NULL, RELATED_NONE, "what the codes miss, bit by bit", shows_residual, build_residual},
     {"survival", NULL, NULL, RELATED_NONE, "the share of pairs that screening lets through", shows_survival,
      build_survival},
     {"latency", NULL, NULL, RELATED_NONE, "the step by stage, beside dense", shows_latency, build_latency},
+    {"kl", NULL, NULL, RELATED_SWEEP, "a model's KL from its own attention, against the budget", shows_divergence, build_divergence},
     {"curve", "x|y", "by|over", RELATED_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
      build_curve},
     {"map", "x|y|value", NULL, RELATED_FAMILY, "--value over the parameters --x and --y", shows_map, build_map},

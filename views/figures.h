@@ -8,6 +8,7 @@ typedef enum {
     RELATED_NONE,
     RELATED_GRID,   // those of the same needle grid
     RELATED_FAMILY, // those that differ only in seeds and in what the figure's axes and lines show
+    RELATED_SWEEP,  // those of the same sweep or evaluation
 } RelatedRuns;
 
 // Names of parameters, metrics or series. Each is NULL unless the figure takes it.

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "app/cli/command.h"
-#include "app/cli/python.h"
+#include "experiments/python.h"
 
 static Status delegate(const char *command, const Arguments *arguments, Error *error) {
     SCOPED_WORDS(words);

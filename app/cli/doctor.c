@@ -7,7 +7,7 @@
 
 #include "app/cli/json.h"
 #include "app/cli/print.h"
-#include "app/cli/python.h"
+#include "experiments/python.h"
 #include "cuda/cuda_backend.h"
 
 static void add_finding(json_t *findings, const char *name, bool is_usable, const char *detail) {

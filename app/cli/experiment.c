@@ -41,10 +41,9 @@ static Status experiment(const Arguments *arguments, Error *error) {
     SCOPED_SWEEP(plan);
     SCOPED_RUN_LIST(runs);
     TRY(arguments_open_workbench(arguments, &workbench, error));
-    if (arguments->count == 1)
-        TRY(study_add(&study, workbench.engine, study.workload, &arguments->params, &plan, error));
+    if (arguments->count == 1) TRY(study_add(&study, &workbench, study.workload, &arguments->params, &plan, error));
     for (int i = 1; i < arguments->count; i++)
-        TRY(study_add(&study, workbench.engine, arguments->operands[i], &arguments->params, &plan, error));
+        TRY(study_add(&study, &workbench, arguments->operands[i], &arguments->params, &plan, error));
     TRY(sweep_check_applied(arguments, &plan, error));
     if (arguments_have(arguments, "output")) TRY(pending_file_check(settings_get(&arguments->flags, "output"), error));
     SCOPED_ARENA(arena);

@@ -2,6 +2,7 @@
 
 #include "app/cli/listing.h"
 #include "app/cli/print.h"
+#include "app/cli/scores.h"
 #include "app/cli/selection.h"
 #include "app/cli/warning.h"
 #include "db/field_name.h"
@@ -10,6 +11,8 @@
 #include "views/text.h"
 
 #define PALETTES "viridis|field"
+#define TABLES "table|summary|tasks"
+enum { TABLE_OF_RUNS, TABLE_OF_SETTINGS, TABLE_OF_TASKS }; // in that order
 
 static const Flag FLAGS[] = {
     {"output", "FILE", ".pdf, .svg or .png, or .csv, .md or .tex for the data; without it the chart is printed", 'o'},
@@ -33,8 +36,8 @@ static Status find_figure(const Arguments *arguments, const Figure **figure, Err
     if (!*figure) {
         char names[256] = "";
         for (const Figure *each = FIGURES; each->name; each++) text_append(names, sizeof names, "%s, ", each->name);
-        return FAIL(error, STATUS_BAD_INPUT, "there is no figure '%s'; choose %sor table", arguments->operands[0],
-                    names);
+        return FAIL(error, STATUS_BAD_INPUT, "there is no figure '%s'; choose %stable, summary or tasks",
+                    arguments->operands[0], names);
     }
     for (size_t i = 0; i < sizeof AXES / sizeof *AXES; i++) {
         const bool needed = param_word_index((*figure)->needs, AXES[i]) >= 0;
@@ -47,7 +50,8 @@ static Status find_figure(const Arguments *arguments, const Figure **figure, Err
 }
 
 // A series is named as typed, since it is no field.
-static Status read_axes(const Arguments *arguments, Store *store, const Figure *figure, Arena *arena, FigureAxes *axes, Error *error) {
+static Status read_axes(const Arguments *arguments, Store *store, const Figure *figure, Arena *arena, FigureAxes *axes,
+                        Error *error) {
     static const char *const FLAG_NAMES[] = {"x", "y", "value", "by", "over"};
     const char **names[] = {&axes->x, &axes->y, &axes->value, &axes->by, &axes->over};
     for (int i = 0; i < COUNT_OF(names); i++) {
@@ -97,13 +101,32 @@ static Status adjust(const Arguments *arguments, Chart *chart, Error *error) {
     return STATUS_OK;
 }
 
-static Status export_runs(const Arguments *arguments, Store *store, const char *path, Error *error) {
+static Status check_table_flags(const Arguments *arguments, Error *error) {
     for (Setting each = {0}; settings_next(&arguments->flags, &each);) {
         if (param_word_index("x|y|by|over|value|minus", each.name) >= 0)
-            return FAIL(error, STATUS_BAD_INPUT, "a table takes no --%s; it has a row for each run", each.name);
-        if (param_word_index("output|db", each.name) < 0)
-            print_warning("a table has no use for --%s", each.name);
+            return FAIL(error, STATUS_BAD_INPUT, "a table takes no --%s", each.name);
+        if (param_word_index("output|db", each.name) < 0) print_warning("a table has no use for --%s", each.name);
+    }
+    return STATUS_OK;
 }
+
+static Status export_scores(const Arguments *arguments, Store *store, bool by_task, const char *path, Error *error) {
+    SCOPED_ARENA(arena);
+    SCOPED_SCOREBOARD(board);
+    SCOPED_TABLE(table);
+    RunIds ids;
+    TableFormat format = TABLE_TEXT;
+    if (path) TRY(export_table_format(path, &format, error));
+    TRY(select_evaluation(arguments, 1, store, &arena, &ids, error));
+    TRY(scores_load(store, ids, &board, error));
+    TRY(by_task ? table_of_tasks(&board, &table, error)
+                : table_of_settings(&board, format == TABLE_CSV, &table, error));
+    if (path) return export_table(&table, path, error);
+    table_write(&table, TABLE_TEXT, stdout);
+    return STATUS_OK;
+}
+
+static Status export_runs(const Arguments *arguments, Store *store, const char *path, Error *error) {
     SCOPED_ARENA(arena);
     SCOPED_PENDING_FILE(output);
     RunIds ids;
@@ -120,13 +143,14 @@ static Status export(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     SCOPED_CHART(chart);
     const char *path = settings_get(&arguments->flags, "output");
-    const bool is_table = spelling_matches(arguments->operands[0], "table");
+    const int table = param_typed_index(TABLES, arguments->operands[0]);
     const Figure *figure = NULL;
     int size = SIZE_COLUMN;
     TRY(arguments_word(arguments, "size", FIGURE_SIZES, &size, error));
-    if (!is_table) TRY(find_figure(arguments, &figure, error));
+    TRY(table < 0 ? find_figure(arguments, &figure, error) : check_table_flags(arguments, error));
     TRY(arguments_open_store(arguments, &workbench, error));
-    if (is_table) return export_runs(arguments, workbench.store, path, error);
+    if (table == TABLE_OF_RUNS) return export_runs(arguments, workbench.store, path, error);
+    if (table >= 0) return export_scores(arguments, workbench.store, table == TABLE_OF_TASKS, path, error);
     TRY(build(arguments, workbench.store, figure, &chart, error));
     if (arguments_have(arguments, "minus")) TRY(subtract(arguments, workbench.store, figure, &chart, error));
     TRY(adjust(arguments, &chart, error));
@@ -142,7 +166,8 @@ static Status export(const Arguments *arguments, Error *error) {
 
 const Command EXPORT_COMMAND = {"export",
                                 "FIGURE [ID|FILTER]...",
-                                "Draws stored runs as niah, residual, survival, latency, curve, map, series or table",
+                                "Draws stored runs as niah, residual, survival, latency, kl, curve, map or series, or "
+                                "writes them as table, summary or tasks",
                                 1,
                                 ANY_NUMBER,
                                 FLAGS,

@@ -30,9 +30,9 @@ static void print_param(const Param *param) {
     print_entry(term, meaning);
 }
 
-static void print_params(void) {
+static void print_params(const Command *command) {
     static const char *const HEADINGS[STAGE_COUNT] = {"the workload", "the index", "the plan", "the step", "measuring"};
-    const ParamList params = catalog_all();
+    const ParamList params = command->own_params ? command->own_params() : catalog_all();
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         printf("\nParameters of %s:\n", HEADINGS[stage]);
         for (int i = 0; i < params.count; i++)
@@ -64,7 +64,7 @@ void command_print_help(const Command *command) {
         text_append(term, sizeof term, "--%s %s", flag->name, flag->value ? flag->value : "");
         print_entry(term, flag->help);
     }
-    if (command->takes_params) print_params();
+    if (command->takes_params) print_params(command);
 }
 
 static Status help(const Arguments *arguments, Error *error) {

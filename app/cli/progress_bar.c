@@ -4,8 +4,16 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "views/text.h"
+
 enum { BAR_WIDTH = 24 };
 static const double QUIET_SECONDS = 0.3, REDRAW_SECONDS = 0.1;
+
+static void write_time_left(const ProgressBar *bar) {
+    if (bar->done <= bar->skipped) return;
+    const long left = (long)((omp_get_wtime() - bar->started) / (bar->done - bar->skipped) * (bar->total - bar->done));
+    fprintf(stderr, ", %ld:%02ld left", left / 60, left % 60);
+}
 
 static bool draw(void *context, Stage stage, double done) {
     static const char *const DOING[STAGE_COUNT] = {"loading", "indexing", "planning", "stepping", "timing"};
@@ -17,10 +25,7 @@ static bool draw(void *context, Stage stage, double done) {
     for (int i = 0; i < BAR_WIDTH; i++) fputc(i < filled ? '#' : '-', stderr);
     fprintf(stderr, "] %s", DOING[stage]);
     if (bar->total > 1) fprintf(stderr, " %d of %d", bar->done + 1, bar->total);
-    if (bar->done > bar->skipped) {
-        const long left = (long)((now - bar->started) / (bar->done - bar->skipped) * (bar->total - bar->done));
-        fprintf(stderr, ", %ld:%02ld left", left / 60, left % 60);
-    }
+    write_time_left(bar);
     bar->drawn = now;
     bar->is_shown = true;
     return true;
@@ -33,6 +38,15 @@ void progress_bar_start(ProgressBar *bar, int total) {
 void progress_bar_advance(ProgressBar *bar, bool was_skipped) {
     bar->done++;
     bar->skipped += was_skipped;
+}
+
+void progress_bar_log(const ProgressBar *bar, const char *description) {
+    if (isatty(STDERR_FILENO)) return;
+    fprintf(stderr, "[%d of %d", bar->done, bar->total);
+    write_time_left(bar);
+    fputs("] ", stderr);
+    text_write(stderr, description);
+    fputc('\n', stderr);
 }
 
 void progress_bar_clear(ProgressBar *bar) {

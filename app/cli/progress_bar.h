@@ -18,5 +18,8 @@ typedef struct {
 void progress_bar_start(ProgressBar *bar, int total);
 void progress_bar_advance(ProgressBar *bar, bool was_skipped);
 
+// Where there is no terminal to draw on, as in a log file, writes a line about the run that was just counted.
+void progress_bar_log(const ProgressBar *bar, const char *description);
+
 // Call it before printing anything.
 void progress_bar_clear(ProgressBar *bar);

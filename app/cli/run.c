@@ -3,6 +3,7 @@
 
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
+#include "engine/workloads/model_source.h"
 
 static const Flag FLAGS[] = {
     {"save", "FILE", "write the chosen keys, output, basis and codes as safetensors"}, FLAG_DB, FLAG_JSON, {0}};
@@ -10,8 +11,8 @@ static const Flag FLAGS[] = {
 static Status run_and_print(const Arguments *arguments, Workbench *workbench, const Settings *given,
                             const Settings *labels, Result *result, Error *error) {
     Settings resolved;
-    Kind kind;
-    TRY(engine_resolve(workbench->engine, given, &resolved, &kind, error));
+    PointId id;
+    TRY(workbench_identify(workbench, given, &resolved, &id, error));
     TRY(arguments_check_applied(&arguments->params, &resolved, error));
     SCOPED_PROGRESS_BAR(bar, 1);
     const RunOptions options = {.progress = &bar.progress, .save_path = settings_get(&arguments->flags, "save")};
@@ -45,8 +46,8 @@ static Status rerun(const Arguments *arguments, Error *error) {
     TRY(arguments_run_id(arguments->operands[0], &id, error));
     TRY(arguments_open_workbench(arguments, &workbench, error));
     TRY(store_load(workbench.store, id, &old, error));
-    if (settings_is(&old.facts, "origin", "evaluate"))
-        return FAIL(error, STATUS_BAD_INPUT, "run %lld scored a model's answers; repeat it with 'keysieve evaluate'",
+    if (settings_is(&old.facts, "origin", "evaluate") && !model_source_name(settings_get(&old.params, "source")))
+        return FAIL(error, STATUS_BAD_INPUT, "run %lld is from version 0.1, which did not store all of a model's flags; repeat it with 'keysieve evaluate'",
                     (long long)id);
     Settings given = old.params, changes, labels = {0};
     TRY(arguments_settings(arguments, NULL, &changes, error));

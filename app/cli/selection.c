@@ -10,10 +10,13 @@
 
 enum { MOST_SELECTED = 10000 };
 
-Status select_matching(const Arguments *arguments, int first, const char *folded, Store *store, Arena *arena, RunIds *ids, Error *error) {
+Status select_matching(const Arguments *arguments, int first, const char *folded, Store *store, Arena *arena,
+                       RunIds *ids, Error *error) {
     Error warning = {0};
     const RunQuery query = {.filters = (const char *const *)arguments->operands + first,
-                            .filter_count = arguments->count - first, .folded = folded, .warning = &warning};
+                            .filter_count = arguments->count - first,
+                            .folded = folded,
+                            .warning = &warning};
     TRY(store_find(store, &query, arena, ids, error));
     if (*warning.message) print_warning("%s", warning.message);
     return STATUS_OK;
@@ -35,7 +38,8 @@ Status select_ids(const Arguments *arguments, int first, Store *store, Arena *ar
 
 static Status load_all(Store *store, RunIds ids, RunList *runs, Error *error) {
     if (ids.count > MOST_SELECTED)
-        return FAIL(error, STATUS_BAD_INPUT, "%d runs match, and the limit is %d: add a filter", ids.count, MOST_SELECTED);
+        return FAIL(error, STATUS_BAD_INPUT, "%d runs match, and the limit is %d: add a filter", ids.count,
+                    MOST_SELECTED);
     return run_list_load(runs, store, ids, error);
 }
 
@@ -53,7 +57,8 @@ static bool has_all_of(const Result *run, const Names *names) {
 }
 
 // Leaves `latest` empty if no run that the query finds has the figure.
-static Status find_latest(Store *store, const RunQuery *query, const Figure *figure, const FigureAxes *axes, Result *latest, Error *error) {
+static Status find_latest(Store *store, const RunQuery *query, const Figure *figure, const FigureAxes *axes,
+                          Result *latest, Error *error) {
     SCOPED_ARENA(arena);
     RunIds ids;
     Names by = {0};
@@ -106,6 +111,31 @@ static Status load_family(Store *store, const Result *latest, const FigureAxes *
     return load_all(store, family, runs, error);
 }
 
+// A run that no sweep made stands alone.
+static Status find_sweep(Store *store, const Result *run, Arena *arena, RunIds *ids, Error *error) {
+    const char *sweep = settings_get(&run->facts, "sweep");
+    const Label filter = sweep ? label_of("sweep=%s", sweep) : label_of("id=%" PRId64, run->id);
+    TRY(store_find(store, &(RunQuery){&(const char *){filter.text}, 1}, arena, ids, error));
+    fprintf(stderr, "Taking %s, which has a model's newest run.\n", filter.text);
+    return store_sort(store, "id", true, ids, error);
+}
+
+static Status load_sweep(Store *store, const Result *run, RunList *runs, Error *error) {
+    SCOPED_ARENA(arena);
+    RunIds ids;
+    TRY(find_sweep(store, run, &arena, &ids, error));
+    return load_all(store, ids, runs, error);
+}
+
+Status select_evaluation(const Arguments *arguments, int first, Store *store, Arena *arena, RunIds *ids, Error *error) {
+    if (arguments->count > first) return select_ids(arguments, first, store, arena, ids, error);
+    TRY(store_find(store, &(RunQuery){&(const char *){"kl>=0"}, 1, .limit = 1}, arena, ids, error));
+    if (!ids->count) return FAIL(error, STATUS_BAD_INPUT, "%s holds no run of 'keysieve evaluate'", store_path(store));
+    SCOPED_RESULT(latest);
+    TRY(store_load_values(store, ids->ids[0], &latest, error));
+    return find_sweep(store, &latest, arena, ids, error);
+}
+
 static Status select_latest(Store *store, const Figure *figure, const FigureAxes *axes, RunList *runs, Error *error) {
     SCOPED_RESULT(latest);
     const RunQuery in_grids = {&(const char *){"grid~"}, 1}, unfolded = {.folded = ORIGIN_DETAIL};
@@ -115,6 +145,7 @@ static Status select_latest(Store *store, const Figure *figure, const FigureAxes
     if (figure->related == RELATED_GRID && run_grid(&latest)) return run_list_load_grid(runs, store, &latest, error);
     if (figure->related == RELATED_GRID) // a sweep over keys and depth is a grid in all but name
         return load_family(store, &latest, &(FigureAxes){.x = "keys", .y = "depth"}, runs, error);
+    if (figure->related == RELATED_SWEEP) return load_sweep(store, &latest, runs, error);
     if (figure->related == RELATED_FAMILY) return load_family(store, &latest, axes, runs, error);
     return run_list_add(runs, &latest, error);
 }
@@ -139,9 +170,11 @@ Status select_for_figure(const Arguments *arguments, int first, Store *store, co
             other_cells++;
     }
     if (other_cells)
-        print_warning("this is the newest grid, %s; %d chosen runs of other grids are left out", run_text(cell, "grid"), other_cells);
+        print_warning("this is the newest grid, %s; %d chosen runs of other grids are left out", run_text(cell, "grid"),
+                      other_cells);
     else if (arguments->count > first && runs->count && runs->count < found.count)
-        print_warning("%d of the %d chosen runs lack what this figure shows, and are left out", found.count - runs->count, found.count);
+        print_warning("%d of the %d chosen runs lack what this figure shows, and are left out",
+                      found.count - runs->count, found.count);
     if (runs->count) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "no %s has what the figure '%s' shows: %s",
                 arguments->count > first ? "chosen run" : "stored run", figure->name, figure->help);

@@ -6,13 +6,13 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "app/cli/child.h"
+#include "experiments/child.h"
 #include "app/cli/json.h"
 #include "app/cli/sweep.h"
 #include "engine/workloads/formats/pending_file.h"
 
-static const char TASK_SCRIPT[] = "#!/bin/sh\nprogram=$1 folder=$2 tasks=$3 task=$SLURM_ARRAY_TASK_ID\nshift 3\n"
-                                  "exec \"$program\" sweep --shard \"$task/$tasks\" --db \"$folder/$task.db\" \"$@\"\n";
+static const char TASK_SCRIPT[] = "#!/bin/sh\nprogram=$1 folder=$2 tasks=$3 command=$4 task=$SLURM_ARRAY_TASK_ID\nshift 4\n"
+                                  "exec \"$program\" \"$command\" --shard \"$task/$tasks\" --db \"$folder/$task.db\" \"$@\"\n";
 static const char MERGE_SCRIPT[] = "#!/bin/sh\nexec \"$1\" merge --db \"$3\" \"$2\"/*.db\n";
 
 typedef struct {
@@ -60,13 +60,13 @@ static Status add_script(Words *words, const Places *places, const char *name, c
 static Status submit(const Words *words, long *job, Error *error) {
     SCOPED_CHILD(child);
     char line[256] = "";
-    TRY(child_start(&child, words, NULL, error));
+    TRY(child_start(&child, words, error));
     *job = fgets(line, sizeof line, child.output) ? strtol(line, NULL, 10) : 0;
     if (child_finish(&child) == 0 && *job > 0) return STATUS_OK;
     return FAIL(error, STATUS_FAILED, "sbatch did not accept the job");
 }
 
-static Status submit_array(const Arguments *arguments, const Places *places, int tasks, long *job, Error *error) {
+static Status submit_array(const char *command, const Arguments *arguments, const Places *places, int tasks, long *job, Error *error) {
     SCOPED_WORDS(words);
     begin(&words, places, "sweep", "%a");
     const char *options = settings_get(&arguments->flags, "sbatch");
@@ -77,6 +77,7 @@ static Status submit_array(const Arguments *arguments, const Places *places, int
     words_add(&words, "--array=1-%d", tasks);
     TRY(add_script(&words, places, "task", TASK_SCRIPT, error));
     words_add(&words, "%d", tasks);
+    words_add(&words, "%s", command);
     for (Setting each = {0}; settings_next(&arguments->params, &each);)
         words_add(&words, "--%s=%s", each.name, each.value);
     words_add(&words, "--");
@@ -97,14 +98,14 @@ static Status submit_merge(const Places *places, long array, long *job, Error *e
     return status;
 }
 
-Status slurm_submit(const Arguments *arguments, const Store *store, int tasks, Error *error) {
+Status slurm_submit(const char *command, const Arguments *arguments, const Store *store, int tasks, Error *error) {
     Places places;
     long array = 0, merge = 0;
     TRY(own_program(places.program, error));
     if (!realpath(store_path(store), places.database))
         return FAIL(error, STATUS_FAILED, "%s: %s", store_path(store), strerror(errno));
     TRY(make_folder(arguments, tasks, &places, error));
-    TRY(submit_array(arguments, &places, tasks, &array, error));
+    TRY(submit_array(command, arguments, &places, tasks, &array, error));
     TRY(submit_merge(&places, array, &merge, error));
     if (arguments_have(arguments, "json")) {
         json_print(json_pack("{s:I, s:I, s:o}", "array", (json_int_t)array, "merge", (json_int_t)merge, "folder",

@@ -6,6 +6,7 @@
 #include "app/cli/listing.h"
 #include "app/cli/progress_bar.h"
 #include "engine/base/numbers.h"
+#include "engine/workloads/model_source.h"
 #include "views/text.h"
 
 typedef struct {
@@ -13,9 +14,22 @@ typedef struct {
     RunIds *runs;
 } Gathering;
 
+static Label describe_finished(const Result *run) {
+    Label label = run_label(run, &(Names){7, {"task", "sample", "keys", "depth", "seed", "method", "budget"}});
+    for (int i = 0; i < run->metrics.count; i++) {
+        const Metric metric = metric_or_plain(run->metrics.items[i].name);
+        if (metric_is_headline(metric.name))
+            text_append(label.text, sizeof label.text, "; %s %s", metric.label,
+                        format_value(metric.unit, run->metrics.items[i].value).text);
+    }
+    return label;
+}
+
 static Status gather(void *context, const Result *result, bool was_stored, Error *error) {
     const Gathering *gathering = context;
     progress_bar_advance(gathering->bar, was_stored);
+    if (!was_stored && model_source_name(settings_get(&result->params, "source")))
+        progress_bar_log(gathering->bar, describe_finished(result).text);
     (void)error;
     gathering->runs->ids[gathering->runs->count++] = result->id;
     return STATUS_OK;
@@ -31,11 +45,13 @@ Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error
 // A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes.
 static void announce(const Sweep *sweep) {
     const double bytes = 2 * sweep->layer_bytes;
-    fprintf(stderr, "%d run%s, in about %.0f MiB of memory\n", sweep->count, plural(sweep->count),
-            1 + bytes / (1 << 20));
+    fprintf(stderr, "%d run%s", sweep->count, plural(sweep->count));
+    if (bytes > 0) fprintf(stderr, ", in about %.0f MiB of memory", 1 + bytes / (1 << 20));
+    fputc('\n', stderr);
 }
 
-Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, Arena *arena, RunIds *runs, Error *error) {
+Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origin, Arena *arena, RunIds *runs,
+                     Error *error) {
     Settings labels = {0};
     *runs = (RunIds){.ids = ARENA_NEW(arena, int64_t, sweep->count)};
     TRY(arena_check(arena, error));
@@ -59,32 +75,37 @@ static Status keep_shard(const char *text, Sweep *sweep, Error *error) {
     return STATUS_OK;
 }
 
-static Status sweep(const Arguments *arguments, Error *error) {
+Status sweep_perform_or_submit(const char *command, const Arguments *arguments, Workbench *workbench, Sweep *plan,
+                               Arena *arena, RunIds *runs, Error *error) {
     int tasks = 0;
+    *runs = (RunIds){0};
     TRY(arguments_integer(arguments, "slurm", 1, 1000, &tasks, error));
     if (tasks ? arguments_have(arguments, "shard") : arguments_have(arguments, "sbatch"))
         return FAIL(error, STATUS_BAD_INPUT, "--slurm makes its own shards, and --sbatch goes with it");
+    TRY(sweep_check_applied(arguments, plan, error));
+    if (arguments_have(arguments, "shard")) TRY(keep_shard(settings_get(&arguments->flags, "shard"), plan, error));
+    if (!tasks) return sweep_perform(workbench, plan, command, arena, runs, error);
+    announce(plan);
+    return slurm_submit(command, arguments, workbench->store, MIN(tasks, plan->count), error);
+}
+
+static Status sweep(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     SCOPED_SWEEP(plan);
     TRY(arguments_open_workbench(arguments, &workbench, error));
     for (int i = 0; i < arguments->count; i++)
-        TRY(sweep_add(&plan, workbench.engine, arguments->operands[i], &arguments->params, error));
-    TRY(sweep_check_applied(arguments, &plan, error));
-    if (arguments_have(arguments, "shard")) TRY(keep_shard(settings_get(&arguments->flags, "shard"), &plan, error));
-    if (tasks) {
-        announce(&plan);
-        return slurm_submit(arguments, workbench.store, MIN(tasks, plan.count), error);
-    }
+        TRY(sweep_add(&plan, &workbench, arguments->operands[i], &arguments->params, error));
     SCOPED_ARENA(arena);
     RunIds runs;
-    const Status status = sweep_perform(&workbench, &plan, "sweep", &arena, &runs, error);
-    if (runs.count < plan.count) return status;
-    TRY(arguments_have(arguments, "json") ? listing_print_json(workbench.store, runs, true, error)
-                                          : listing_write_table(workbench.store, runs, true, TABLE_TEXT, stdout, error));
+    const Status status = sweep_perform_or_submit("sweep", arguments, &workbench, &plan, &arena, &runs, error);
+    if (!runs.ids || runs.count < plan.count) return status;
+    TRY(arguments_have(arguments, "json")
+            ? listing_print_json(workbench.store, runs, true, error)
+            : listing_write_table(workbench.store, runs, true, TABLE_TEXT, stdout, error));
     return status;
 }
 
-static const Flag FLAGS[] = {
+const Flag SWEEP_FLAGS[] = {
     {"shard", "I/N", "run only the I-th of N parts, counting from 1"},
     {"slurm", "N", "submit N parts as a Slurm job array, and their merge as a job after it"},
     {"sbatch", "OPTIONS", "for the array's sbatch, between spaces, such as '--gpus=1 --time=30'"},
@@ -98,6 +119,6 @@ const Command SWEEP_COMMAND = {
     "Runs every combination of lists such as 32,64 and ranges such as 1%..8%:x2, but for those already stored",
     1,
     ANY_NUMBER,
-    FLAGS,
+    SWEEP_FLAGS,
     .takes_params = true,
     .run = sweep};

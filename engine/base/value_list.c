@@ -56,11 +56,27 @@ static Status add_range(const Param *param, char *text, Arena *arena, ValueList 
     return STATUS_OK;
 }
 
+// Cuts the next item off a list. A path keeps its commas where that names a file.
+static char *next_item(const Param *param, char **rest) {
+    char *item = *rest;
+    for (size_t length = item && param->type == PARAM_PATH ? strlen(item) : 0; length > 0; length--) {
+        const char end = item[length];
+        if (end && end != ',') continue;
+        item[length] = '\0';
+        if (access(item, F_OK) == 0) {
+            *rest = end ? item + length + 1 : NULL;
+            return item;
+        }
+        item[length] = end;
+    }
+    return strsep(rest, param->type == PARAM_TEXT ? "" : ",");
+}
+
 Status value_list_parse(const Param *param, const char *text, Arena *arena, ValueList *list, Error *error) {
     char *rest = arena_copy_text(arena, text);
     *list = (ValueList){.values = ARENA_NEW(arena, const char *, MOST_LISTED)};
     TRY(arena_check(arena, error));
-    for (char *item; (item = strsep(&rest, param->type == PARAM_TEXT ? "" : ","));) {
+    for (char *item; (item = next_item(param, &rest));) {
         if (param->type == PARAM_PATH && list->count && access(item, F_OK) != 0) item = spelling_trim(item);
         const bool is_range = param->type < PARAM_CHOICE && strstr(item, "..");
         TRY(is_range ? add_range(param, item, arena, list, error) : add_value(param, item, arena, list, error));

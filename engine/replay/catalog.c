@@ -7,6 +7,7 @@
 #include "engine/base/spelling.h"
 #include "engine/base/value_list.h"
 #include "engine/methods/method.h"
+#include "engine/workloads/model_source.h"
 
 enum { WORDS_SIZE = 512, ANY_KIND = KIND_INDEXER + 1 };
 
@@ -101,10 +102,23 @@ ParamList catalog_all(void) {
     ParamList list = {.count = 1, .rows = {&SOURCE}};
     add_table(&list, COMMON);
     for (int i = 0; workload_params_at(i); i++) add_table(&list, workload_params_at(i));
+    add_table(&list, MODEL_PARAMS);
     add_row(&list, &METHOD[ANY_KIND]);
     add_table(&list, INDEXER);
     for (int i = 0; method_at(i); i++) add_method(&list, method_at(i));
     add_table(&list, ATTENTION);
+    return list;
+}
+
+// A model's prompt takes the place of a replay's layers and queries, and its run has no use for the timer's rows.
+static ParamList adapt_to_model(const ParamList *replay) {
+    ParamList list = {.count = 1, .rows = {&SOURCE}};
+    add_table(&list, MODEL_PARAMS);
+    for (int i = 0; i < replay->count; i++) {
+        const Param *row = replay->rows[i];
+        if ((row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE) || strcmp(row->name, "backend") == 0)
+            add_row(&list, row);
+    }
     return list;
 }
 
@@ -118,7 +132,14 @@ ParamList catalog_for(const Settings *settings, Kind kind) {
     add_table(&list, kind == KIND_ATTENTION ? ATTENTION : INDEXER);
     add_method(&list, method && method->kind == kind ? method : method_find(METHOD[kind].initial));
     add_table(&list, COMMON);
-    return list;
+    return model_source_name(source) ? adapt_to_model(&list) : list;
+}
+
+ParamList catalog_of_model(void) {
+    ParamList list = catalog_for(&(Settings){0}, KIND_ATTENTION);
+    for (int i = 0; method_at(i); i++)
+        if (method_at(i)->kind == KIND_ATTENTION) add_method(&list, method_at(i));
+    return adapt_to_model(&list);
 }
 
 const Param *catalog_find(const ParamList *list, const char *name) {

@@ -20,6 +20,9 @@ ParamList catalog_all(void);
 // the methods of this kind.
 ParamList catalog_for(const Settings *settings, Kind kind);
 
+// The rows that apply to a model under any of its methods.
+ParamList catalog_of_model(void);
+
 // NULL if the list has no such row.
 const Param *catalog_find(const ParamList *list, const char *name);
 

@@ -45,24 +45,3 @@ def test_a_sieve_attends_to_the_exact_top_keys(dtype, device):
     torch.testing.assert_close(sieve.step(q), expected.to(dtype), atol=2e-2, rtol=0)
     with pytest.raises(keysieve.BadInputError, match="shape"):
         sieve.step(q[:1])
-
-
-def test_evaluate_stores_answers_beside_dense_and_resumes(saved_model, program):
-    words = ["evaluate", saved_model("llama"), "--budget", "2,100%", "--keys", 400]
-    program("niah", "--keys", 256, "--depth", "0%", "--queries", 2)
-    first = program(*words, "--depth", "0%")
-    runs = program(*words, "--depth", "0%,100%")
-    assert runs[:3] == first
-    assert [run["method"] for run in runs] == ["dense", "binarypc", "binarypc"] * 2
-    dense, starved, full = (run["facts"] for run in runs[3:])
-    assert dense["reply"] == full["reply"] != starved["reply"]
-    assert dense["grid"] == runs[0]["facts"]["grid"] != full["grid"]
-    assert len(program("runs", "accuracy=0")) == 6
-    assert "Accuracy by keys and depth" in program("export", "niah")
-    subtracted = program("export", "niah", "origin=niah", "--minus", "method=binarypc")
-    assert "Subtracted: gen:needle" in subtracted
-    assert dense["revision"].isdigit()
-    assert "keysieve evaluate" in program("rerun", 2, status=2)
-    assert "does not apply" in program(*words, "--heads", 8, status=2)
-    assert "--task is" in program(*words, "--task", "aggregate", status=2)
-    assert "no room to answer" in program(*words, "--keys", 1024, status=2)

@@ -5,6 +5,7 @@
 #include "engine/base/param.h"
 #include "engine/replay/catalog.h"
 #include "views/charts/building.h"
+#include "views/interval.h"
 
 // Runs that agree on a level's names belong together at that level. Each level divides the one before.
 typedef enum {
@@ -31,12 +32,6 @@ typedef struct {
     bool sets_differ;                 // another point has other values
     bool x_is_parameter, timed;
 } Curve;
-
-// Student's t for a two-sided 95% interval.
-static double critical_t(int freedom) {
-    static const double TABLE[] = {12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228};
-    return freedom <= COUNT_OF(TABLE) ? TABLE[freedom - 1] : 1.96 + 2.372 / freedom + 3.1 / freedom / freedom;
-}
 
 // Whether a member is still to be taken, and belongs with the leader.
 static bool waits_with(const Curve *curve, int member, int leader, Level level) {
@@ -81,7 +76,7 @@ static Point take_point(Curve *curve, int first) {
         squares += change * (sample.y - point.y);
     }
     const double spread = run_number(curve->runs.items[first], "spread");
-    if (count > 1) point.error = critical_t(count - 1) * sqrt(squares / (count - 1) / count);
+    if (count > 1) point.error = interval_critical_t(count - 1) * sqrt(squares / (count - 1) / count);
     if (count == 1 && strcmp(curve->spec->y, "step_us") == 0 && spread > 0) point.error = point.y * spread / 2;
     if (!curve->most_samples) {
         curve->first_set = set;

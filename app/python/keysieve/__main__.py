@@ -1,4 +1,4 @@
-"""What `keysieve capture`, `evaluate` and `train-spotlight` run."""
+"""What `keysieve capture` and `train-spotlight` run, and the child that runs models for the other commands."""
 
 import importlib
 import importlib.util
@@ -6,7 +6,7 @@ import shlex
 import sys
 
 from .arguments import parse_arguments
-from .errors import KeysieveError
+from .errors import KeysieveError, one_line
 
 PACKAGES = ("numpy", "safetensors", "torch", "transformers")
 
@@ -26,8 +26,7 @@ def main(words: list[str]) -> int:
         check_packages()
         importlib.import_module(f".{arguments.command.replace('-', '_')}", "keysieve").run(arguments)
     except KeysieveError as error:
-        message = "".join(letter if letter.isprintable() else " " for letter in str(error))
-        print(f"keysieve: {message}", file=sys.stderr)
+        print(f"keysieve: {one_line(error)}", file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 130

@@ -69,17 +69,12 @@ def list_of(read: Callable[[str], Item], usual_step: Item) -> Callable[[str], li
 counts, shares = list_of(count, 1), list_of(share, Fraction(1, 100))
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
+def add_capture_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face name or a folder")
     add("--text", type=Path, action="append", default=[], metavar="FILE", help="UTF-8 text; may be repeated")
-    add("--device", help="a PyTorch device (cuda if there is one)")
+    add("--device", help="a PyTorch device, or auto for all the GPUs (cuda if there is one)")
     add("--dtype", choices=("fp32", "fp16", "bf16"), help="to run the model in (fp32 on the CPU, else its own)")
-
-
-def add_capture_flags(parser: argparse.ArgumentParser) -> None:
-    add_model_flags(parser)
-    add = parser.add_argument
     add("-o", "--output", required=True, metavar="PATH", help="a file for one prompt, or a folder for several")
     add("--task", choices=TASKS, help="hides needles; without it, --text is recorded as it is (single)")
     add("--keys", type=counts, metavar="A,B", help="prompt lengths in tokens (4K, or what the model takes)")
@@ -108,6 +103,6 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     # The next new flag would make an abbreviation ambiguous, and so break a script.
     add_command = functools.partial(parser.add_subparsers(dest="command", required=True).add_parser, allow_abbrev=False)
     add_capture_flags(add_command("capture", description="Records a model's queries, keys and values."))
-    add_model_flags(add_command("evaluate"))
+    add_command("serve", description="Answers the program's requests for runs of a model.")
     add_training_flags(add_command("train-spotlight", description="Trains the hash of --method spotlight."))
     return parser.parse_args(words)

@@ -1,6 +1,5 @@
 """Loads a causal language model, steps it, and swaps its attention function."""
 
-import inspect
 import itertools
 import sys
 from argparse import Namespace
@@ -12,6 +11,8 @@ import transformers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask, sdpa_mask
 
+from . import model_files
+from .decoding import Decoder
 from .errors import BadInputError
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -24,27 +25,44 @@ AttentionFunction = Callable[..., tuple[torch.Tensor, torch.Tensor | None]]
 _serial = itertools.count()
 
 
-def load(arguments: Namespace) -> tuple[Any, Any]:
-    """The model and its tokenizer. Code that comes with a model is never run."""
-    transformers.utils.logging.disable_progress_bar()
+def _choose_device(name: str | None) -> torch.device:
+    """For `auto`, which spreads a model over the GPUs, it is the first of them."""
     try:
-        device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name if name and name != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
         torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise BadInputError(f"cannot use --device {arguments.device}: {error}") from error
-    dtype = DTYPES.get(arguments.dtype, torch.float32 if device.type == "cpu" else "auto")
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise BadInputError(f"cannot use --device {name}: {error}") from error
+    return device
+
+
+def load(arguments: Namespace) -> tuple[Any, Any]:
+    """The `model` and its tokenizer, on the `device` and in the `dtype`. Code that comes with a model is never run."""
+    transformers.utils.logging.disable_progress_bar()
+    device = _choose_device(arguments.device)
+    options = {"dtype": DTYPES.get(arguments.dtype, torch.float32 if device.type == "cpu" else "auto")}
+    if arguments.device == "auto":
+        options["device_map"] = "auto"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model, trust_remote_code=False)
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            arguments.model, dtype=dtype, trust_remote_code=False
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            arguments.model, trust_remote_code=False, output_loading_info=True, **options
         )
-    except (OSError, ValueError) as error:
+        if arguments.device != "auto":
+            model.to(device)
+    except Exception as error:  # A missing package, a damaged file and a lack of memory each have kinds of their own.
         raise BadInputError(f"cannot load the model {arguments.model}: {error}") from error
-    return model.to(device).eval(), tokenizer
+    if missing := sorted(report["missing_keys"]):
+        raise BadInputError(
+            f"cannot load the model {arguments.model}: its files lack {len(missing)} of its weights, "
+            f"such as {missing[0]}, which would be random"
+        )
+    if not tokenizer("a word", add_special_tokens=False)["input_ids"]:
+        raise BadInputError(f"cannot load the model {arguments.model}: it has no tokenizer files")
+    return model.eval(), tokenizer
 
 
 def context_limit(model: Any) -> int:
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+    return model_files.context_limit(model.config.get_text_config().to_dict())
 
 
 def choose_lengths(model: Any, given: list[int] | None) -> list[int]:
@@ -84,23 +102,8 @@ def install_attention(model: Any, function: AttentionFunction) -> str:
     return name
 
 
-@torch.no_grad()
-def forward(model: Any, tokens: list[int], cache: Any = None) -> tuple[int, Any]:
-    """The likeliest next token, and the cache."""
-    inputs = torch.tensor([tokens], device=model.device)
-    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"  # renamed in 5.x
-    result = model(inputs, use_cache=True, logits_to_keep=1, **{name: cache})
-    return int(result.logits[0, -1].argmax()), result["cache" if "cache" in result else "past_key_values"]
-
-
 def generate(model: Any, tokens: list[int], cache: Any, most: int) -> list[int]:
     """Feeds the tokens and continues greedily for up to `most`, ending before the model's end-of-text token."""
-    token, cache = forward(model, tokens, cache)
-    stops = model.generation_config.eos_token_id
-    stops = stops if isinstance(stops, list) else [stops]
-    reply: list[int] = []
-    while len(reply) < most and token not in stops:
-        reply.append(token)
-        if len(reply) < most:
-            token, cache = forward(model, [token], cache)
-    return reply
+    decoder = Decoder(model, cache)
+    reply = decoder.continue_greedily(int(decoder.feed(tokens)[-1].argmax()), most)
+    return [token for token in reply if token not in decoder.end_tokens]

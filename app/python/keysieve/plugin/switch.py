@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import models
+from ..errors import BadInputError
 from ..library import Params, Sieve, check_params
 
 EARLIER_QUERIES = 256
@@ -50,6 +51,10 @@ class Switch:
 
     def counts(self) -> dict[str, float]:
         return {"sparse_layers": len(self._steps), "sparse_steps": max(self._steps.values(), default=0)}
+
+    def require_sparse(self) -> None:
+        if not self._steps and self._params.get("method") != "dense":
+            raise BadInputError("no layer of this model went through the method")
 
     def _attend(self, module: Any, *tensors: Any, **options: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
         q, k, v = tensors[:3]

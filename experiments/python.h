@@ -1,7 +1,7 @@
 // The Python package that comes with the program.
 #pragma once
 
-#include "app/cli/child.h"
+#include "experiments/child.h"
 
 // $KEYSIEVE_PYTHON, or else python3.
 const char *python_program(void);

@@ -1,4 +1,4 @@
-#include "app/cli/python.h"
+#include "experiments/python.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,1 @@
+"""Judges a whole model under a method. tasks.py is the way in."""
