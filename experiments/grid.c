@@ -109,12 +109,12 @@ Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Set
     char id[24];
     grid_draw_id(id);
     TRY(settings_set(&labels, "grid", id, error));
-    for (int step = 0; step < 2 * sources->count; step++) { // all are placed once before any is run
-        const int place = step % sources->count;
-        TRY(settings_set(&cell, "source", sources->names[place], error));
+    for (int step = 0; step < 2 * sources->names.count; step++) { // all are placed once before any is run
+        const int place = step % sources->names.count;
+        TRY(settings_set(&cell, "source", sources->names.items[place], error));
         TRY(workbench_make_paths_absolute(&cell, error));
         TRY(place_recording(&cell, &labels, error));
-        if (step >= sources->count) TRY(run_cell(workbench, &cell, &labels, place, observer, error));
+        if (step >= sources->names.count) TRY(run_cell(workbench, &cell, &labels, place, observer, error));
     }
     return STATUS_OK;
 }

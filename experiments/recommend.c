@@ -73,7 +73,7 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
     const RecommendRequest *request = search->request;
     bool meets = true;
     *cost = 0;
-    for (int source = 0; meets && source < request->sources.count; source++) {
+    for (int source = 0; meets && source < request->sources.names.count; source++) {
         SCOPED_RESULT(result);
         Settings settings;
         sweep_point(&search->candidates, candidate, &settings);
@@ -85,7 +85,7 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
         if (!meets) break;
         TRY(status);
         TRY(check_requirements(request, &result, &meets, error));
-        *cost += result_number(&result, request->cost) / request->sources.count;
+        *cost += result_number(&result, request->cost) / request->sources.names.count;
         if (runs) TRY(run_list_add(runs, &result, error));
     }
     if (!meets) *cost = INFINITY;
@@ -111,13 +111,13 @@ static Status bisect(Search *search, int candidate, int low, Standing *standing,
 static Status split_source(Search *search, int source, double *dense_cost, Error *error) {
     Settings dense, *searched = &search->searched[source], *unseen = &search->unseen[source];
     SCOPED_RESULT(result);
-    TRY(settings_set(searched, "source", search->request->sources.names[source], error));
+    TRY(settings_set(searched, "source", search->request->sources.names.items[source], error));
     TRY(workbench_make_paths_absolute(searched, error));
     sweep_point(&search->candidates, 0, &dense);
     TRY(settings_merge(&dense, searched, error));
     TRY(settings_set(&dense, "method", "dense", error));
     TRY(run_one(search, &dense, &result, error));
-    *dense_cost += result_number(&result, search->request->cost) / search->request->sources.count;
+    *dense_cost += result_number(&result, search->request->cost) / search->request->sources.names.count;
     *unseen = *searched;
     if (settings_get(&result.params, "seed"))
         return settings_set_integer(unseen, "seed", ((int64_t)settings_int(&result.params, "seed", 0) + 1) % INT32_MAX,
@@ -170,7 +170,7 @@ static Status list_candidates(Search *search, Error *error) {
     TRY(settings_set(&lists, "timing", strcmp(request->cost, "step_us") == 0 ? "quick" : "off", error));
     TRY(settings_merge(&lists, &request->lists, error));
     TRY(settings_set(&lists, "budget", search->budgets.values[0], error));
-    TRY(settings_set(&lists, "source", request->sources.names[0], error));
+    TRY(settings_set(&lists, "source", request->sources.names.items[0], error));
     const ParamList params = catalog_all();
     for (Setting each = {0}; settings_next(&request->lists, &each);) {
         const Param *param = catalog_find(&params, each.name);
@@ -218,11 +218,11 @@ Status recommend(Workbench *workbench, const RecommendRequest *request, Recommen
     for (Setting each = {0}; settings_next(&request->lists, &each);)
         if (!settings_get(&search.candidates.applied, each.name))
             return FAIL(error, STATUS_BAD_INPUT, "--%s applies to none of the methods that are searched", each.name);
-    search.searched = ARENA_NEW(&search.arena, Settings, request->sources.count);
-    search.unseen = ARENA_NEW(&search.arena, Settings, request->sources.count);
+    search.searched = ARENA_NEW(&search.arena, Settings, request->sources.names.count);
+    search.unseen = ARENA_NEW(&search.arena, Settings, request->sources.names.count);
     Standing *standings = ARENA_NEW(&search.arena, Standing, search.candidates.count);
     TRY(arena_check(&search.arena, error));
-    for (int source = 0; source < request->sources.count; source++)
+    for (int source = 0; source < request->sources.names.count; source++)
         TRY(split_source(&search, source, &found->dense_cost, error));
     for (int i = 0; i < search.candidates.count; i++) {
         SCOPED_RUN_LIST(runs);

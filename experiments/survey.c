@@ -11,6 +11,7 @@ static const double MOST_MASS = 0.95, MOST_PRODUCTS = 4e9;
 
 // One query of one head.
 typedef struct {
+    float sink_logit;        // minus infinity for none
     size_t query, first_key; // rows of q and of k
     int count;               // of visible keys
     float *shares;           // of the attention, for each of them
@@ -18,7 +19,7 @@ typedef struct {
 
 static void attend(const AttentionLayer *layer, const Row *row) {
     const int dim = layer->dim;
-    float query[MOST_DIM], key[MOST_DIM], highest = -INFINITY;
+    float query[MOST_DIM], key[MOST_DIM], highest = row->sink_logit;
     dtype_to_float(layer->type, layer->q, row->query * dim, dim, query);
     for (int j = 0; j < row->count; j++) {
         dtype_to_float(layer->type, layer->k, (row->first_key + j) * dim, dim, key);
@@ -29,13 +30,13 @@ static void attend(const AttentionLayer *layer, const Row *row) {
         row->shares[j] = layer->softcap > 0 ? layer->softcap * tanhf(logit / layer->softcap) : logit;
         highest = MAX(highest, row->shares[j]);
     }
-    double sum = 0;
+    double sum = expf(row->sink_logit - highest);
     for (int j = 0; j < row->count; j++) sum += row->shares[j] = expf(row->shares[j] - highest);
     for (int j = 0; j < row->count; j++) row->shares[j] = (float)(row->shares[j] / sum);
 }
 
 static void compare_output(const AttentionLayer *layer, const Row *row, double *distance, double *size) {
-    const int dim = layer->dim;
+    const int dim = layer->value_dim;
     double output[MOST_DIM] = {0};
     float value[MOST_DIM];
     for (int j = 0; j < row->count; j++) {
@@ -57,10 +58,12 @@ static int by_falling_share(const void *a, const void *b) {
 // Keys below an even part of the rest cannot be needed, which leaves few to sort.
 static int count_for_most_mass(const Row *row) {
     int kept = 0, count = 0;
+    double total = 0; // below 1 by what a sink takes
+    for (int j = 0; j < row->count; j++) total += row->shares[j];
     for (int j = 0; j < row->count; j++)
-        if (row->shares[j] >= (1 - MOST_MASS) / row->count) row->shares[kept++] = row->shares[j];
+        if (row->shares[j] >= total * (1 - MOST_MASS) / row->count) row->shares[kept++] = row->shares[j];
     qsort(row->shares, kept, sizeof(float), by_falling_share);
-    for (double mass = 0; count < kept && mass < MOST_MASS; count++) mass += row->shares[count];
+    for (double mass = 0; count < kept && mass < total * MOST_MASS; count++) mass += row->shares[count];
     return count;
 }
 
@@ -76,8 +79,11 @@ Status survey_attention(const AttentionLayer *layer, Survey *survey, Error *erro
 #pragma omp parallel for reduction(+ : keys, distance, size)
     for (int item = 0; item < heads * queries; item++) {
         const int head = item / queries, query = layer->queries - 1 - item % queries;
-        const int end = layer->positions[query] + 1, first = layer->window ? MAX(0, end - layer->window) : 0;
-        const Row row = {.query = (size_t)head * layer->queries + query,
+        const int end = layer->positions[query] + 1,
+                  padding = layer->first_keys ? layer->first_keys[head / layer->heads] : 0;
+        const int first = layer->window ? MAX(padding, end - layer->window) : padding;
+        const Row row = {.sink_logit = layer->sink_logits ? layer->sink_logits[head % layer->heads] : -INFINITY,
+                         .query = (size_t)head * layer->queries + query,
                          .first_key = (size_t)(head / group) * layer->keys + first,
                          .count = end - first,
                          .shares = shares + (size_t)omp_get_thread_num() * layer->keys};

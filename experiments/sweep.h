@@ -14,6 +14,7 @@ typedef struct {
     char *block;               // that the next point's text goes into
     int block_used;
     Settings applied;   // the names that apply to at least one point
+    TextList skipped;   // files in its folders that are no workloads, each with the reason
     double layer_bytes; // the largest among its workloads
     Arena arena;
 } Sweep;
@@ -30,7 +31,7 @@ typedef struct {
 // to the same run are added once. One that does not resolve stays, to fail in its turn, unless none resolves.
 Status sweep_combine(Sweep *sweep, const Settings *lists, const Resolver *resolver, Error *error);
 
-// The same for each workload of `source`, or for each prompt if it is a model.
+// The same for each workload of `source`, or for each prompt if it is a model. Refuses only if none of them resolves.
 Status sweep_add(Sweep *sweep, Workbench *workbench, const char *source, const Settings *lists, Error *error);
 
 void sweep_point(const Sweep *sweep, int place, Settings *settings);

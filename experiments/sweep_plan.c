@@ -12,8 +12,8 @@
 
 enum { SEEN_SIZE = 1 << 17, BLOCK_SIZE = 1 << 16, BASES_SEARCHED = 64 };
 
-// The settings in which it differs from an earlier point with the same names, or all of them. A few bytes stand for a run,
-// so that a long sweep needs hardly more memory than a short one.
+// The settings in which it differs from an earlier point with the same names, or all of them. A few bytes stand for a
+// run, so that a long sweep needs hardly more memory than a short one.
 struct SweepPoint {
     const char *text; // the used part of a Settings
     int used;
@@ -57,7 +57,8 @@ static bool find_changes(const Settings *base, const Settings *settings, Setting
     changes->used = 0;
     for (Setting ours = {0}; settings_next(settings, &ours);) {
         if (!settings_next(base, &theirs) || strcmp(ours.name, theirs.name) != 0) return false;
-        if (strcmp(ours.value, theirs.value) != 0 && settings_set(changes, ours.name, ours.value, &(Error){0})) return false;
+        if (strcmp(ours.value, theirs.value) != 0 && settings_set(changes, ours.name, ours.value, &(Error){0}))
+            return false;
     }
     return !settings_next(base, &theirs);
 }
@@ -148,13 +149,21 @@ Status sweep_add(Sweep *sweep, Workbench *workbench, const char *source, const S
     Engine *engine = workbench->engine;
     SCOPED_ARENA(arena);
     Sources sources = {0};
-    TRY(workload_expand(source, &arena, &sources, error));
-    for (int i = 0; i < sources.count; i++) {
+    TRY(workload_expand(source, lists, &arena, &sources, error));
+    for (int i = 0; i < sources.skipped.count; i++)
+        TRY(text_list_add(&sweep->skipped, sources.skipped.items[i], &sweep->arena, error));
+    Status outcome = STATUS_BAD_INPUT;
+    for (int i = 0; i < sources.names.count; i++) {
         Settings with_source = *lists;
-        TRY(settings_set(&with_source, "source", sources.names[i], error));
-        TRY(sweep_combine(sweep, &with_source, &(Resolver){resolve_by_engine, &(Planner){sweep, engine}}, error));
+        const int before = sweep->count;
+        TRY(settings_set(&with_source, "source", sources.names.items[i], error));
+        const Status status =
+            sweep_combine(sweep, &with_source, &(Resolver){resolve_by_engine, &(Planner){sweep, engine}}, error);
+        if (status != STATUS_OK && (sweep->count == before || sweep->count == MOST_POINTS))
+            return status; // the lists are at fault
+        if (outcome != STATUS_OK) outcome = status;
     }
-    return STATUS_OK;
+    return outcome;
 }
 
 void sweep_point(const Sweep *sweep, int place, Settings *settings) {

@@ -22,7 +22,7 @@ static Status find_recommendation(const Task *task, Workbench *workbench, const 
     SCOPED_RECOMMENDATION(found);
     RecommendRequest request = {.lists = task->settings, .cost = "bytes_read", .progress = progress};
     settings_remove(&request.lists, "source");
-    TRY(workload_expand(settings_get(&task->settings, "source"), &arena, &request.sources, error));
+    TRY(workload_expand(settings_get(&task->settings, "source"), &task->settings, &arena, &request.sources, error));
     TRY(recommend_require(&request, task->subject, &arena, error));
     TRY(recommend(workbench, &request, &found, error));
     *frontier = found.frontier;

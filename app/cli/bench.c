@@ -7,6 +7,7 @@
 #include "app/cli/bench_tui/bench_tui.h"
 #include "app/cli/json.h"
 #include "app/cli/print.h"
+#include "app/cli/warning.h"
 #include "views/format.h"
 
 typedef struct {
@@ -66,6 +67,7 @@ static Status take_point(void *context, const BenchPoint *point, Error *error) {
     (void)error;
     Printer *printer = context;
     const Settings *facts = &point->result->facts;
+    warn_of_reading(point->result);
     if (printer->points) {
         json_t *object = json_of_result(point->result, false);
         if (isfinite(point->bytes_per_second)) {

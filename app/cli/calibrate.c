@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
+#include "app/cli/warning.h"
 #include "cuda/cuda_backend.h"
 #include "views/text.h"
 
@@ -47,13 +48,15 @@ static Status calibrate(const Arguments *arguments, Error *error) {
     Calibration calibration = {.sample = USUAL_SAMPLE};
     TRY(arguments_integer(arguments, "sample", 1, MOST_KEYS, &calibration.sample, error));
     for (int i = 0; i < arguments->count; i++)
-        TRY(workload_expand(arguments->operands[i], &inputs.arena, &sources, error));
-    inputs.workloads = ARENA_NEW(&inputs.arena, Workload *, sources.count);
+        TRY(workload_expand(arguments->operands[i], &arguments->params, &inputs.arena, &sources, error));
+    warn_of_skipped(&sources.skipped);
+    inputs.workloads = ARENA_NEW(&inputs.arena, Workload *, sources.names.count);
     TRY(arena_check(&inputs.arena, error));
-    for (int i = 0; i < sources.count; i++) {
-        TRY(resolve(arguments, sources.names[i], &settings, error));
+    for (int i = 0; i < sources.names.count; i++) {
+        TRY(resolve(arguments, sources.names.items[i], &settings, error));
         TRY(workload_open(&settings, &inputs.workloads[i], error));
         inputs.count++;
+        warn_of_unused(sources.names.items[i], &workload_info(inputs.workloads[i])->unused);
     }
     calibration.workloads = inputs.workloads;
     calibration.count = inputs.count;

@@ -31,6 +31,12 @@ static Status describe_attention(const AttentionLayer *layer, json_t **found, Er
                        layer->batch, "heads", layer->heads, "kv_heads", layer->kv_heads, "queries", layer->queries,
                        "keys", layer->keys, "dim", layer->dim, "scale", (double)layer->scale, "needles",
                        layer->needle_count, "keys_for_95", survey.keys_for_most_mass);
+    json_object_set_new(*found, "value_dim", json_integer(layer->value_dim));
+    if (layer->first_keys) {
+        json_t *first_keys = json_array();
+        for (int i = 0; i < layer->batch; i++) json_array_append_new(first_keys, json_integer(layer->first_keys[i]));
+        json_object_set_new(*found, "first_keys", first_keys);
+    }
     if (layer->window) json_object_set_new(*found, "window", json_integer(layer->window));
     if (layer->softcap > 0) json_object_set_new(*found, "softcap", json_real(layer->softcap));
     if (!isnan(survey.output_error)) json_object_set_new(*found, "output_error", json_of_number(survey.output_error));
@@ -49,6 +55,7 @@ static Status describe_layer(Workload *workload, int place, const Progress *prog
     json_t *found = layer.kind == KIND_INDEXER ? describe_indexer(&layer.indexer) : NULL;
     if (!found) TRY(describe_attention(&layer.attention, &found, error));
     json_object_set_new(found, "layer", json_integer(layer.number));
+    if (*layer.note) json_object_set_new(found, "reading", json_of_text(layer.note));
     const Recording *recording = workload_info(workload)->recording;
     if (recording) json_object_set_new(found, "tensors", describe_tensors(&recording->layers[place]));
     json_array_append_new(layers, found);
@@ -79,6 +86,15 @@ static void print_layer(const json_t *layer) {
     }
     print_field("heads", "%.0f over %.0f KV heads, scale %.4g", number(layer, "heads"), number(layer, "kv_heads"),
                 number(layer, "scale"));
+    if (number(layer, "value_dim") != number(layer, "dim"))
+        print_field("values", "of dimension %.0f", number(layer, "value_dim"));
+    if (json_object_get(layer, "first_keys")) {
+        char first_keys[256] = "";
+        json_dumpb(json_object_get(layer, "first_keys"), first_keys, sizeof first_keys - 1, 0);
+        print_field("padding", "before the keys %s", first_keys);
+    }
+    if (json_object_get(layer, "reading"))
+        print_field("note", "%s", json_string_value(json_object_get(layer, "reading")));
     if (number(layer, "window") > 0) print_field("window", "%.0f keys", number(layer, "window"));
     if (number(layer, "softcap") > 0) print_field("softcap", "%g", number(layer, "softcap"));
     print_field("95% of the mass", "lies on %.0f keys (%.1f%%), on average over heads and the last queries",
@@ -99,6 +115,7 @@ static void print_workload(const char *source, const WorkloadInfo *info, const j
         print_field("format", "%s, %d tensors", info->recording->set.format, info->recording->set.count);
         print_field("layout", "%s, by %s", layout_name(info->recording->layout), info->recording->layout_origin);
     }
+    for (int i = 0; i < info->unused.count; i++) print_field(i ? "" : "unused", "%s", info->unused.items[i]);
     for (size_t i = 0; i < json_array_size(layers); i++) print_layer(json_array_get(layers, i));
 }
 
@@ -111,6 +128,9 @@ static json_t *describe_workload(const char *source, const WorkloadInfo *info, j
         json_object_set_new(found, "format", json_string(info->recording->set.format));
         json_object_set_new(found, "layout", json_string(layout_name(info->recording->layout)));
     }
+    json_t *unused = json_array();
+    for (int i = 0; i < info->unused.count; i++) json_array_append_new(unused, json_of_text(info->unused.items[i]));
+    json_object_set_new(found, "unused", unused);
     json_object_set(found, "layers", layers);
     return found;
 }

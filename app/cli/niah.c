@@ -2,6 +2,7 @@
 
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
+#include "app/cli/warning.h"
 #include "experiments/grid.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
 static Status gather(void *context, int place, const Result *result, Error *error) {
     const Gathering *gathering = context;
     (void)place;
+    warn_of_reading(result);
     progress_bar_advance(gathering->bar, false);
     return run_list_add(gathering->runs, result, error);
 }
@@ -43,10 +45,12 @@ static Status run_recorded(const Arguments *arguments, Workbench *workbench, Set
         return FAIL(error, STATUS_BAD_INPUT, "--repeats applies to gen:needle; for files, capture more seeds");
     SCOPED_ARENA(arena);
     Sources sources = {0};
-    for (int i = 0; i < arguments->count; i++) TRY(workload_expand(arguments->operands[i], &arena, &sources, error));
-    if (sources.count) TRY(settings_set(given, "source", sources.names[0], error));
+    for (int i = 0; i < arguments->count; i++)
+        TRY(workload_expand(arguments->operands[i], &arguments->params, &arena, &sources, error));
+    warn_of_skipped(&sources.skipped);
+    if (sources.names.count) TRY(settings_set(given, "source", sources.names.items[0], error));
     TRY(check_flags(arguments, workbench, given, error));
-    ((Gathering *)observer->context)->bar->total = sources.count;
+    ((Gathering *)observer->context)->bar->total = sources.names.count;
     return grid_run_recorded(workbench, &sources, given, observer, error);
 }
 

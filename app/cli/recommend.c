@@ -15,7 +15,7 @@ static Status read_request(const Arguments *arguments, Arena *arena, RecommendRe
     *request = (RecommendRequest){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
     TRY(recommend_require(request, settings_get(&arguments->flags, "require"), arena, error));
     for (int i = 0; i < arguments->count; i++)
-        TRY(workload_expand(arguments->operands[i], arena, &request->sources, error));
+        TRY(workload_expand(arguments->operands[i], &arguments->params, arena, &request->sources, error));
     return STATUS_OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
+#include "app/cli/warning.h"
 #include "engine/workloads/model_source.h"
 
 static const Flag FLAGS[] = {
@@ -18,6 +19,7 @@ static Status run_and_print(const Arguments *arguments, Workbench *workbench, co
     const RunOptions options = {.progress = &bar.progress, .save_path = settings_get(&arguments->flags, "save")};
     TRY(workbench_run(workbench, given, labels, &options, result, error));
     progress_bar_clear(&bar);
+    warn_of_reading(result);
     print_run(arguments, result);
     return STATUS_OK;
 }
@@ -47,7 +49,9 @@ static Status rerun(const Arguments *arguments, Error *error) {
     TRY(arguments_open_workbench(arguments, &workbench, error));
     TRY(store_load(workbench.store, id, &old, error));
     if (settings_is(&old.facts, "origin", "evaluate") && !model_source_name(settings_get(&old.params, "source")))
-        return FAIL(error, STATUS_BAD_INPUT, "run %lld is from version 0.1, which did not store all of a model's flags; repeat it with 'keysieve evaluate'",
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "run %lld is from version 0.1, which did not store all of a model's flags; repeat it with "
+                    "'keysieve evaluate'",
                     (long long)id);
     Settings given = old.params, changes, labels = {0};
     TRY(arguments_settings(arguments, NULL, &changes, error));

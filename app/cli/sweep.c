@@ -5,6 +5,7 @@
 
 #include "app/cli/listing.h"
 #include "app/cli/progress_bar.h"
+#include "app/cli/warning.h"
 #include "engine/base/numbers.h"
 #include "engine/workloads/model_source.h"
 #include "views/text.h"
@@ -31,6 +32,7 @@ static Status gather(void *context, const Result *result, bool was_stored, Error
     if (!was_stored && model_source_name(settings_get(&result->params, "source")))
         progress_bar_log(gathering->bar, describe_finished(result).text);
     (void)error;
+    warn_of_reading(result);
     gathering->runs->ids[gathering->runs->count++] = result->id;
     return STATUS_OK;
 }
@@ -44,6 +46,7 @@ Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error
 
 // A rough guide: the layer, and as much again for its index, its scores and the copies that timing takes.
 static void announce(const Sweep *sweep) {
+    warn_of_skipped(&sweep->skipped);
     const double bytes = 2 * sweep->layer_bytes;
     fprintf(stderr, "%d run%s", sweep->count, plural(sweep->count));
     if (bytes > 0) fprintf(stderr, ", in about %.0f MiB of memory", 1 + bytes / (1 << 20));

@@ -1,8 +1,10 @@
 #include "app/cli/warning.h"
 
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "engine/base/param.h"
+#include "engine/replay/cache_key.h"
 #include "views/text.h"
 
 void print_warning(const char *format, ...) {
@@ -11,7 +13,29 @@ void print_warning(const char *format, ...) {
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
+    if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr); // a progress bar may stand on the line
     fputs("keysieve: warning: ", stderr);
     text_write(stderr, text);
     fputc('\n', stderr);
+}
+
+void warn_of_skipped(const TextList *skipped) {
+    for (int i = 0; i < skipped->count; i++) print_warning("skipped %s", skipped->items[i]);
+}
+
+void warn_of_unused(const char *source, const TextList *unused) {
+    char names[1024];
+    text_list_join(unused, ", ", names, sizeof names);
+    if (*names) print_warning("unused in %s: %s", source, names);
+}
+
+void warn_of_reading(const Result *run) {
+    static uint64_t last;
+    const char *source = settings_get(&run->params, "source");
+    const char *unused = settings_get(&run->facts, "unused"), *reading = settings_get(&run->facts, "reading");
+    const uint64_t key = key_with_text(key_with_text(key_with_text(0, source), unused), reading);
+    if (key == last) return;
+    last = key;
+    if (unused) print_warning("unused in %s: %s", source, unused);
+    if (reading) print_warning("in %s, %s", source, reading);
 }

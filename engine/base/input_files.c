@@ -28,6 +28,18 @@ void input_files_add(const char *path) {
     pthread_mutex_unlock(&lock);
 }
 
+void input_files_remove(const char *path) {
+    char *resolved = realpath(path, NULL);
+    if (!resolved) return;
+    pthread_mutex_lock(&lock);
+    char *const *node = (char *const *)tfind(resolved, &paths, compare_paths);
+    char *kept = node ? *node : NULL;
+    if (kept) tdelete(resolved, &paths, compare_paths);
+    pthread_mutex_unlock(&lock);
+    free(kept);
+    free(resolved);
+}
+
 typedef struct {
     struct stat file;
     bool is_found;

@@ -22,19 +22,23 @@ typedef enum {
     ELEMENT_U32,
     ELEMENT_I64,
     ELEMENT_U64,
+    ELEMENT_BOOL,
     ELEMENT_OTHER, // listed, but never read
 } Element;
 
 enum { MOST_AXES = 8 };
 
-// Bytes that are in memory, or that `fetch` copies out of an archive when they are needed.
+// Bytes that are in memory, or that `fetch` copies out of a file or an archive when they are needed.
 typedef struct Storage {
     uint64_t size;
     const uint8_t *bytes;
     Status (*fetch)(const struct Storage *, uint64_t offset, uint64_t size, void *to, Error *);
-    void *archive;
+    void *archive; // or the open file
     uint64_t entry;
 } Storage;
+
+// The caller has checked that the bytes lie within the storage.
+Status storage_copy(const Storage *storage, uint64_t offset, uint64_t size, void *to, Error *error);
 
 typedef struct {
     const char *name;
@@ -42,6 +46,7 @@ typedef struct {
     bool big_endian;
     bool transposed; // by tensor_transpose
     bool is_object;  // a NumPy value or a list of numbers in a pickle, of which only the name is known
+    bool is_nested;  // it is an attribute of an object in a pickle, such as a cache of transformers
     int rank;
     int64_t shape[MOST_AXES];
     int64_t strides[MOST_AXES]; // in elements, never negative
@@ -85,6 +90,9 @@ AxesText tensor_place_text(const Tensor *tensor, int64_t index);
 // The elements as a contiguous array of `type`, aligned to its size: in place if they lie so, or else in the arena.
 // NaN and infinity are refused with their place.
 Status tensor_read_floats(const Tensor *tensor, DType type, Arena *arena, const void **floats, Error *error);
+
+// The elements as they are, NaN and infinity too, in the arena.
+Status tensor_read_unchecked(const Tensor *tensor, Arena *arena, float **floats, Error *error);
 
 // Refuses anything but whole numbers that fit.
 Status tensor_read_integers(const Tensor *tensor, Arena *arena, const int32_t **integers, Error *error);

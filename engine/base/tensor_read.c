@@ -7,6 +7,12 @@
 
 enum { BLOCK = 4096 };
 
+Status storage_copy(const Storage *storage, uint64_t offset, uint64_t size, void *to, Error *error) {
+    if (!storage->bytes) return storage->fetch(storage, offset, size, to, error);
+    memcpy(to, storage->bytes + offset, size);
+    return STATUS_OK;
+}
+
 static uint64_t span_bytes(const Tensor *tensor) {
     int64_t last = 0;
     for (int axis = 0; axis < tensor->rank; axis++) last += (tensor->shape[axis] - 1) * tensor->strides[axis];
@@ -56,6 +62,7 @@ static double decode(const Tensor *tensor, const uint8_t *bytes) {
     case ELEMENT_I16: return item.i16;
     case ELEMENT_I32: return item.i32;
     case ELEMENT_I64: return (double)item.i64;
+    case ELEMENT_BOOL:
     case ELEMENT_U8:
     case ELEMENT_U16:
     case ELEMENT_U32:
@@ -125,6 +132,16 @@ Status tensor_read_floats(const Tensor *tensor, DType type, Arena *arena, const 
         *floats = converted;
     }
     return check_finite(tensor, type, *floats, error);
+}
+
+Status tensor_read_unchecked(const Tensor *tensor, Arena *arena, float **floats, Error *error) {
+    SCOPED_ARENA(scratch);
+    const uint8_t *first = NULL;
+    TRY(locate(tensor, &scratch, &first, error));
+    *floats = ARENA_NEW(arena, float, tensor_count(tensor));
+    TRY(arena_check(arena, error));
+    convert(tensor, first, DTYPE_F32, (uint8_t *)*floats);
+    return STATUS_OK;
 }
 
 Status tensor_read_integers(const Tensor *tensor, Arena *arena, const int32_t **integers, Error *error) {

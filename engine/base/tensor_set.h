@@ -3,6 +3,7 @@
 
 #include "engine/base/settings.h"
 #include "engine/base/tensor.h"
+#include "engine/base/text_list.h"
 
 enum { MOST_TENSORS = 1 << 18 };
 
@@ -12,6 +13,8 @@ typedef struct {
     Tensor *tensors;
     Settings metadata;
     const char *format; // such as "safetensors"
+    TextList unread;    // files beside those that were read, each with the reason
+    struct OpenFile *files;
     struct Holding *holdings;
     Arena arena;
 } TensorSet;

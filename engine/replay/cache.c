@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_ENTRIES = 2048, MOST_SOURCES = 256 };
+enum { MOST_ENTRIES = 2048, MOST_SOURCES = 128 };
 
 static void drop(Cache *cache, CacheEntry *entry) {
     CacheEntry **link = &cache->entries;

@@ -1,10 +1,14 @@
 #include "engine/replay/cache_key.h"
 
 #include <dirent.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/folder.h"
 
 uint64_t key_with_text(uint64_t key, const char *text) {
@@ -36,8 +40,17 @@ uint64_t key_with_chosen_files(uint64_t key, const char *path, bool (*counts)(co
     return key_with_number(key, (int64_t)files);
 }
 
+// PyTorch's shards end in .bin, and count only through their index.
+static bool may_be_read(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return folder_reads_file(name) || (dot && strcmp(dot, ".bin") == 0);
+}
+
 uint64_t key_with_file(uint64_t key, const char *path) {
-    return key_with_chosen_files(key, path, folder_reads_file);
+    if (!path || !container_is_index(path)) return key_with_chosen_files(key, path, may_be_read);
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    return key_with_chosen_files(key, dirname(copy), may_be_read);
 }
 
 static uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last) {

@@ -24,13 +24,25 @@ static Pool pool_allocate(int pitch, size_t channels, Arena *arena) {
     return (Pool){.pitch = pitch, .rows = ARENA_NEW(arena, float, (channels * pitch))};
 }
 
-// `from` is [batch, kv_heads, rows, dim]. Takes an even share of what room is left for `remaining` workloads.
-static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, size_t rows, int remaining) {
-    const size_t dim = (size_t)layer->dim, offered = layer->batch * rows;
+// The `index`-th of the batch's rows that are not padding, counted over all its rows.
+static size_t skip_padding(const AttentionLayer *layer, const int32_t *padding, size_t rows, size_t index) {
+    for (int request = 0; padding && request < layer->batch && index >= request * rows; request++)
+        index += padding[request];
+    return index;
+}
+
+// `from` is [batch, kv_heads, rows, dim], and `padding` is [batch] or NULL. Takes an even share of what room is left
+// for `remaining` workloads.
+static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, size_t rows, const int32_t *padding,
+                     int remaining) {
+    const size_t dim = (size_t)layer->dim;
+    size_t offered = layer->batch * rows;
+    for (int request = 0; padding && request < layer->batch; request++) offered -= padding[request];
     const size_t taken = MIN(offered, (size_t)CEIL_DIV(pool->pitch - pool->count, remaining));
     for (size_t head = 0; head < (size_t)layer->kv_heads; head++)
         for (size_t i = 0; i < taken; i++) {
-            const size_t row = i * offered / taken, place = (row / rows * layer->kv_heads + head) * rows + row % rows;
+            const size_t row = skip_padding(layer, padding, rows, i * offered / taken);
+            const size_t place = (row / rows * layer->kv_heads + head) * rows + row % rows;
             dtype_to_float(layer->type, from, place * dim, dim,
                            pool->rows + (head * pool->pitch + pool->count + i) * dim);
         }
@@ -65,8 +77,9 @@ static Status add_workload(const Calibration *calibration, int which, int number
                     "layer %d of workload %d has %d KV heads of dimension %d, but the first workload's has %d of %d",
                     number, which + 1, layer->kv_heads, layer->dim, sample->kv_heads, sample->dim);
     const int remaining = calibration->count - which;
-    pool_add(&sample->keys, layer, layer->k, (size_t)layer->keys, remaining);
-    pool_add(&sample->queries, layer, layer->q, (size_t)(layer->heads / layer->kv_heads) * layer->queries, remaining);
+    pool_add(&sample->keys, layer, layer->k, (size_t)layer->keys, layer->first_keys, remaining);
+    pool_add(&sample->queries, layer, layer->q, (size_t)(layer->heads / layer->kv_heads) * layer->queries, NULL,
+             remaining);
     return STATUS_OK;
 }
 

@@ -162,12 +162,14 @@ static Status run_layer(Job *job, Error *error) {
     Result *result = &job->results[job->done];
     TRY(layer->kind == KIND_ATTENTION ? run_attention(run, result, error) : run_indexer(run, result, error));
     TRY(result_check(result, error));
+    if (*layer->note) TRY(settings_set(&result->facts, "reading", layer->note, error));
     return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
 }
 
 static Status add_facts(const Job *job, Settings *facts, Error *error) {
     const LayerRun *run = &job->run;
-    char hash[17], files_hash[17], revision[12];
+    char hash[17], files_hash[17], revision[12], unused[1024];
+    text_list_join(&run->info->unused, ", ", unused, sizeof unused);
     snprintf(files_hash, sizeof files_hash, "%016" PRIx64, job->files_hash);
     snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
     snprintf(revision, sizeof revision, "%d", run->method->revision);
@@ -182,6 +184,7 @@ static Status add_facts(const Job *job, Settings *facts, Error *error) {
         {"data", run->info->generated ? "generated" : "recorded"},
         {"model", run->info->model[0] ? run->info->model : NULL},
         {"kernel", run->method->untuned ? "untuned" : NULL},
+        {"unused", *unused ? unused : NULL},
         {"departure", run->method->departure},
     };
     for (int i = 0; i < COUNT_OF(known); i++)
@@ -213,6 +216,7 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     job.results = ARENA_NEW(&job.arena, Result, job.layers.count);
     TRY(arena_check(&job.arena, error));
     for (; job.done < job.layers.count; job.done++) TRY(run_layer(&job, error));
+    TRY(workload_check_unchanged(*(Workload **)job.source->value, error));
     if (key_with_method(0, job.run.method, &result->params, STAGE_MEASURE) != method_key)
         return FAIL(error, STATUS_BAD_INPUT, "a file that --method %s reads changed during the run",
                     job.run.method->name);

@@ -21,7 +21,12 @@ static double needle_mass(const AttentionLayer *layer, int head, int query) {
     float q[MOST_DIM], k[MOST_DIM];
     double top = -INFINITY, total = 0, on_needles = 0;
     dtype_to_float(layer->type, layer->q, ((size_t)head * layer->queries + query) * dim, dim, q);
-    for (int key = layer->window > 0 ? MAX(end - layer->window, 0) : 0; key < end; key++) {
+    const int padding = layer->first_keys ? layer->first_keys[0] : 0;
+    if (layer->sink_logits) {
+        top = layer->sink_logits[head];
+        total = 1;
+    }
+    for (int key = layer->window > 0 ? MAX(end - layer->window, padding) : padding; key < end; key++) {
         dtype_to_float(layer->type, layer->k, (sequence * layer->keys + key) * dim, dim, k);
         const double logit = logit_of(layer->scale, layer->softcap, dot_floats(q, k, layer->dim));
         if (logit > top) total *= exp(top - logit), on_needles *= exp(top - logit), top = logit;

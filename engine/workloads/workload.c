@@ -10,6 +10,7 @@
 #include "engine/base/system.h"
 #include "engine/base/value_list.h"
 #include "engine/workloads/formats/folder.h"
+#include "engine/workloads/formats/open_file.h"
 #include "engine/workloads/formats/recording.h"
 #include "engine/workloads/formats/samples.h"
 #include "engine/workloads/generators/generator.h"
@@ -43,9 +44,9 @@ const char *workload_builtin(int index) {
     return index < COUNT_OF(GENERATORS) ? GENERATORS[index]->name : sample_name(index - COUNT_OF(GENERATORS));
 }
 
-Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error) {
-    return path_is_folder(source) ? folder_expand(source, arena, sources, error)
-                                  : sources_add(sources, source, arena, error);
+Status workload_expand(const char *source, const Settings *given, Arena *arena, Sources *sources, Error *error) {
+    return path_is_folder(source) ? folder_expand(source, recording_named_tensors(given), arena, sources, error)
+                                  : text_list_add(&sources->names, source, arena, error);
 }
 
 Status workload_choose_layers(const WorkloadInfo *info, const char *set, Arena *arena, LayerChoice *choice,
@@ -94,8 +95,8 @@ static Status open_recorded(Workload *workload, Error *error) {
     TRY(arena_check(&recording->set.arena, error));
     for (int i = 0; i < recording->layer_count; i++) numbers[i] = recording->layers[i].number;
     double model_layers = 0, top_k = 0, queries = 0;
-    TRY(reading_number(metadata, "layer_count", 0, 1e6, &model_layers, error));
-    TRY(reading_number(metadata, "top_k", 1, MOST_KEYS, &top_k, error));
+    TRY(reading_number(&recording->values, "layer_count", 0, 1e6, &model_layers, error));
+    TRY(reading_number(&recording->values, "top_k", 1, MOST_KEYS, &top_k, error));
     TRY(reading_number(metadata, "queries", 1, MOST_KEYS, &queries, error));
     workload->info = (WorkloadInfo){.kind = recording->kind,
                                     .generated = settings_get(metadata, "generator") != NULL,
@@ -105,6 +106,7 @@ static Status open_recorded(Workload *workload, Error *error) {
                                     .top_k = (int)top_k,
                                     .queries = (int)queries,
                                     .layer_bytes = recording_layer_bytes(recording),
+                                    .unused = recording->unused,
                                     .recording = recording};
     const char *model = settings_get(metadata, "model");
     snprintf(workload->info.model, sizeof workload->info.model, "%s", model ? model : "");
@@ -155,6 +157,10 @@ Status workload_load(Workload *workload, int place, const Progress *progress, La
     const Status status = load(workload, place, progress, layer, error);
     if (status != STATUS_OK) arena_free(&layer->arena);
     return status;
+}
+
+Status workload_check_unchanged(const Workload *workload, Error *error) {
+    return open_files_check(&workload->recording.set, error);
 }
 
 void workload_close(Workload *workload) {

@@ -10,6 +10,7 @@
 #include "engine/base/limits.h"
 #include "engine/base/progress.h"
 #include "engine/base/settings.h"
+#include "engine/base/text_list.h"
 
 typedef struct {
     int32_t start, end;
@@ -56,7 +57,8 @@ typedef struct {
         AttentionLayer attention;
         IndexerLayer indexer;
     };
-    uint64_t hash; // of the contents, whatever file they came from; a generator hashes what it was given
+    uint64_t hash;  // of the contents, whatever file they came from; a generator hashes what it was given
+    char note[200]; // what the user should know of how it was read; usually empty
     Arena arena;
 } Layer;
 
@@ -70,6 +72,7 @@ typedef struct {
     int top_k;                // that the source suggests for its indexer; 0 if it has no view
     int queries;        // that it suggests to evaluate, such as the steps that emit an answer; 0 if it has no view
     double layer_bytes; // of the largest layer, roughly
+    TextList unused;    // all that its files hold and no layer uses
     const struct Recording *recording; // how a file was read; NULL for a generator
 } WorkloadInfo;
 
@@ -109,6 +112,9 @@ const WorkloadInfo *workload_info(const Workload *workload);
 // The caller frees the layer's arena; on failure there is nothing to free.
 Status workload_load(Workload *workload, int place, const Progress *progress, Layer *layer, Error *error);
 
+// Fails if one of its files has been written to since it was opened.
+Status workload_check_unchanged(const Workload *workload, Error *error);
+
 // Takes NULL too.
 void workload_close(Workload *workload);
 
@@ -125,9 +131,9 @@ static inline void layer_release(Layer *layer) {
 
 // {0} is empty.
 typedef struct {
-    int count;
-    const char **names;
+    TextList names;
+    TextList skipped; // files that lie beside those and are no workloads, each with the reason
 } Sources;
 
-// Adds the source to the list or, for a folder of separate workloads, each of those.
-Status workload_expand(const char *source, Arena *arena, Sources *sources, Error *error);
+// Adds the source to the list or, for a folder of separate workloads, each of those. `given` says how to read files.
+Status workload_expand(const char *source, const Settings *given, Arena *arena, Sources *sources, Error *error);

@@ -70,8 +70,10 @@ static void a_small_budget_is_the_engines(void **state) {
     assert_ok(engine_run(engine, &settings, &(RunOptions){.save_path = scratch_path("saved")}, &result, &test_error));
     engine_destroy(engine);
     assert_ok(tensor_set_add_file(&saved, scratch_path("saved"), &test_error));
-    assert_decodes_to((const char *[]){"budget", "12", "fit", "refined", "bits", "16", "backend", "cpu", NULL},
-                      (const void *)tensor_set_find(&saved, "output")->storage.bytes, STEPS);
+    const void *output = NULL;
+    assert_ok(tensor_read_floats(tensor_set_find(&saved, "output"), DTYPE_F32, &saved.arena, &output, &test_error));
+    assert_decodes_to((const char *[]){"budget", "12", "fit", "refined", "bits", "16", "backend", "cpu", NULL}, output,
+                      STEPS);
 }
 
 static void the_callers_locale_neither_matters_nor_changes(void **state) {

@@ -1,11 +1,14 @@
 #include "engine/workloads/formats/archive.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 #include <zip.h>
 
 #include "engine/base/numbers.h"
 #include "engine/workloads/formats/npy.h"
+#include "engine/workloads/formats/open_file.h"
 #include "engine/workloads/formats/torch.h"
 
 enum { MOST_EXPANSION = 1100, SKIP_SIZE = 1 << 16, MOST_PICKLE_BYTES = 256 << 20 }; // deflate reaches 1032 to 1
@@ -36,10 +39,16 @@ static bool skip(const Storage *storage, zip_file_t *entry, uint64_t distance) {
     return true;
 }
 
+// Reading at the end is what makes libzip compare the checksum. torch.save writes 0 when it is told to make none.
+static bool passes_checksum(const Storage *storage, zip_file_t *entry) {
+    zip_stat_t status;
+    if (zip_stat_index(storage->archive, storage->entry, 0, &status) == 0 && status.crc == 0) return true;
+    return zip_fread(entry, &(uint8_t){0}, 1) >= 0;
+}
+
 static Status fetch(const Storage *storage, uint64_t offset, uint64_t size, void *to, Error *error) {
     SCOPED(close_entry) zip_file_t *entry = zip_fopen_index(storage->archive, storage->entry, 0);
-    uint8_t beyond; // reading at the end is what makes libzip compare the checksum
-    if (entry && skip(storage, entry, offset) && read_exactly(entry, to, size) && zip_fread(entry, &beyond, 1) >= 0)
+    if (entry && skip(storage, entry, offset) && read_exactly(entry, to, size) && passes_checksum(storage, entry))
         return STATUS_OK;
     zip_error_t *cause = entry ? zip_file_get_error(entry) : zip_get_error(storage->archive);
     return FAIL(error, STATUS_BAD_INPUT, "cannot unpack '%s': %s", zip_get_name(storage->archive, storage->entry, 0),
@@ -66,7 +75,11 @@ static Status read_arrays(TensorSet *set, zip_t *archive, Error *error) {
     set->format = "npz";
     for (zip_int64_t entry = 0; entry < zip_get_num_entries(archive, 0); entry++) {
         const char *file = zip_get_name(archive, entry, 0);
-        if (length_before(file, ".npy") < 0) continue;
+        if (length_before(file, ".npy") < 0) {
+            TRY(text_list_add(&set->unread, arena_print(&set->arena, "%s (not an array)", file ? file : ""),
+                              &set->arena, error));
+            continue;
+        }
         char name[1024];
         snprintf(name, sizeof name, "%.*s", length_before(file, ".npy"), file);
         Storage storage;
@@ -119,10 +132,13 @@ static Status read_checkpoint(TensorSet *set, Checkpoint *checkpoint, zip_int64_
     return torch_read(set, pickle, storage.size, &storages, error);
 }
 
-Status archive_read(TensorSet *set, const char *path, Error *error) {
+Status archive_read(TensorSet *set, const Storage *file, Error *error) {
     int code = 0;
-    zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
+    const int descriptor = open_file_duplicate(file);
+    if (descriptor < 0) return FAIL(error, STATUS_FAILED, "%s", strerror(errno));
+    zip_t *archive = zip_fdopen(descriptor, 0, &code);
     if (!archive) {
+        close(descriptor);
         zip_error_t cause;
         zip_error_init_with_code(&cause, code);
         error_describe(error, "the zip archive is truncated or damaged: %s", zip_error_strerror(&cause));

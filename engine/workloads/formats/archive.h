@@ -3,4 +3,5 @@
 
 #include "engine/base/tensor_set.h"
 
-Status archive_read(TensorSet *set, const char *path, Error *error);
+// `file` comes from open_file_add.
+Status archive_read(TensorSet *set, const Storage *file, Error *error);

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/workloads/formats/padding.h"
 #include "engine/workloads/formats/reading.h"
+#include "engine/workloads/formats/scales.h"
 
 static Tensor heads_first(const Tensor *tensor, Layout layout) {
     return layout == LAYOUT_TOKENS_FIRST ? tensor_transpose(tensor) : *tensor;
@@ -81,11 +83,36 @@ static Status refuse_shape(const LayerTensors *tensors, Role role, const char *w
                 tensor->name, tensor_shape_text(tensor).text, wanted, role_name(role));
 }
 
+// Gives the scale of q, k or v that tensor's axes, heads-first.
+static bool view_scale(const LayerTensors *tensors, Role role, Layout layout, Tensor *view) {
+    const Tensor *tensor = tensors->tensors[role];
+    const int head_axis = tensor->rank < 3 ? -1 : tensor->rank - (layout == LAYOUT_TOKENS_FIRST ? 2 : 3);
+    if (!scale_align(reading_scale(tensors, role), tensor, head_axis, view)) return false;
+    *view = heads_first(view, layout);
+    return true;
+}
+
+static Status check_scales(const LayerTensors *tensors, Layout layout, Error *error) {
+    const bool is_like_indexer = tensors->tensors[ROLE_Q]->rank > tensors->tensors[ROLE_K]->rank;
+    for (Role role = ROLE_Q; role <= ROLE_V; role++) {
+        const Tensor *scale = reading_scale(tensors, role), *tensor = tensors->tensors[role];
+        if (!scale || (view_scale(tensors, role, layout, &(Tensor){0}) &&
+                       !(is_like_indexer && scale->rank == 1 && tensor_count(scale) > 1)))
+            continue;
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "the scale '%s' %s does not fit '%s' %s, and there are no weights to make this an indexer; name them "
+            "with --tensors weights=NAME, or leave it out with --tensors %s_scale=none",
+            scale->name, tensor_shape_text(scale).text, tensor->name, tensor_shape_text(tensor).text, role_name(role));
+    }
+    return STATUS_OK;
+}
+
 static Status check_optional(const LayerTensors *tensors, Layout layout, const AttentionLayer *layer, Error *error) {
     const Tensor *const *all = tensors->tensors;
     Tensor view = all[ROLE_V] ? heads_first(all[ROLE_V], layout) : (Tensor){0};
     if (all[ROLE_V] && !TENSOR_FITS(&view, layer->batch, layer->kv_heads, layer->keys, layer->value_dim))
-        return refuse_shape(tensors, ROLE_V, "that of the keys", error);
+        return refuse_shape(tensors, ROLE_V, "a row for each key, of at most 1024 numbers", error);
     if (all[ROLE_OUTPUT] && !view_output(all[ROLE_OUTPUT], layout, layer, &view))
         return refuse_shape(tensors, ROLE_OUTPUT, "that of the queries", error);
     if (all[ROLE_SINK_LOGITS] && !TENSOR_FITS(all[ROLE_SINK_LOGITS], layer->heads))
@@ -96,7 +123,12 @@ static Status check_optional(const LayerTensors *tensors, Layout layout, const A
     if (needles && (axis(needles, 1) > layer->keys || !(TENSOR_FITS(needles, axis(needles, 1), 2) ||
                                                         TENSOR_FITS(needles, layer->batch, axis(needles, 1), 2))))
         return refuse_shape(tensors, ROLE_NEEDLES, "[count, 2]", error);
-    for (Role role = ROLE_K_SCALE; role <= ROLE_KE; role++)
+    if (all[ROLE_FIRST_KEYS] && all[ROLE_MASK])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "both '%s' and '%s' give the padding; leave one out with --tensors mask=none",
+                    all[ROLE_FIRST_KEYS]->name, all[ROLE_MASK]->name);
+    TRY(check_scales(tensors, layout, error));
+    for (Role role = ROLE_KS; role <= ROLE_KE; role++)
         if (all[role])
             return FAIL(error, STATUS_BAD_INPUT,
                         "tensor '%s' belongs to an indexer, but there are no weights; name them with --tensors "
@@ -169,26 +201,61 @@ static Status load_needles(const Tensor *tensor, Arena *arena, AttentionLayer *l
     return STATUS_OK;
 }
 
-Status attention_load(const LayerTensors *tensors, Layout layout, Arena *arena, AttentionLayer *layer, Error *error) {
-    const Tensor *const *all = tensors->tensors;
+// Scaled elements stay in bf16 where that is exact, and are otherwise widened to fp32.
+static Status load_vectors(const LayerTensors *tensors, Layout layout, Arena *arena, AttentionLayer *layer,
+                           Error *error) {
+    SCOPED_ARENA(scratch);
     const void **arrays[] = {[ROLE_Q] = &layer->q, [ROLE_K] = &layer->k, [ROLE_V] = &layer->v};
+    const float *scales[COUNT_OF(arrays)] = {0};
+    Tensor aligned[COUNT_OF(arrays)];
     for (Role role = ROLE_Q; role <= ROLE_V; role++) {
-        if (!all[role]) continue;
-        const Tensor view = heads_first(all[role], layout);
-        TRY(tensor_read_floats(&view, layer->type, arena, arrays[role], error));
+        if (!reading_scale(tensors, role) || !view_scale(tensors, role, layout, &aligned[role])) continue;
+        TRY(scale_read(&aligned[role], &scratch, &scales[role], error));
+        const int64_t count = tensor_count(&aligned[role]);
+        if (count == 1 && *scales[role] == 1)
+            scales[role] = NULL;
+        else if (layer->type != DTYPE_BF16 || !scales_are_powers_of_two(scales[role], count))
+            layer->type = DTYPE_F32;
     }
+    for (Role role = ROLE_Q; role <= ROLE_V; role++) {
+        if (!tensors->tensors[role]) continue;
+        const Tensor view = heads_first(tensors->tensors[role], layout);
+        TRY(scales[role] ? scale_apply(&view, &aligned[role], scales[role], layer->type, arena, arrays[role], error)
+                         : tensor_read_floats(&view, layer->type, arena, arrays[role], error));
+    }
+    return STATUS_OK;
+}
+
+static Status load_visibility(const LayerTensors *tensors, Layer *loaded, Error *error) {
+    SCOPED_ARENA(scratch);
+    AttentionLayer *layer = &loaded->attention;
+    const Tensor *const *all = tensors->tensors, *positions = all[ROLE_POSITIONS];
+    Mask mask = {0};
+    if (all[ROLE_MASK])
+        TRY(mask_read(all[ROLE_MASK], layer->batch, layer->queries, layer->keys, &scratch, &mask, error));
+    if (all[ROLE_FIRST_KEYS]) TRY(padding_of_first_keys(all[ROLE_FIRST_KEYS], layer, &scratch, &mask, error));
+    if (all[ROLE_MASK] && mask.shown && positions &&
+        tensor_count(positions) == (int64_t)layer->batch * layer->queries) {
+        const int32_t *counted = NULL;
+        TRY(tensor_read_integers(positions, &scratch, &counted, error));
+        if (padding_explains_positions(&mask, layer, counted)) positions = NULL;
+    }
+    TRY(load_positions(positions, &loaded->arena, layer, error));
+    return mask.shown ? padding_apply(&mask, positions != NULL, loaded, error) : STATUS_OK;
+}
+
+Status attention_load(const LayerTensors *tensors, Layout layout, Layer *loaded, Error *error) {
+    const Tensor *const *all = tensors->tensors;
+    AttentionLayer *layer = &loaded->attention;
+    const void *output = NULL, *sink_logits = NULL;
     Tensor view;
-    if (all[ROLE_OUTPUT] && view_output(all[ROLE_OUTPUT], layout, layer, &view)) {
-        const void *output = NULL;
-        TRY(tensor_read_floats(&view, DTYPE_F32, arena, &output, error));
-        layer->output = output;
-    }
-    if (all[ROLE_SINK_LOGITS]) {
-        const void *logits = NULL;
-        TRY(tensor_read_floats(all[ROLE_SINK_LOGITS], DTYPE_F32, arena, &logits, error));
-        layer->sink_logits = logits;
-    }
-    if (all[ROLE_FIRST_KEYS]) TRY(tensor_read_integers(all[ROLE_FIRST_KEYS], arena, &layer->first_keys, error));
-    if (all[ROLE_NEEDLES]) TRY(load_needles(all[ROLE_NEEDLES], arena, layer, error));
-    return load_positions(all[ROLE_POSITIONS], arena, layer, error);
+    TRY(load_vectors(tensors, layout, &loaded->arena, layer, error));
+    if (all[ROLE_OUTPUT] && view_output(all[ROLE_OUTPUT], layout, layer, &view))
+        TRY(tensor_read_floats(&view, DTYPE_F32, &loaded->arena, &output, error));
+    if (all[ROLE_SINK_LOGITS])
+        TRY(tensor_read_floats(all[ROLE_SINK_LOGITS], DTYPE_F32, &loaded->arena, &sink_logits, error));
+    layer->output = output;
+    layer->sink_logits = sink_logits;
+    if (all[ROLE_NEEDLES]) TRY(load_needles(all[ROLE_NEEDLES], &loaded->arena, layer, error));
+    return load_visibility(tensors, loaded, error);
 }

@@ -1,61 +1,78 @@
-// Maps a file and hands it to the reader that its first bytes call for.
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "engine/base/input_files.h"
-#include "engine/workloads/formats/archive.h"
+// Hands a file to the reader that its first bytes call for.
 #include "engine/workloads/formats/container.h"
+
+#include <jansson.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/base/numbers.h"
+#include "engine/workloads/formats/archive.h"
 #include "engine/workloads/formats/npy.h"
+#include "engine/workloads/formats/open_file.h"
 #include "engine/workloads/formats/safetensors.h"
 
-static void unmap(void *bytes, size_t size) {
-    munmap(bytes, size);
-}
-
-static void close_descriptor(const int *descriptor) {
-    if (*descriptor >= 0) close(*descriptor);
-}
-
-static Status map_file(TensorSet *set, const char *path, Storage *file, Error *error) {
-    SCOPED(close_descriptor) const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    if (descriptor < 0 || fstat(descriptor, &status) != 0) return FAIL(error, STATUS_BAD_INPUT, "%s", strerror(errno));
-    if (!S_ISREG(status.st_mode)) return FAIL(error, STATUS_BAD_INPUT, "it is not a regular file");
-    if (status.st_size == 0) return FAIL(error, STATUS_BAD_INPUT, "the file is empty");
-    input_files_add(path);
-    void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (bytes == MAP_FAILED) return FAIL(error, STATUS_FAILED, "cannot map the file: %s", strerror(errno));
-    *file = (Storage){.bytes = bytes, .size = status.st_size};
-    return tensor_set_hold(set, unmap, bytes, status.st_size, error);
-}
-
-static bool starts_with(const Storage *file, const char *magic) {
-    return file->size >= strlen(magic) && memcmp(file->bytes, magic, strlen(magic)) == 0;
+static bool starts_with(const char *start, const char *magic) {
+    return strncmp(start, magic, strlen(magic)) == 0;
 }
 
 static Status read_container(TensorSet *set, const char *path, Error *error) {
     Storage file;
-    TRY(map_file(set, path, &file, error));
-    if (starts_with(&file, "version https://git-lfs"))
+    char start[32] = "";
+    TRY(open_file_add(set, path, &file, error));
+    TRY(storage_copy(&file, 0, MIN(file.size, sizeof start - 1), start, error));
+    if (starts_with(start, "version https://git-lfs"))
         return FAIL(error, STATUS_BAD_INPUT, "this is a Git LFS pointer, not the data; fetch it with 'git lfs pull'");
-    if (starts_with(&file, "PK\3\4")) return archive_read(set, path, error);
-    if (starts_with(&file, NPY_MAGIC)) {
+    if (starts_with(start, "PK\3\4")) return archive_read(set, &file, error);
+    if (starts_with(start, NPY_MAGIC)) {
         set->format = "npy";
         return npy_read(set, "", &file, error);
     }
-    if (file.size > 8 && file.bytes[8] == '{' && file.bytes[7] == 0) return safetensors_read(set, &file, error);
-    if (starts_with(&file, "\x80"))
+    if (start[8] == '{' && start[7] == 0) return safetensors_read(set, &file, error);
+    if (starts_with(start, "\x80"))
         return FAIL(error, STATUS_BAD_INPUT,
                     "this is a bare pickle, or PyTorch's format from before 1.6; save it again with torch.save");
     return FAIL(error, STATUS_BAD_INPUT, "this is not a safetensors, .npy, .npz or .pt file");
 }
 
+bool container_is_index(const char *name) {
+    static const char ENDING[] = ".index.json";
+    return strlen(name) >= strlen(ENDING) && strcasecmp(name + strlen(name) - strlen(ENDING), ENDING) == 0;
+}
+
+static Status read_shard(TensorSet *set, const char *index, const char *name, Error *error) {
+    SCOPED_ARENA(arena);
+    const char *slash = strrchr(index, '/');
+    const char *path = arena_print(&arena, "%.*s%s", slash ? (int)(slash + 1 - index) : 0, index, name);
+    TRY(arena_check(&arena, error));
+    const Status status = open_files_have(set, path) ? STATUS_OK : read_container(set, path, error);
+    if (status != STATUS_OK) error_add_context(error, "its shard %s", name);
+    return status;
+}
+
+static Status read_shards(TensorSet *set, const char *path, Error *error) {
+    SCOPED_ARENA(arena);
+    Storage file;
+    TRY(open_file_add(set, path, &file, error));
+    char *text = ARENA_NEW(&arena, char, file.size);
+    TRY(arena_check(&arena, error));
+    TRY(storage_copy(&file, 0, file.size, text, error));
+    json_error_t fault;
+    json_auto_t *index = json_loadb(text, file.size, JSON_REJECT_DUPLICATES, &fault);
+    if (!index) return FAIL(error, STATUS_BAD_INPUT, "line %d is not JSON in plain UTF-8: %s", fault.line, fault.text);
+    json_t *shards = json_object_get(index, "weight_map"), *shard;
+    if (!json_object_size(shards)) return FAIL(error, STATUS_BAD_INPUT, "the index has no 'weight_map' of tensors");
+    const char *name;
+    json_object_foreach(shards, name, shard) {
+        if (!json_is_string(shard)) return FAIL(error, STATUS_BAD_INPUT, "the index names no file for '%s'", name);
+        TRY(read_shard(set, path, json_string_value(shard), error));
+        if (!tensor_set_find(set, name))
+            return FAIL(error, STATUS_BAD_INPUT, "its shard %s lacks the tensor '%s'", json_string_value(shard), name);
+    }
+    return STATUS_OK;
+}
+
 Status tensor_set_add_file(TensorSet *set, const char *path, Error *error) {
-    const Status status = read_container(set, path, error);
+    const Status status = container_is_index(path) ? read_shards(set, path, error) : read_container(set, path, error);
     if (status != STATUS_OK) error_add_context(error, "%s", path);
     return status;
 }

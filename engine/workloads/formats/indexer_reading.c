@@ -1,6 +1,8 @@
 #include <math.h>
 
+#include "engine/workloads/formats/mask.h"
 #include "engine/workloads/formats/reading.h"
+#include "engine/workloads/formats/scales.h"
 
 static Tensor tokens_first(const Tensor *q, Layout layout) {
     return layout == LAYOUT_HEADS_FIRST ? tensor_transpose(q) : *q;
@@ -19,7 +21,7 @@ static Status check_shapes(const LayerTensors *tensors, const IndexerLayer *laye
         return refuse_shape(all[ROLE_K], "an indexer's [keys, dim]", layer, error);
     for (Role role = ROLE_WEIGHTS; role <= ROLE_KE; role++) {
         const Tensor *tensor = all[role];
-        if (!tensor) continue;
+        if (!tensor || ((role == ROLE_K_SCALE || role == ROLE_Q_SCALE) && tensor_count(tensor) == 1)) continue;
         if (role == ROLE_K_SCALE && !TENSOR_FITS(tensor, layer->batch, layer->keys))
             return refuse_shape(tensor, "[keys]", layer, error);
         if ((role == ROLE_WEIGHTS || role == ROLE_Q_SCALE) &&
@@ -48,22 +50,14 @@ Status indexer_measure(const LayerTensors *tensors, Layout *layout, IndexerLayer
     return check_shapes(tensors, layer, error);
 }
 
-// Ones if there is no tensor.
+// Ones if there is no tensor, and one number repeated if that is all that it holds.
 static Status load_scales(const Tensor *tensor, int64_t count, Arena *arena, const float **scales, Error *error) {
-    if (!tensor) {
-        float *ones = ARENA_NEW(arena, float, count);
-        TRY(arena_check(arena, error));
-        for (int64_t i = 0; i < count; i++) ones[i] = 1;
-        *scales = ones;
-        return STATUS_OK;
-    }
-    const void *floats = NULL;
-    TRY(tensor_read_floats(tensor, DTYPE_F32, arena, &floats, error));
-    *scales = floats;
-    for (int64_t i = 0; i < count; i++)
-        if ((*scales)[i] <= 0)
-            return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' holds %g at %s, but scales are positive", tensor->name,
-                        (*scales)[i], tensor_place_text(tensor, i).text);
+    if (tensor) TRY(scale_read(tensor, arena, scales, error));
+    if (tensor && tensor_count(tensor) == count) return STATUS_OK;
+    float *repeated = ARENA_NEW(arena, float, count);
+    TRY(arena_check(arena, error));
+    for (int64_t i = 0; i < count; i++) repeated[i] = tensor ? **scales : 1;
+    *scales = repeated;
     return STATUS_OK;
 }
 
@@ -86,6 +80,22 @@ static Status load_weights(const LayerTensors *tensors, Arena *arena, IndexerLay
     return STATUS_OK;
 }
 
+// Narrows each row's range to the keys that the mask shows.
+static Status apply_mask(const Tensor *tensor, int32_t *ks, int32_t *ke, const IndexerLayer *layer, Error *error) {
+    SCOPED_ARENA(scratch);
+    Mask mask;
+    TRY(mask_read(tensor, layer->batch, layer->queries, layer->keys, &scratch, &mask, error));
+    for (int64_t row = 0; mask.shown && row < (int64_t)layer->batch * layer->queries; row++) {
+        const int request = (int)(row / layer->queries), query = (int)(row % layer->queries);
+        while (ks[row] < ke[row] && !mask_shows(&mask, request, query, ks[row])) ks[row]++;
+        while (ks[row] < ke[row] && !mask_shows(&mask, request, query, ke[row] - 1)) ke[row]--;
+        for (int key = ks[row]; key < ke[row]; key++)
+            if (!mask_shows(&mask, request, query, key))
+                return mask_refuse(mask.name, "hides keys in the middle of a row's range", error);
+    }
+    return STATUS_OK;
+}
+
 static Status load_ranges(const LayerTensors *tensors, Arena *arena, IndexerLayer *layer, Error *error) {
     const Tensor *starts = tensors->tensors[ROLE_KS], *ends = tensors->tensors[ROLE_KE];
     const int64_t rows = (int64_t)layer->batch * layer->queries;
@@ -104,7 +114,7 @@ static Status load_ranges(const LayerTensors *tensors, Arena *arena, IndexerLaye
     }
     layer->ks = ks;
     layer->ke = ke;
-    return STATUS_OK;
+    return tensors->tensors[ROLE_MASK] ? apply_mask(tensors->tensors[ROLE_MASK], ks, ke, layer, error) : STATUS_OK;
 }
 
 Status indexer_load(const LayerTensors *tensors, Layout layout, Arena *arena, IndexerLayer *layer, Error *error) {

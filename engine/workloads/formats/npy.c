@@ -12,13 +12,11 @@ static const struct {
     Element element;
 } TYPES[] = {{"f2", ELEMENT_F16}, {"f4", ELEMENT_F32}, {"f8", ELEMENT_F64}, {"u1", ELEMENT_U8},
              {"i1", ELEMENT_I8},  {"i2", ELEMENT_I16}, {"u2", ELEMENT_U16}, {"i4", ELEMENT_I32},
-             {"u4", ELEMENT_U32}, {"i8", ELEMENT_I64}, {"u8", ELEMENT_U64}};
+             {"u4", ELEMENT_U32}, {"i8", ELEMENT_I64}, {"u8", ELEMENT_U64}, {"b1", ELEMENT_BOOL}};
 
 static Status copy_out(const Storage *file, uint64_t offset, uint64_t size, void *to, Error *error) {
     if (offset + size > file->size) return FAIL(error, STATUS_BAD_INPUT, "the array is truncated in its header");
-    if (!file->bytes) return file->fetch(file, offset, size, to, error);
-    memcpy(to, file->bytes + offset, size);
-    return STATUS_OK;
+    return storage_copy(file, offset, size, to, error);
 }
 
 // The text of a key's value and all after it; "" if the key is absent.

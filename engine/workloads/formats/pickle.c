@@ -29,6 +29,7 @@ typedef enum {
     DICTIONARY,
     EXTEND, // the value under the operands with them
     CALL,
+    BUILD, // gives the value under the operand that as its state
     PERSISTENT,
 } Action;
 
@@ -38,7 +39,7 @@ enum { TO_MARK = -1 };
 // clang-format off
 static const struct { Action action; int width, operands; } OPCODES[256] = {
     [0x80] = {IGNORE, 1}, [0x95] = {IGNORE, 8}, [0x98] = {IGNORE}, ['.'] = {STOP, 0, 1}, ['('] = {MARK},
-    ['0'] = {DISCARD, 0, 1}, ['1'] = {DISCARD, 0, TO_MARK}, ['b'] = {DISCARD, 0, 1}, ['2'] = {DUPLICATE},
+    ['0'] = {DISCARD, 0, 1}, ['1'] = {DISCARD, 0, TO_MARK}, ['b'] = {BUILD, 0, 1}, ['2'] = {DUPLICATE},
     ['q'] = {PUT, 1}, ['r'] = {PUT, 4}, [0x94] = {MEMOIZE}, ['h'] = {GET, 1}, ['j'] = {GET, 4},
     ['N'] = {CONSTANT}, [0x88] = {CONSTANT}, [0x89] = {CONSTANT}, [0x8F] = {CONSTANT}, [0x97] = {CONSTANT},
     [0x82] = {CONSTANT, 1}, [0x83] = {CONSTANT, 2}, [0x84] = {CONSTANT, 4}, [0x92] = {CONSTANT, 0, 3},
@@ -169,6 +170,9 @@ static bool perform(Machine *machine, const Operation *operation) {
         return top && slot < machine->capacity;
     case EXTEND:
         if (top) extend(machine, top, operation);
+        return top;
+    case BUILD:
+        if (top) top->state = operation->operands[0];
         return top;
     case DUPLICATE: break;
     case GET: pushed = slot < machine->capacity ? machine->memo[slot] : NULL; break;

@@ -28,6 +28,7 @@ typedef struct Pickled {
         struct Pickled *callee;
     };
     struct Pickled *argument;
+    struct Pickled *state; // of a call: the attributes that were given to its result; may be NULL
     struct PickledItem *first, *last;
     bool is_visited; // free for the caller
 } Pickled;

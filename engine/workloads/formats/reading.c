@@ -5,22 +5,37 @@
 #include <stdlib.h>
 
 #include "engine/base/numbers.h"
+#include "engine/workloads/formats/tensor_name.h"
+
+const Tensor *reading_scale(const LayerTensors *layer, Role role) {
+    const Tensor *of_keys = layer->tensors[ROLE_K_SCALE], *of_values = layer->tensors[ROLE_V_SCALE];
+    if (!layer->tensors[role] || layer->tensors[ROLE_WEIGHTS]) return NULL;
+    if (role != ROLE_V) return role == ROLE_Q ? layer->tensors[ROLE_Q_SCALE] : of_keys;
+    return !of_values && of_keys && name_has_word(of_keys->name, "kv") ? of_keys : of_values;
+}
+
+// Like FP8, scaled integers of eight bits fit every wider type.
+static Element element_of(const LayerTensors *layer, Role role) {
+    const Element element = layer->tensors[role]->element;
+    return element == ELEMENT_I8 && reading_scale(layer, role) ? ELEMENT_E4M3 : element;
+}
 
 Status reading_common_type(const LayerTensors *layer, Role last, DType *type, Error *error) {
-    const Element first = layer->tensors[ROLE_Q]->element;
+    const Element first = element_of(layer, ROLE_Q);
     *type = first <= ELEMENT_E4M3 ? (DType)first : DTYPE_F32;
     for (Role role = ROLE_Q; role <= last; role++) {
         const Tensor *tensor = layer->tensors[role];
         if (role > ROLE_K && !tensor) continue;
-        if (tensor->element > ELEMENT_F64)
+        const Element element = element_of(layer, role);
+        if (element > ELEMENT_F64)
             return FAIL(error, STATUS_BAD_INPUT,
-                        "tensor '%s' has type %s, but %s must be fp64, fp32, fp16, bf16 or e4m3", tensor->name,
-                        element_name(tensor->element), role_name(role));
+                        "tensor '%s' has type %s, but %s must be fp64, fp32, fp16, bf16, e4m3, or int8 with a scale",
+                        tensor->name, element_name(tensor->element), role_name(role));
         if (tensor->rank < 2 || tensor_count(tensor) == 0)
             return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' has the shape %s, which holds no tokens", tensor->name,
                         tensor_shape_text(tensor).text);
-        if (tensor->element == (Element)*type || tensor->element == ELEMENT_E4M3) continue;
-        *type = *type == DTYPE_E4M3 && tensor->element != ELEMENT_F64 ? (DType)tensor->element : DTYPE_F32;
+        if (element == (Element)*type || element == ELEMENT_E4M3) continue;
+        *type = *type == DTYPE_E4M3 && element != ELEMENT_F64 ? (DType)element : DTYPE_F32;
     }
     const Tensor *q = layer->tensors[ROLE_Q], *k = layer->tensors[ROLE_K];
     if (q->shape[q->rank - 1] == k->shape[k->rank - 1]) return STATUS_OK;

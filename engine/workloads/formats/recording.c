@@ -4,12 +4,14 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/spelling.h"
 #include "engine/base/system.h"
-#include "engine/workloads/formats/constants.h"
 #include "engine/workloads/formats/container.h"
 #include "engine/workloads/formats/folder.h"
 #include "engine/workloads/formats/layer_file.h"
+#include "engine/workloads/formats/open_file.h"
 #include "engine/workloads/formats/samples.h"
+#include "engine/workloads/formats/unused.h"
 #include "engine/workloads/formats/version.h"
 
 const Param RECORDING_PARAMS[] = {
@@ -32,18 +34,6 @@ static Status find_stated_layout(Recording *recording, const Settings *settings,
     return STATUS_OK;
 }
 
-// Models such as Gemma slide a window in some layers only. A layer's own constants lie under "layers.N." or beside its
-// q.
-static Status read_own_constants(const TensorSet *set, const LayerTensors *layer, Settings *constants, Error *error) {
-    const char *q = layer->tensors[ROLE_Q]->name, *dot = strrchr(q, '.');
-    char prefix[512];
-    snprintf(prefix, sizeof prefix, "layers.%d.", layer->number);
-    TRY(constants_read(set, layer, prefix, constants, error));
-    if (!dot) return STATUS_OK;
-    snprintf(prefix, sizeof prefix, "%.*s", (int)(dot + 1 - q), q);
-    return constants_read(set, layer, prefix, constants, error);
-}
-
 static Status measure(const Recording *recording, int place, Layout *layout, Layer *layer, Error *error) {
     const LayerTensors *tensors = &recording->layers[place];
     *layer = (Layer){.kind = tensors->tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION, .number = tensors->number};
@@ -51,21 +41,29 @@ static Status measure(const Recording *recording, int place, Layout *layout, Lay
         return FAIL(error, STATUS_BAD_INPUT, "of layers %d and %d, only one has an indexer's weights",
                     recording->layers[0].number, tensors->number);
     if (layer->kind == KIND_INDEXER) return indexer_measure(tensors, layout, &layer->indexer, error);
-    Settings constants = recording->set.metadata;
-    TRY(read_own_constants(&recording->set, tensors, &constants, error));
+    Settings constants = recording->values; // models such as Gemma slide a window in some layers only
+    TRY(constants_read(&recording->constants, tensors, ATTENTION_CONSTANTS, &constants, error));
     return attention_measure(tensors, &constants, layout, &layer->attention, error);
 }
 
 static Status interpret(Recording *recording, const Settings *settings, const char *by_hand, Error *error) {
     TRY(workload_version_read(&recording->set.metadata, error));
-    TRY(roles_assign(&recording->set, by_hand, &recording->layers, &recording->layer_count, error));
-    TRY(constants_read(&recording->set, recording->layers, "", &recording->set.metadata, error));
+    TensorSet *set = &recording->set;
+    const int number = set->files ? file_name_layer(open_files_last(set)) : UNNUMBERED;
+    TRY(constants_add_scales(set, error));
+    TRY(roles_assign(set, by_hand, strcmp(set->format, "folder") == 0 ? UNNUMBERED : number, &recording->layers,
+                     &recording->layer_count, error));
+    TRY(constants_find(set, recording->layers, recording->layer_count, &recording->constants, error));
     TRY(find_stated_layout(recording, settings, error));
     recording->kind = recording->layers[0].tensors[ROLE_WEIGHTS] ? KIND_INDEXER : KIND_ATTENTION;
+    TRY(constants_read(&recording->constants, NULL,
+                       recording->kind == KIND_INDEXER ? "layer_count|top_k|scale" : "layer_count|" ATTENTION_CONSTANTS,
+                       &recording->values, error));
     Layer layer;
     for (int place = 0; place < recording->layer_count; place++)
         TRY(measure(recording, place, &recording->layout, &layer, error));
-    return STATUS_OK;
+    return unused_list(set, recording->kind, recording->layers, recording->layer_count, &recording->constants,
+                       &recording->unused, error);
 }
 
 static Status read_source(TensorSet *set, const char *source, const char *by_hand, Error *error) {
@@ -73,9 +71,14 @@ static Status read_source(TensorSet *set, const char *source, const char *by_han
     return path_is_folder(source) ? folder_read(set, source, by_hand, error) : tensor_set_add_file(set, source, error);
 }
 
+const char *recording_named_tensors(const Settings *settings) {
+    const char *named = settings_get(settings, "tensors");
+    return named && !spelling_matches(named, "auto") ? named : NULL;
+}
+
 Status recording_open(Recording *recording, const Settings *settings, Error *error) {
     const char *source = settings_get(settings, "source");
-    const char *by_hand = settings_is(settings, "tensors", "auto") ? NULL : settings_get(settings, "tensors");
+    const char *by_hand = recording_named_tensors(settings);
     TRY(read_source(&recording->set, source, by_hand, error));
     const Status status = interpret(recording, settings, by_hand, error);
     if (status != STATUS_OK) error_add_context(error, "%s", source);
@@ -98,8 +101,11 @@ Status recording_load(const Recording *recording, int place, Layer *layer, Error
     TRY(system_check_memory(name, layer_bytes(tensors), error));
     Layout layout = recording->layout;
     TRY(measure(recording, place, &layout, layer, error));
-    TRY(layer->kind == KIND_INDEXER ? indexer_load(tensors, layout, &layer->arena, &layer->indexer, error)
-                                    : attention_load(tensors, layout, &layer->arena, &layer->attention, error));
+    const Status status = layer->kind == KIND_INDEXER
+                              ? indexer_load(tensors, layout, &layer->arena, &layer->indexer, error)
+                              : attention_load(tensors, layout, layer, error);
+    TRY(open_files_check(&recording->set, error)); // which is then the real cause of any failure
+    TRY(status);
     layer->hash = layer_hash(layer);
     return STATUS_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/param.h"
+#include "engine/base/spelling.h"
 #include "engine/workloads/formats/tensor_name.h"
 
 // A name has the role of the longest of these that it ends in. The first of each is the native name.
@@ -17,16 +18,18 @@ static const char *const ALIASES[ROLE_COUNT + 1] = {
     [ROLE_OUTPUT] = "output|out",
     [ROLE_SINK_LOGITS] = "sink_logits|sinks|s_aux",
     [ROLE_FIRST_KEYS] = "first_keys",
+    [ROLE_MASK] = "attention_mask|attn_mask|causal_mask|padding_mask", // and "mask" on its own
+    [ROLE_V_SCALE] = "v_scale|v_scales|value_scale|v_descale",
     [ROLE_WEIGHTS] = "weights|gate_w",
-    [ROLE_K_SCALE] = "k_scale|k_scales|key_scale|kv_scale|idx_k_scale",
-    [ROLE_Q_SCALE] = "q_scale|q_scales|query_scale|q_index_scale",
-    [ROLE_KS] = "ks|cu_seqlen_ks",
-    [ROLE_KE] = "ke|cu_seqlen_ke",
+    [ROLE_K_SCALE] = "k_scale|k_scales|key_scale|kv_scale|idx_k_scale|k_descale",
+    [ROLE_Q_SCALE] = "q_scale|q_scales|query_scale|q_index_scale|q_descale",
+    [ROLE_KS] = "ks|cu_seqlen_ks|cu_seq_len_k_start|cu_seqlen_k_start|k_start",
+    [ROLE_KE] = "ke|cu_seqlen_ke|cu_seq_len_k_end|cu_seqlen_k_end|k_end",
     [ROLE_COUNT] = "attn_weights|attention_weights|top_k", // look like the others, but have no role
 };
 
 static Role role_by_alias(const char *stem) {
-    Role best = ROLE_COUNT;
+    Role best = strcmp(stem, "mask") == 0 ? ROLE_MASK : ROLE_COUNT;
     size_t longest = 0;
     char alias[PARAM_TEXT_SIZE];
     for (Role role = 0; role <= ROLE_COUNT; role++)
@@ -40,14 +43,23 @@ static Role role_by_alias(const char *stem) {
 
 const char *role_name(Role role) {
     static const char *const NAMES[] = {"q",       "k",           "v",          "positions", "needles",
-                                        "output",  "sink_logits", "first_keys", "weights",   "k_scale",
-                                        "q_scale", "ks",          "ke"};
+                                        "output",  "sink_logits", "first_keys", "mask",      "v_scale",
+                                        "weights", "k_scale",     "q_scale",    "ks",        "ke"};
     return NAMES[role];
+}
+
+static bool is_scale(Role role) {
+    return role == ROLE_Q_SCALE || role == ROLE_K_SCALE || role == ROLE_V_SCALE;
+}
+
+bool role_is_named_scale(const char *name) {
+    return is_scale(role_by_alias(tensor_name_parse(name).stem));
 }
 
 typedef struct {
     const char *names[ROLE_COUNT]; // given by hand; NULL where the aliases apply
     bool by_place;                 // no name has a role, so a sequence is read as q, k, v
+    bool with_nested;              // the attributes of pickled objects count too
 } Naming;
 
 static Status parse_naming(const char *by_hand, Arena *arena, Naming *naming, Error *error) {
@@ -55,9 +67,12 @@ static Status parse_naming(const char *by_hand, Arena *arena, Naming *naming, Er
     TRY(arena_check(arena, error));
     for (char *pair; (pair = strtok_r(rest, ",", &rest));) {
         char *name = strchr(pair, '=');
-        if (name) *name++ = '\0';
+        if (name) {
+            *name = '\0';
+            name = spelling_trim(name + 1);
+        }
         Role role = 0;
-        while (role < ROLE_COUNT && strcmp(role_name(role), pair) != 0) role++;
+        while (role < ROLE_COUNT && !spelling_matches(pair, role_name(role))) role++;
         if (!name || !*name || role == ROLE_COUNT)
             return FAIL(error, STATUS_BAD_INPUT, "--tensors takes pairs such as q=NAME,k=NAME,v=none, not '%s'",
                         by_hand);
@@ -79,7 +94,9 @@ static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
             stem_ends_in(name.stem, tensor_name_parse(given).stem))
             return role;
     }
-    Role role = tensor->rank || tensor->is_object ? role_by_alias(name.stem) : ROLE_COUNT;
+    Role role = role_by_alias(name.stem);
+    // A plain number called "k" is no keys, but one number can be a scale.
+    if (!tensor->rank && !tensor->is_object && !(is_scale(role) && tensor->element != ELEMENT_OTHER)) role = ROLE_COUNT;
     const bool is_cache = stem_ends_in(name.stem, "past_key_values"); // transformers' pairs of k and v
     if ((naming->by_place || is_cache) && tensor->rank >= 2 && name.last_number >= 0) {
         const char *dot = strrchr(tensor->name, '.');
@@ -96,7 +113,7 @@ static Role find_role(const Tensor *tensor, const Naming *naming, int *layer) {
 static bool is_sequence_of_triples(const TensorSet *set) {
     int places[3] = {0};
     for (int i = 0; i < set->count; i++) {
-        if (set->tensors[i].is_object) continue;
+        if (set->tensors[i].rank == 0 || set->tensors[i].is_nested) continue;
         const TensorName name = tensor_name_parse(set->tensors[i].name);
         if (role_by_alias(name.stem) < ROLE_COUNT || name.last_number > ROLE_V) return false;
         if (name.last_number >= 0) places[name.last_number]++;
@@ -105,9 +122,7 @@ static bool is_sequence_of_triples(const TensorSet *set) {
 }
 
 static Status refuse_missing(const TensorSet *set, Role role, int layer, Error *error) {
-    if (set->count == 0)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "found no tensors; save them in a dictionary, as other objects are skipped");
+    if (set->count == 0) return FAIL(error, STATUS_BAD_INPUT, "found no tensors; save them in a dictionary");
     char found[400] = "", where[32] = "";
     for (int i = 0; i < MIN(set->count, 8); i++)
         snprintf(found + strlen(found), sizeof found - strlen(found), "%s'%s'", i ? ", " : "", set->tensors[i].name);
@@ -124,7 +139,7 @@ static Status check_absent(Role role, const char *given, const Tensor *object, E
             error, STATUS_BAD_INPUT,
             "'%s' is a list or a NumPy value; save it as a torch tensor, or leave it out with --tensors %s=none",
             object->name, role_name(role));
-    if (!given || strcmp(given, "none") == 0) return STATUS_OK;
+    if (!given || spelling_matches(given, "none")) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "--tensors names '%s', but there is no such tensor", given);
 }
 
@@ -135,7 +150,7 @@ static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensor
     for (const Tensor *tensor = set->tensors; tensor && tensor < set->tensors + set->count; tensor++) {
         int layer = UNNUMBERED;
         const Role role = find_role(tensor, naming, &layer);
-        if (role == ROLE_COUNT) continue;
+        if (role == ROLE_COUNT || (tensor->is_nested && !naming->with_nested)) continue;
         if (tensor->is_object) {
             objects[role] = tensor;
             continue;
@@ -157,13 +172,33 @@ static Status fill_table(const TensorSet *set, const Naming *naming, LayerTensor
     return STATUS_OK;
 }
 
-Status roles_assign(TensorSet *set, const char *by_hand, LayerTensors **layers, int *count, Error *error) {
-    Naming naming = {.by_place = !by_hand && is_sequence_of_triples(set)};
-    LayerTensors *table = ARENA_NEW(&set->arena, LayerTensors, MOST_LAYERS + 1);
-    TRY(parse_naming(by_hand, &set->arena, &naming, error));
-    TRY(fill_table(set, &naming, table, error));
+// Latent attention keeps a vector in two parts. The name of the rotated one reads as plain q or k.
+static Status check_whole_vectors(const TensorSet *set, const Naming *naming, const LayerTensors *layer, Error *error) {
+    for (Role role = ROLE_Q; role <= ROLE_K; role++) {
+        const char *name = layer->tensors[role]->name;
+        for (int i = 0; !naming->names[role] && name_has_word(name, "rope") && i < set->count; i++)
+            if (name_has_word(set->tensors[i].name, "nope"))
+                return FAIL(error, STATUS_BAD_INPUT,
+                            "'%s' beside '%s' is only a part of each vector; join the parts along their last axis, or "
+                            "take this one alone with --tensors %s=%s",
+                            name, set->tensors[i].name, role_name(role), name);
+    }
+    return STATUS_OK;
+}
+
+// A cache holds every layer of the model, whichever were recorded.
+static bool is_only_cached(const LayerTensors *layer) {
+    const Tensor *k = layer->tensors[ROLE_K];
+    return !layer->tensors[ROLE_Q] && (k->is_nested || name_has_word(k->name, "past"));
+}
+
+static Status assign(TensorSet *set, const Naming *naming, int default_number, LayerTensors **layers, int *count,
+                     Error *error) {
+    SCOPED_ARENA(scratch);
+    LayerTensors *table = ARENA_NEW(&scratch, LayerTensors, MOST_LAYERS + 1);
+    TRY(arena_check(&scratch, error));
+    TRY(fill_table(set, naming, table, error));
     const LayerTensors shared = table[0];
-    *layers = table;
     *count = 0;
     for (int number = 0; number < MOST_LAYERS; number++) {
         LayerTensors layer = table[number + 1];
@@ -171,13 +206,32 @@ Status roles_assign(TensorSet *set, const char *by_hand, LayerTensors **layers, 
         layer.number = number;
         for (Role role = 0; role < ROLE_COUNT; role++)
             if (!layer.tensors[role]) layer.tensors[role] = shared.tensors[role];
-        table[(*count)++] = layer;
+        if (!is_only_cached(&layer)) table[(*count)++] = layer;
     }
     const bool is_numbered = *count > 0;
-    if (!is_numbered) *count = 1;
-    for (int i = 0; i < *count; i++)
+    if (!is_numbered) {
+        *count = 1;
+        table[0].number = default_number >= 0 && default_number < MOST_LAYERS ? default_number : 0;
+    }
+    for (int i = 0; i < *count; i++) {
         for (Role role = ROLE_Q; role <= ROLE_K; role++)
             if (!table[i].tensors[role])
                 return refuse_missing(set, role, is_numbered ? table[i].number : UNNUMBERED, error);
+        TRY(check_whole_vectors(set, naming, &table[i], error));
+    }
+    *layers = ARENA_NEW(&set->arena, LayerTensors, *count);
+    TRY(arena_check(&set->arena, error));
+    memcpy(*layers, table, *count * sizeof *table);
     return STATUS_OK;
+}
+
+// Pickled objects are looked into only if the plain tensors are no workload, so that a cache saved beside those is no
+// rival.
+Status roles_assign(TensorSet *set, const char *by_hand, int default_number, LayerTensors **layers, int *count,
+                    Error *error) {
+    Naming naming = {.by_place = !by_hand && is_sequence_of_triples(set)};
+    TRY(parse_naming(by_hand, &set->arena, &naming, error));
+    if (assign(set, &naming, default_number, layers, count, error) == STATUS_OK) return STATUS_OK;
+    naming.with_nested = true;
+    return assign(set, &naming, default_number, layers, count, error);
 }

@@ -14,6 +14,8 @@ typedef enum {
     ROLE_OUTPUT,
     ROLE_SINK_LOGITS,
     ROLE_FIRST_KEYS,
+    ROLE_MASK,
+    ROLE_V_SCALE,
     ROLE_WEIGHTS,
     ROLE_K_SCALE,
     ROLE_Q_SCALE,
@@ -30,6 +32,11 @@ typedef struct {
 
 const char *role_name(Role role);
 
+// Whether the name is that of a scale of q, k or v.
+bool role_is_named_scale(const char *name);
+
 // Sorts the set's tensors into layers of ascending number, in the set's arena. A tensor without a layer number serves
-// every layer. `by_hand` is the value of --tensors, such as "q=xq,k=xk,v=none"; may be NULL.
-Status roles_assign(TensorSet *set, const char *by_hand, LayerTensors **layers, int *count, Error *error);
+// every layer. `by_hand` is the value of --tensors, such as "q=xq,k=xk,v=none"; may be NULL. If no
+// tensor has a number, the one layer gets `default_number`.
+Status roles_assign(TensorSet *set, const char *by_hand, int default_number, LayerTensors **layers, int *count,
+                    Error *error);

@@ -17,7 +17,9 @@ static Element element_named(const char *name) {
     return element;
 }
 
-static Status read_entry(TensorSet *set, const char *name, json_t *entry, const Storage *data, Error *error) {
+static Status read_entry(TensorSet *set, const char *name, json_t *entry, const Storage *file, uint64_t start,
+                         Error *error) {
+    const uint64_t data_size = file->size - start;
     const char *type = NULL;
     json_t *shape = NULL;
     json_int_t begin = 0, end = 0;
@@ -26,21 +28,23 @@ static Status read_entry(TensorSet *set, const char *name, json_t *entry, const 
         return FAIL(error, STATUS_BAD_INPUT, "the header's entry for '%s' lacks a dtype, shape or offsets", name);
     if (json_array_size(shape) > MOST_AXES)
         return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' has over %d axes", name, MOST_AXES);
-    if ((uint64_t)end > data->size)
+    if ((uint64_t)end > data_size)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the file is truncated: tensor '%s' ends at byte %lld of the data, and there are %" PRIu64, name,
-                    (long long)end, data->size);
+                    (long long)end, data_size);
     Tensor tensor = {.name = name, .element = element_named(type), .rank = (int)json_array_size(shape)};
-    tensor.storage = (Storage){.bytes = data->bytes + begin, .size = end - begin};
+    tensor.storage = *file;
+    tensor.offset = start + begin;
+    const uint64_t size = end - begin;
     for (int axis = 0; axis < tensor.rank; axis++) {
         const json_t *length = json_array_get(shape, axis);
         tensor.shape[axis] = json_is_integer(length) ? json_integer_value(length) : -1;
     }
     tensor_pack(&tensor, false);
     TRY(tensor_set_add(set, &tensor, error));
-    if (tensor.element != ELEMENT_OTHER && tensor_count(&tensor) * element_size(tensor.element) != tensor.storage.size)
+    if (tensor.element != ELEMENT_OTHER && tensor_count(&tensor) * element_size(tensor.element) != size)
         return FAIL(error, STATUS_BAD_INPUT, "tensor '%s' has %" PRIu64 " bytes, which is not the size of %s %s", name,
-                    tensor.storage.size, type, tensor_shape_text(&tensor).text);
+                    size, type, tensor_shape_text(&tensor).text);
     return STATUS_OK;
 }
 
@@ -53,9 +57,12 @@ static Status read_metadata(TensorSet *set, json_t *metadata, Error *error) {
     return STATUS_OK;
 }
 
+static uint64_t size_of(const Tensor *tensor) {
+    return tensor_count(tensor) * element_size(tensor->element);
+}
+
 static int compare_starts(const void *a, const void *b) {
-    const uint8_t *first = (*(const Tensor *const *)a)->storage.bytes,
-                  *second = (*(const Tensor *const *)b)->storage.bytes;
+    const uint64_t first = (*(const Tensor *const *)a)->offset, second = (*(const Tensor *const *)b)->offset;
     return (first > second) - (first < second);
 }
 
@@ -66,10 +73,10 @@ static Status check_apart(const Tensor *tensors, int count, Error *error) {
     TRY(arena_check(&arena, error));
     int filled = 0;
     for (int i = 0; i < count; i++)
-        if (tensors[i].storage.size) sorted[filled++] = &tensors[i];
+        if (size_of(&tensors[i])) sorted[filled++] = &tensors[i];
     qsort((void *)sorted, filled, sizeof(const Tensor *), compare_starts);
     for (int i = 1; i < filled; i++)
-        if (sorted[i - 1]->storage.bytes + sorted[i - 1]->storage.size > sorted[i]->storage.bytes)
+        if (sorted[i - 1]->offset + size_of(sorted[i - 1]) > sorted[i]->offset)
             return FAIL(error, STATUS_BAD_INPUT, "tensors '%s' and '%s' overlap", sorted[i - 1]->name, sorted[i]->name);
     return STATUS_OK;
 }
@@ -77,23 +84,25 @@ static Status check_apart(const Tensor *tensors, int count, Error *error) {
 Status safetensors_read(TensorSet *set, const Storage *file, Error *error) {
     uint64_t length = 0;
     if (file->size < LENGTH_SIZE) return FAIL(error, STATUS_BAD_INPUT, "the file is truncated before its header");
-    memcpy(&length, file->bytes, LENGTH_SIZE);
+    TRY(storage_copy(file, 0, LENGTH_SIZE, &length, error));
     if (length > MOST_HEADER_BYTES)
         return FAIL(error, STATUS_BAD_INPUT, "the header is over the limit of %d bytes", MOST_HEADER_BYTES);
     if (length > file->size - LENGTH_SIZE) return FAIL(error, STATUS_BAD_INPUT, "the file is truncated in its header");
+    SCOPED_ARENA(scratch);
+    char *text = ARENA_NEW(&scratch, char, length);
+    TRY(arena_check(&scratch, error));
+    TRY(storage_copy(file, LENGTH_SIZE, length, text, error));
     json_error_t fault;
-    json_auto_t *header =
-        json_loadb((const char *)file->bytes + LENGTH_SIZE, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
+    json_auto_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
     if (!json_is_object(header))
         return FAIL(error, STATUS_BAD_INPUT, "the header is not a JSON object: %s", header ? "an array" : fault.text);
-    const Storage data = {.bytes = file->bytes + LENGTH_SIZE + length, .size = file->size - LENGTH_SIZE - length};
     set->format = "safetensors";
     const char *name;
     json_t *entry;
     const int first = set->count;
     json_object_foreach(header, name, entry) {
         TRY(strcmp(name, "__metadata__") == 0 ? read_metadata(set, entry, error)
-                                              : read_entry(set, name, entry, &data, error));
+                                              : read_entry(set, name, entry, file, LENGTH_SIZE + length, error));
     }
     return set->count > first ? check_apart(set->tensors + first, set->count - first, error) : STATUS_OK;
 }

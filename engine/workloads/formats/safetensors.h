@@ -3,7 +3,7 @@
 
 #include "engine/base/tensor_set.h"
 
-// Adds the tensors of a file in memory, which must outlive the set. For a path, see tensor_set_add_file.
+// Adds the tensors of a file, whose storage must outlive the set. For a path, see tensor_set_add_file.
 Status safetensors_read(TensorSet *set, const Storage *file, Error *error);
 
 // Writes tensors made with TENSOR, under a temporary name that becomes `path` once all is on the disk. `metadata` may

@@ -57,3 +57,31 @@ bool stem_ends_in(const char *stem, const char *ending) {
     return size && length >= size && strcmp(stem + length - size, ending) == 0 &&
            (length == size || stem[length - size - 1] == '_');
 }
+
+bool name_has_word(const char *text, const char *wanted) {
+    for (char word[STEM_SIZE]; *text;) {
+        if (!is_word_character(*text)) {
+            text++;
+            continue;
+        }
+        text = take_word(text, word);
+        if (strcmp(word, wanted) == 0) return true;
+    }
+    return false;
+}
+
+int file_name_layer(const char *path) {
+    const char *slash = strrchr(path, '/'), *text = slash ? slash + 1 : path;
+    bool after_layer_word = false;
+    for (char word[STEM_SIZE]; *text;) {
+        if (!is_word_character(*text)) {
+            text++;
+            continue;
+        }
+        text = take_word(text, word);
+        if (after_layer_word && strspn(word, "0123456789") == strlen(word) && strlen(word) < 5)
+            return (int)strtol(word, NULL, 10);
+        after_layer_word = param_word_index("layer", word) >= 0;
+    }
+    return UNNUMBERED;
+}

@@ -18,3 +18,10 @@ TensorName tensor_name_parse(const char *text);
 
 // Whether the last whole words of the stem are `ending`.
 bool stem_ends_in(const char *stem, const char *ending);
+
+// Whether the text holds `word` between separators, in any letter case.
+bool name_has_word(const char *text, const char *word);
+
+// The layer that a file's name gives, as "layer_5.npz" does, or UNNUMBERED. Only the word "layer" counts here, since
+// "h100" and "block_64" are no layers.
+int file_name_layer(const char *path);

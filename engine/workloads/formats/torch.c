@@ -1,6 +1,5 @@
 #include "engine/workloads/formats/torch.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,12 +19,13 @@ static const struct {
              {"DoubleStorage", ELEMENT_F64},  {"ByteStorage", ELEMENT_U8},  {"CharStorage", ELEMENT_I8},
              {"ShortStorage", ELEMENT_I16},   {"IntStorage", ELEMENT_I32},  {"LongStorage", ELEMENT_I64},
              {"float8_e4m3fn", ELEMENT_E4M3}, {"uint16", ELEMENT_U16},      {"uint32", ELEMENT_U32},
-             {"uint64", ELEMENT_U64}};
+             {"uint64", ELEMENT_U64},         {"BoolStorage", ELEMENT_BOOL}};
 
 typedef struct {
     TensorSet *set;
     const TorchStorages *storages;
     int visits;
+    int objects; // that the path leads through
     char path[PATH_SIZE];
 } Walk;
 
@@ -49,7 +49,7 @@ static int read_axes(const Pickled *sequence, int64_t axes[MOST_AXES]) {
 // flags that negate or conjugate the elements. A storage is ("storage", class, key, device, size).
 static Status add_tensor(Walk *walk, const Pickled *arguments, bool has_dtype, Error *error) {
     const Pickled *storage = pickled_at(arguments, 0), *offset = pickled_at(arguments, 1);
-    Tensor tensor = {.name = walk->path, .big_endian = walk->storages->big_endian};
+    Tensor tensor = {.name = walk->path, .big_endian = walk->storages->big_endian, .is_nested = walk->objects > 0};
     tensor.rank = read_axes(pickled_at(arguments, 2), tensor.shape);
     if (storage->kind != PICKLED_PERSISTENT || pickled_at(storage->argument, 2)->kind != PICKLED_TEXT ||
         offset->kind != PICKLED_INTEGER || offset->integer < 0 || offset->integer > INT64_MAX / 8 || tensor.rank < 0 ||
@@ -104,7 +104,8 @@ static Status add_number(Walk *walk, const Pickled *value, Error *error) {
     double *number = ARENA_NEW(&walk->set->arena, double, 1);
     TRY(arena_check(&walk->set->arena, error));
     *number = value->kind == PICKLED_REAL ? value->real : (double)value->integer;
-    const Tensor tensor = tensor_wrap(walk->path, ELEMENT_F64, number, 0, NULL);
+    Tensor tensor = tensor_wrap(walk->path, ELEMENT_F64, number, 0, NULL);
+    tensor.is_nested = walk->objects > 0;
     return tensor_set_add(walk->set, &tensor, error);
 }
 
@@ -120,7 +121,29 @@ static bool is_list_of_numbers(const Pickled *value) {
 
 // The items of a long list have numbers for keys, and are too many to be worth listing.
 static bool has_word_for_key(const Walk *walk) {
-    return *walk->path && !isdigit((unsigned char)walk->path[strlen(walk->path) - 1]);
+    const char *dot = strrchr(walk->path, '.'), *key = dot ? dot + 1 : walk->path;
+    return key[strspn(key, "0123456789")] != '\0';
+}
+
+// An object's own settings are many, so only its tensors and constants are listed.
+static bool is_worth_listing(const Walk *walk) {
+    return !walk->objects && has_word_for_key(walk);
+}
+
+// A value that has no use is listed, so that it can be named as unused.
+static Status add_other(Walk *walk, Error *error) {
+    if (!is_worth_listing(walk)) return STATUS_OK;
+    return tensor_set_add(walk->set, &(Tensor){.name = walk->path, .element = ELEMENT_OTHER}, error);
+}
+
+static Status visit_object(Walk *walk, Pickled *object, int depth, Error *error) {
+    const int listed = walk->set->count;
+    const size_t length = strlen(walk->path);
+    walk->objects++;
+    TRY(object->state ? visit(walk, object->state, depth + 1, error) : visit_items(walk, object, depth, error));
+    walk->objects--;
+    walk->path[length] = '\0';
+    return walk->set->count == listed ? add_other(walk, error) : STATUS_OK;
 }
 
 static Status visit_call(Walk *walk, Pickled *call, int depth, Error *error) {
@@ -137,19 +160,23 @@ static Status visit_call(Walk *walk, Pickled *call, int depth, Error *error) {
         return visit_items(walk, call, depth, error);
     const bool is_numpy =
         pickled_is(callee, "scalar") || pickled_is(callee, "_reconstruct") || pickled_is(callee, "_frombuffer");
-    return is_numpy && has_word_for_key(walk) ? add_object(walk, error) : STATUS_OK;
+    if (!is_numpy) return visit_object(walk, call, depth, error);
+    return is_worth_listing(walk) ? add_object(walk, error) : STATUS_OK;
 }
 
 static Status visit(Walk *walk, Pickled *value, int depth, Error *error) {
+    if (depth > MOST_NESTING && walk->objects) return STATUS_OK; // such as a whole model, saved beside the tensors
     if (depth > MOST_NESTING || ++walk->visits > MOST_VISITS)
         return FAIL(error, STATUS_BAD_INPUT, "the pickle nests over %d deep or holds over %d values", MOST_NESTING,
                     MOST_VISITS);
-    if (is_list_of_numbers(value) && has_word_for_key(walk)) TRY(add_object(walk, error));
+    if (is_list_of_numbers(value) && is_worth_listing(walk)) TRY(add_object(walk, error));
     if (value->kind == PICKLED_SEQUENCE || value->kind == PICKLED_DICTIONARY)
         return visit_items(walk, value, depth, error);
     if (value->kind == PICKLED_CALL) return visit_call(walk, value, depth, error);
-    if (is_number(value) && constant_named(walk->path)) return add_number(walk, value, error);
-    if (value->kind != PICKLED_TEXT || param_word_index("model|layout", walk->path) < 0) return STATUS_OK;
+    const bool is_constant = constant_named(walk->path) != NULL;
+    if (is_number(value)) return is_constant || is_worth_listing(walk) ? add_number(walk, value, error) : STATUS_OK;
+    if (value->kind != PICKLED_TEXT) return is_constant ? STATUS_OK : add_other(walk, error); // a constant may be None
+    if (!is_constant && param_word_index("model|layout", walk->path) < 0) return add_other(walk, error);
     char text[PATH_SIZE / 2];
     spell(value, text, sizeof text);
     return tensor_set_note(walk->set, walk->path, text, error);

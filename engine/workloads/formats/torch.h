@@ -1,5 +1,5 @@
 // Finds the tensors in what torch.save pickled. A tensor's name is its way through dictionaries, lists and tuples, such
-// as "layers.3.q". Objects of any other class are skipped.
+// as "layers.3.q". An object of any other class is never made, but its attributes are followed like a dictionary.
 #pragma once
 
 #include "engine/base/tensor_set.h"

@@ -154,8 +154,10 @@ static void a_failed_write_leaves_the_old_file(void **state) {
     SCOPED_TENSOR_SET(set);
     assert_ok(safetensors_write(path, tensors, 2, NULL, &test_error));
     assert_ok(tensor_set_add_file(&set, path, &test_error));
-    assert_int_equal((uintptr_t)tensor_set_find(&set, "many")->storage.bytes % 64, 0);
-    assert_int_equal(tensor_set_find(&set, "byte")->storage.bytes[0], 'x');
+    assert_int_equal(tensor_set_find(&set, "many")->offset % 64, 0);
+    double byte = 0;
+    assert_ok(tensor_read_scalar(tensor_set_find(&set, "byte"), &byte, &test_error));
+    assert_near(byte, 'x', 0);
 }
 
 int main(void) {

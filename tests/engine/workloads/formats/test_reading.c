@@ -172,11 +172,11 @@ static void a_folder_is_one_workload_or_several(void **state) {
     WRITE("several/9.safetensors", "", Q_AND_K);
     assert_refused(loaded_open(&file, several, ""), "2 separate workloads");
     Sources sources = {0};
-    assert_ok(workload_expand(parts, &arena, &sources, &test_error));
-    assert_ok(workload_expand(several, &arena, &sources, &test_error));
-    assert_int_equal(sources.count, 3);
-    assert_string_equal(sources.names[0], parts);
-    assert_contains(sources.names[1], "several/9.safetensors");
+    assert_ok(workload_expand(parts, &(Settings){0}, &arena, &sources, &test_error));
+    assert_ok(workload_expand(several, &(Settings){0}, &arena, &sources, &test_error));
+    assert_int_equal(sources.names.count, 3);
+    assert_string_equal(sources.names.items[0], parts);
+    assert_contains(sources.names.items[1], "several/9.safetensors");
 }
 
 static void a_written_layer_loads_as_it_was(void **state) {
