@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/metric.h"
+#include "engine/base/spelling.h"
 #include "engine/base/value_list.h"
 #include "engine/replay/catalog.h"
 #include "engine/workloads/formats/roles.h"
@@ -15,9 +16,11 @@
 typedef struct {
     Workbench *workbench;
     const RecommendRequest *request;
-    Sweep candidates; // without a source or a budget
+    Sweep candidates;  // without a source or a budget
+    Settings workload; // what was given of it, which takes no lists
     ValueList budgets;
     Settings *searched, *unseen; // for each source: its name and which queries to take
+    RunList dense;               // a run of dense attention on each source
     Arena arena;
 } Search;
 
@@ -27,16 +30,21 @@ typedef struct {
 } Standing;
 
 Status recommend_require(RecommendRequest *request, const char *text, Arena *arena, Error *error) {
-    char *rest = arena_copy_text(arena, text ? text : "");
-    TRY(arena_check(arena, error));
-    for (char *part; (part = strtok_r(rest, ",", &rest));) {
+    FilterTexts parts;
+    TRY(filter_split(text ? text : "", arena, &parts, error));
+    for (int i = 0; i < parts.count; i++) {
+        const char *part = parts.items[i];
         if (request->requirement_count == MOST_REQUIREMENTS)
             return FAIL(error, STATUS_BAD_INPUT, "--require takes at most %d conditions", MOST_REQUIREMENTS);
         Filter *filter = &request->requirements[request->requirement_count++];
-        TRY(filter_parse(part + strspn(part, " "), filter, error));
+        TRY(filter_parse(part, filter, error));
+        Suggestion suggestion = {filter->name};
+        for (const Metric *metric = METRICS; metric->name && !metric_find(filter->name); metric++)
+            suggestion_consider(&suggestion, metric->name);
         if (!metric_find(filter->name) || isnan(filter->number) || filter->relation == IS_CONTAINING)
             return FAIL(error, STATUS_BAD_INPUT,
-                        "--require compares a metric with a number, as in 'mass>=0.9', not '%s'", part);
+                        "--require compares a metric with a number, as in 'mass>=0.9', not '%s'%s", part,
+                        suggestion.question);
     }
     if (request->requirement_count) return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
@@ -44,6 +52,7 @@ Status recommend_require(RecommendRequest *request, const char *text, Arena *are
 
 static void search_free(Search *search) {
     sweep_free(&search->candidates);
+    run_list_free(&search->dense);
     arena_free(&search->arena);
 }
 
@@ -67,13 +76,38 @@ static Status check_requirements(const RecommendRequest *request, const Result *
     return STATUS_OK;
 }
 
+static bool keeps_dense(const Recommendation *found, int layer) {
+    for (int i = 0; found && i < found->failing_count; i++)
+        if (found->failing_layers[i] == layer) return true;
+    return false;
+}
+
+// The mean cost of a run's layers, with those that `found` advises kept dense. `found` may be NULL. A run's time is
+// that of one sparse layer, which stands for the others but not for those under --dense-layers.
+static double price(const Search *search, int source, const Result *run, const Recommendation *found) {
+    const Result *dense = search->dense.items[source];
+    const char *cost = search->request->cost;
+    const Series *layers = result_series(run, "bytes_read_by_layer"),
+                 *dense_layers = result_series(dense, "bytes_read_by_layer");
+    if (!layers || !dense_layers) return result_number(run, cost);
+    const bool is_time = strcmp(cost, "step_us") == 0;
+    double sum = 0;
+    for (int i = 0; i < layers->count; i++) {
+        const bool is_dense =
+            layers->x[i] < settings_int(&run->params, "dense-layers", 0) || keeps_dense(found, (int)layers->x[i]);
+        sum += is_time ? result_number(is_dense ? dense : run, cost) : (is_dense ? dense_layers : layers)->y[i];
+    }
+    return sum / layers->count;
+}
+
 // Runs a candidate on every source. The cost is infinite if any misses the requirement. `runs` may be NULL.
 static Status try_setting(Search *search, int candidate, int budget, const Settings *splits, RunList *runs,
                           double *cost, Error *error) {
     const RecommendRequest *request = search->request;
+    const int sources = request->sources.names.count;
     bool meets = true;
     *cost = 0;
-    for (int source = 0; meets && source < request->sources.names.count; source++) {
+    for (int source = 0; meets && source < sources; source++) {
         SCOPED_RESULT(result);
         Settings settings;
         sweep_point(&search->candidates, candidate, &settings);
@@ -85,7 +119,7 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
         if (!meets) break;
         TRY(status);
         TRY(check_requirements(request, &result, &meets, error));
-        *cost += result_number(&result, request->cost) / request->sources.names.count;
+        *cost += price(search, source, &result, NULL) / sources;
         if (runs) TRY(run_list_add(runs, &result, error));
     }
     if (!meets) *cost = INFINITY;
@@ -93,16 +127,11 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
 }
 
 // The smallest budget from `low` up that meets the requirement in the search.
-static Status bisect(Search *search, int candidate, int low, Standing *standing, Error *error) {
-    *standing = (Standing){.budget = search->budgets.count, .cost = INFINITY};
-    while (low < standing->budget) {
-        const int middle = (low + standing->budget) / 2;
-        double cost = 0;
-        TRY(try_setting(search, candidate, middle, search->searched, NULL, &cost, error));
-        if (isfinite(cost))
-            *standing = (Standing){.budget = middle, .cost = cost};
-        else
-            low = middle + 1;
+static Status find_budget(Search *search, int candidate, int low, Standing *standing, Error *error) {
+    *standing = (Standing){.budget = low, .cost = INFINITY};
+    for (; standing->budget < search->budgets.count; standing->budget++) {
+        TRY(try_setting(search, candidate, standing->budget, search->searched, NULL, &standing->cost, error));
+        if (isfinite(standing->cost)) break;
     }
     return STATUS_OK;
 }
@@ -117,6 +146,7 @@ static Status split_source(Search *search, int source, double *dense_cost, Error
     TRY(settings_merge(&dense, searched, error));
     TRY(settings_set(&dense, "method", "dense", error));
     TRY(run_one(search, &dense, &result, error));
+    TRY(run_list_add(&search->dense, &result, error));
     *dense_cost += result_number(&result, search->request->cost) / search->request->sources.names.count;
     *unseen = *searched;
     if (settings_get(&result.params, "seed"))
@@ -127,7 +157,7 @@ static Status split_source(Search *search, int source, double *dense_cost, Error
         return FAIL(error, STATUS_BAD_INPUT, "%s has one query, which leaves none to confirm on",
                     settings_get(searched, "source"));
     TRY(settings_set_integer(searched, "queries", queries - later, error));
-    TRY(settings_set_integer(searched, "skip-queries", later, error));
+    TRY(settings_set_integer(searched, "skip-queries", settings_int(&result.params, "skip-queries", 0) + later, error));
     return settings_set_integer(unseen, "queries", later, error);
 }
 
@@ -136,11 +166,13 @@ static Status resolve_candidate(void *context, const Settings *given, Settings *
     Search *search = context;
     Settings resolved;
     Kind kind;
-    TRY(engine_resolve(search->workbench->engine, given, &resolved, &kind, error));
+    *kept = *given;
+    TRY(settings_merge(kept, &search->workload, error));
+    TRY(engine_resolve(search->workbench->engine, kept, &resolved, &kind, error));
     if (!settings_get(&resolved, "budget"))
         return FAIL(error, STATUS_BAD_INPUT, "%s has no budget to search", settings_get(&resolved, "method"));
-    *kept = *given;
-    for (Setting each = {0}; settings_next(given, &each);)
+    const Settings all = *kept;
+    for (Setting each = {0}; settings_next(&all, &each);)
         if (!settings_get(&resolved, each.name)) settings_remove(kept, each.name);
     return STATUS_OK;
 }
@@ -158,6 +190,16 @@ static Status read_budgets(Search *search, Error *error) {
     return STATUS_OK;
 }
 
+// Of the cost, or of a requirement; NULL if none of them has to be timed.
+static const char *name_of_timing(const RecommendRequest *request) {
+    for (int i = -1; i < request->requirement_count; i++) {
+        const char *name = i < 0 ? request->cost : request->requirements[i].name;
+        if (metric_find(name)->unit == UNIT_MICROSECONDS || param_word_index("speedup|spread|break_even", name) >= 0)
+            return name;
+    }
+    return NULL;
+}
+
 static Status list_candidates(Search *search, Error *error) {
     const RecommendRequest *request = search->request;
     const WorkloadInfo *info = NULL;
@@ -167,13 +209,22 @@ static Status list_candidates(Search *search, Error *error) {
         TRY(settings_set(&lists, "bits", "32,64,128", error));
         TRY(settings_set(&lists, "fit", "greedy,refined", error));
     }
-    TRY(settings_set(&lists, "timing", strcmp(request->cost, "step_us") == 0 ? "quick" : "off", error));
+    const char *timed = name_of_timing(request), *timing = settings_get(&request->lists, "timing");
+    if (timed && timing && strcasestr(timing, "off"))
+        return FAIL(error, STATUS_BAD_INPUT, "--timing off does not measure %s, which %s; did you mean --timing quick?",
+                    timed, timed == request->cost ? "--cost time compares" : "is required");
+    TRY(settings_set(&lists, "timing", timed ? "quick" : "off", error));
     TRY(settings_merge(&lists, &request->lists, error));
     TRY(settings_set(&lists, "budget", search->budgets.values[0], error));
     TRY(settings_set(&lists, "source", request->sources.names.items[0], error));
     const ParamList params = catalog_all();
     for (Setting each = {0}; settings_next(&request->lists, &each);) {
         const Param *param = catalog_find(&params, each.name);
+        if (param->is_set) {
+            TRY(settings_set(&search->workload, each.name, each.value, error));
+            settings_remove(&lists, each.name);
+            continue;
+        }
         if (param->stage == STAGE_WORKLOAD && param->type != PARAM_TEXT &&
             (strchr(each.value, ',') || strstr(each.value, "..")))
             return FAIL(error, STATUS_BAD_INPUT, "--%s describes the workload, so it takes one value here", each.name);
@@ -192,16 +243,20 @@ static Status choose(Search *search, Standing *standings, Recommendation *found,
             if (standings[i].cost < standings[best].cost) best = i;
         run_list_free(&found->confirmation);
         if (!(standings[best].cost < found->dense_cost)) return STATUS_OK;
-        TRY(try_setting(search, best, standings[best].budget, search->unseen, &found->confirmation, &found->cost,
+        TRY(try_setting(search, best, standings[best].budget, search->unseen, &found->confirmation, &found->sparse_cost,
                         error));
-        if (isfinite(found->cost)) return STATUS_OK;
-        TRY(bisect(search, best, standings[best].budget + 1, &standings[best], error));
+        if (isfinite(found->sparse_cost)) return STATUS_OK;
+        TRY(find_budget(search, best, standings[best].budget + 1, &standings[best], error));
     }
 }
 
-static bool fails_layer(const Recommendation *found, const RecommendRequest *request, int layer) {
+static bool fails_layer(const Search *search, const Recommendation *found, int layer) {
+    const RecommendRequest *request = search->request;
     for (int i = 0; i < found->confirmation.count * request->requirement_count; i++) {
         const Filter *requirement = &request->requirements[i % request->requirement_count];
+        // Dense attention is no remedy for reading too much.
+        const double dense = result_number(search->dense.items[i / request->requirement_count], requirement->name);
+        if (!filter_accepts(requirement, dense)) continue;
         char name[2 * NAME_SIZE];
         snprintf(name, sizeof name, "%s_by_layer", requirement->name);
         const Series *series = result_series(found->confirmation.items[i / request->requirement_count], name);
@@ -226,16 +281,18 @@ Status recommend(Workbench *workbench, const RecommendRequest *request, Recommen
         TRY(split_source(&search, source, &found->dense_cost, error));
     for (int i = 0; i < search.candidates.count; i++) {
         SCOPED_RUN_LIST(runs);
-        TRY(bisect(&search, i, 0, &standings[i], error));
+        TRY(find_budget(&search, i, 0, &standings[i], error));
         if (isinf(standings[i].cost)) continue;
         TRY(try_setting(&search, i, standings[i].budget, search.searched, &runs, &standings[i].cost, error));
-        TRY(run_list_add(&found->frontier, runs.items[0], error));
+        if (runs.count) TRY(run_list_add(&found->frontier, runs.items[0], error));
     }
     TRY(choose(&search, standings, found, error));
     found->failing_layers = ARENA_NEW(&found->arena, int, MOST_LAYERS);
     TRY(arena_check(&found->arena, error));
     for (int layer = 0; layer < MOST_LAYERS; layer++)
-        if (fails_layer(found, request, layer)) found->failing_layers[found->failing_count++] = layer;
+        if (fails_layer(&search, found, layer)) found->failing_layers[found->failing_count++] = layer;
+    for (int source = 0; source < found->confirmation.count; source++)
+        found->cost += price(&search, source, found->confirmation.items[source], found) / found->confirmation.count;
     return STATUS_OK;
 }
 

@@ -1,8 +1,9 @@
 // Searches for the cheapest setting that meets a requirement on every workload.
 //
-// Each combination of the listed parameters is a candidate, and its smallest sufficient budget is found by bisection.
-// The cheapest is then confirmed on queries that the search never saw: a file's later half, or a generator's next seed.
-// If it fails there, its budget goes up a step and the cheapest is chosen again.
+// Each combination of the listed parameters is a candidate, and its budgets are tried from the smallest up until one
+// meets the requirement. No budget is passed over, since a metric may rise with the budget, fall, or do both. The
+// cheapest is then confirmed on queries that the search never saw: a file's later half, or a generator's next seed. If
+// it fails there, it goes on to its next sufficient budget and the cheapest is chosen again.
 #pragma once
 
 #include "db/filter.h"
@@ -25,11 +26,14 @@ Status recommend_require(RecommendRequest *request, const char *text, Arena *are
 
 // {0} is empty.
 typedef struct {
-    RunList frontier;        // each candidate that met the requirement, at its smallest budget, on the first workload
-    RunList confirmation;    // the choice on the unseen queries of each workload; empty if nothing qualifies
-    double cost, dense_cost; // means over the workloads
-    int rejected;            // settings that passed the search and failed the confirmation
-    // Those that miss the requirement in some confirming run, although the mean over layers meets it. Ascending.
+    RunList frontier;     // each candidate that met the requirement, at its smallest budget, on the first workload
+    RunList confirmation; // the choice on the unseen queries of each workload; empty if nothing qualifies
+    // Of one layer's step, as means over layers and workloads: of the choice with its failing layers kept dense, which
+    // is what is advised; of the choice in every layer; and of dense attention.
+    double cost, sparse_cost, dense_cost;
+    int rejected; // settings that passed the search and failed the confirmation
+    // Those that miss the requirement in some confirming run, although the mean over layers meets it, and that dense
+    // attention would mend. Ascending.
     int *failing_layers, failing_count;
     Arena arena;
 } Recommendation;

@@ -22,7 +22,8 @@ static Status find_recommendation(const Task *task, Workbench *workbench, const 
     SCOPED_RECOMMENDATION(found);
     RecommendRequest request = {.lists = task->settings, .cost = "bytes_read", .progress = progress};
     settings_remove(&request.lists, "source");
-    TRY(workload_expand(settings_get(&task->settings, "source"), &task->settings, &arena, &request.sources, error));
+    // Explore has it open as one workload, even if it is a folder.
+    TRY(text_list_add(&request.sources.names, settings_get(&task->settings, "source"), &arena, error));
     TRY(recommend_require(&request, task->subject, &arena, error));
     TRY(recommend(workbench, &request, &found, error));
     *frontier = found.frontier;
@@ -30,6 +31,7 @@ static Status find_recommendation(const Task *task, Workbench *workbench, const 
     if (!found.confirmation.count) return STATUS_OK;
     TRY(result_copy(choice, found.confirmation.items[0], error));
     values_set(&choice->metrics, "dense_bytes", found.dense_cost);
+    values_set(&choice->metrics, "advised_bytes", found.cost);
     char layers[PARAM_TEXT_SIZE];
     recommendation_spell_layers(&found, layers);
     return *layers ? settings_set(&choice->facts, "failing_layers", layers, error) : STATUS_OK;

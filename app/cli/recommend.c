@@ -1,18 +1,19 @@
 #include "experiments/recommend.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "app/cli/json.h"
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
+#include "app/cli/warning.h"
 #include "views/table.h"
 #include "views/text.h"
 
 static Status read_request(const Arguments *arguments, Arena *arena, RecommendRequest *request, Error *error) {
-    const char *cost = settings_get(&arguments->flags, "cost");
-    if (cost && param_word_index("bytes|time", cost) < 0)
-        return FAIL(error, STATUS_BAD_INPUT, "--cost takes bytes|time, not '%s'", cost);
-    *request = (RecommendRequest){.lists = arguments->params, .cost = cost && *cost == 't' ? "step_us" : "bytes_read"};
+    int is_time = 0;
+    TRY(arguments_word(arguments, "cost", "bytes|time", &is_time, error));
+    *request = (RecommendRequest){.lists = arguments->params, .cost = is_time ? "step_us" : "bytes_read"};
     TRY(recommend_require(request, settings_get(&arguments->flags, "require"), arena, error));
     for (int i = 0; i < arguments->count; i++)
         TRY(workload_expand(arguments->operands[i], &arguments->params, arena, &request->sources, error));
@@ -38,13 +39,17 @@ static Status describe_choice(const Result *run, Settings *choice, Error *error)
     return STATUS_OK;
 }
 
-static json_t *json_of_recommendation(const Recommendation *found, const Settings *choice) {
-    json_t *layers = json_array();
+static json_t *json_of_recommendation(const Recommendation *found, const TextList *skipped, const Settings *choice) {
+    json_t *layers = json_array(), *files = json_array();
+    for (int i = 0; i < skipped->count; i++) json_array_append_new(files, json_of_text(skipped->items[i]));
     for (int i = 0; i < found->failing_count; i++)
         json_array_append_new(layers, json_integer(found->failing_layers[i]));
-    return json_pack("{s:o, s:o, s:o, s:o}", "choice", choice->used ? json_of_params(choice) : json_null(),
-                     "confirmation", json_of_runs(&found->confirmation), "frontier", json_of_runs(&found->frontier),
-                     "dense_layers", layers);
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "choice",
+                     choice->used ? json_of_params(choice) : json_null(), "confirmation",
+                     json_of_runs(&found->confirmation), "frontier", json_of_runs(&found->frontier), "dense_layers",
+                     layers, "cost", json_of_number(choice->used ? found->cost : NAN), "sparse_cost",
+                     json_of_number(choice->used ? found->sparse_cost : NAN), "dense_cost",
+                     json_of_number(found->dense_cost), "skipped", files);
 }
 
 static Status print_frontier(const Recommendation *found, const RecommendRequest *request, Error *error) {
@@ -65,9 +70,15 @@ static void print_choice(const Recommendation *found, const RecommendRequest *re
         text_append(text, sizeof text, "%s--%s %s", *text ? " " : "", each.name, each.value);
     puts("Recommended");
     print_field("setting", "%s", text);
+    recommendation_spell_layers(found, text);
+    if (*text)
+        print_field("keep dense", "layer%s %s, where the requirement is not met", plural(found->failing_count), text);
     const Metric *cost = metric_find(request->cost);
     print_field(cost->label, "%s, against %s for dense attention", format_value(cost->unit, found->cost).text,
                 format_value(cost->unit, found->dense_cost).text);
+    if (*text)
+        print_field("", "(%s with no layer kept dense, which meets it only as a mean)",
+                    format_value(cost->unit, found->sparse_cost).text);
     for (int i = 0; i < found->confirmation.count * request->requirement_count; i++) {
         const Result *run = found->confirmation.items[i / request->requirement_count];
         const char *name = request->requirements[i % request->requirement_count].name;
@@ -77,9 +88,12 @@ static void print_choice(const Recommendation *found, const RecommendRequest *re
     if (found->rejected)
         print_field("rejected", "%d cheaper setting%s that failed on those queries", found->rejected,
                     plural(found->rejected));
-    recommendation_spell_layers(found, text);
-    if (*text)
-        print_field("keep dense", "layer%s %s, where the requirement is not met", plural(found->failing_count), text);
+}
+
+static void print_coverage(const Sources *sources) {
+    if (!sources->skipped.count) return;
+    print_field("covers", "%d workload%s, and not these files", sources->names.count, plural(sources->names.count));
+    for (int i = 0; i < sources->skipped.count; i++) print_field(i ? "" : "skipped", "%s", sources->skipped.items[i]);
 }
 
 static Status command(const Arguments *arguments, Error *error) {
@@ -90,13 +104,15 @@ static Status command(const Arguments *arguments, Error *error) {
     RecommendRequest request;
     Settings choice = {0};
     TRY(read_request(arguments, &arena, &request, error));
+    warn_of_skipped(&request.sources.skipped);
     request.progress = &bar.progress;
     TRY(arguments_open_workbench(arguments, &workbench, error));
     TRY(recommend(&workbench, &request, &found, error));
     progress_bar_clear(&bar);
+    for (int i = 0; i < found.confirmation.count; i++) warn_of_reading(found.confirmation.items[i]);
     if (found.confirmation.count) TRY(describe_choice(found.confirmation.items[0], &choice, error));
     if (arguments_have(arguments, "json")) {
-        json_print(json_of_recommendation(&found, &choice));
+        json_print(json_of_recommendation(&found, &request.sources.skipped, &choice));
         return STATUS_OK;
     }
     if (found.frontier.count) TRY(print_frontier(&found, &request, error));
@@ -104,6 +120,7 @@ static Status command(const Arguments *arguments, Error *error) {
         print_choice(&found, &request, &choice);
     else
         puts("Nothing qualifies: no setting that was tried meets the requirement for less than dense attention costs.");
+    print_coverage(&request.sources);
     return STATUS_OK;
 }
 

@@ -62,6 +62,10 @@ void result_pane_draw(const Explore *explore, Area area) {
     for (int i = 0; i < names.count; i++)
         draw_value(explore, names.items[i], area_part(inside, (Rect){0, y++, inside.width, 1}));
     if (explore->stale) area_dim(inside);
+    if (run_text(shown, "omits"))
+        area_text(area, 1, area.height - 1, CAUTION, " no selection cost ");
+    else if (run_text(shown, "unused") || run_text(shown, "reading"))
+        area_text(area, 1, area.height - 1, CAUTION, " see inspect ");
     if (run_is_noisy(shown)) area_text(area, 1, area.height - 1, CAUTION, " noisy timing ");
     if (settings_is(&shown->facts, "kernel", "untuned"))
         area_text_right(area, area.width - 2, area.height - 1, CAUTION, " untuned kernel ");

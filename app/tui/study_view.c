@@ -97,12 +97,14 @@ static void describe_recommendation(const Task *task, const TaskOutcome *outcome
         text_append(text, sizeof text,
                     "It meets %s on queries that the search did not see (#%" PRId64
                     "), and reads %s a step where dense attention reads %s.",
-                    task->subject, choice->id, format_value(UNIT_BYTES, result_number(choice, "bytes_read")).text,
+                    task->subject, choice->id, format_value(UNIT_BYTES, result_number(choice, "advised_bytes")).text,
                     format_value(UNIT_BYTES, result_number(choice, "dense_bytes")).text);
     else
         text_append(text, sizeof text, "No setting that was tried meets %s for less than dense attention reads.",
                     task->subject);
-    if (failing) text_append(text, sizeof text, " Layers that miss it on their own: %s.", failing);
+    if (failing)
+        text_append(text, sizeof text, " That is with these layers kept dense, which miss it on their own: %s.",
+                    failing);
     int y = area_paragraph(area, 0, (Style){(choice->id ? GOOD : BAD).ink, 0, STYLE_BOLD},
                            choice->id ? run_label(choice, &CHOSEN_NAMES).text : "Nothing qualifies.");
     y = area_paragraph(area, y, PLAIN, text) + 1;

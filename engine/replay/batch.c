@@ -1,7 +1,8 @@
+#include "engine/replay/batch.h"
+
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/replay/indexer.h"
 
 IndexerChunk batch_chunk(const IndexerChunk *first, int step, int top_k) {
     IndexerChunk chunk = *first;

@@ -1,4 +1,5 @@
-// Takes one indexer layer through a method, and checks its selection against full scoring on the same back end.
+// Takes one indexer layer through a method, and checks its selection against full scoring on the same back end and
+// against a plain scorer on the host.
 #include "engine/replay/indexer.h"
 
 #include <string.h>
@@ -7,6 +8,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
 #include "engine/base/rank.h"
+#include "engine/replay/indexer_check.h"
 
 enum { ROW_POINTS = 128 };
 
@@ -22,6 +24,11 @@ typedef struct {
     float *thresholds, *row_survival; // [steps, rows]
     ScreenReport total;
 } Selection;
+
+typedef struct {
+    Selection full;
+    CheckedRows checked;
+} Truth;
 
 Status selector_run(const Selector *selector, const IndexerChunk *chunk, const int32_t *previous, int32_t *ids,
                     ScreenReport *report, Error *error) {
@@ -83,15 +90,19 @@ static Status select_all_steps(const Selector *selector, bool with_ids, Arena *a
     return backend->finish(backend, error);
 }
 
-static Status find_truth(const Selector *selector, const Selection **truth, Error *error) {
+static Status find_truth(const Selector *selector, const Truth **truth, Error *error) {
     CacheEntry *entry = NULL;
     TRY(cache_enter(selector->run->cache, selector->batch_entry, key_with_text(selector->top_k, "truth"),
                     sizeof **truth, &entry, error));
     Selector full = *selector;
     full.screening = NULL;
-    if (!entry->ready) TRY(select_all_steps(&full, true, &entry->arena, entry->value, error));
+    Truth *found = entry->value;
+    if (!entry->ready) {
+        TRY(select_all_steps(&full, true, &entry->arena, &found->full, error));
+        TRY(indexer_check_rows(full.run->backend, full.batch, full.top_k, &entry->arena, &found->checked, error));
+    }
     entry->ready = true;
-    *truth = entry->value;
+    *truth = found;
     return STATUS_OK;
 }
 
@@ -101,20 +112,30 @@ static int count_keys(const int32_t *ids, int count) {
     return keys;
 }
 
-static Status count_mismatches(const Selector *selector, const int32_t *ids, const int32_t *truth, Values *metrics,
+static int count_differing(const int32_t *ours, const int32_t *wanted, int top_k, uint32_t *marks) {
+    const int held = count_keys(ours, top_k), due = count_keys(wanted, top_k);
+    return MAX(held, due) - count_common(ours, top_k, wanted, top_k, marks);
+}
+
+// Full scoring may be the very kernel that the method ran, so a checked row also has to agree with the plain scorer.
+static Status count_mismatches(const Selector *selector, const int32_t *ids, const Truth *truth, Result *result,
                                Error *error) {
     SCOPED_ARENA(arena);
-    uint32_t *seen = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
+    uint32_t *marks = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
     TRY(arena_check(&arena, error));
-    const int top_k = selector->top_k;
+    const CheckedRows *checked = &truth->checked;
+    const size_t top_k = (size_t)selector->top_k;
     int64_t mismatches = 0;
-    for (size_t row = 0; row < (size_t)selector->batch->steps * selector->batch->host.rows; row++) {
-        const int32_t *ours = ids + row * top_k, *wanted = truth + row * top_k;
-        const int held = count_keys(ours, top_k), due = count_keys(wanted, top_k);
-        mismatches += MAX(held, due) - count_common(ours, top_k, wanted, top_k, seen);
+    for (int row = 0, next = 0; row < selector->batch->steps * selector->batch->host.rows; row++) {
+        const int32_t *ours = ids + row * top_k;
+        const bool is_checked = next < checked->count && checked->rows[next] == row;
+        const int from_full = count_differing(ours, truth->full.ids + row * top_k, selector->top_k, marks);
+        const int from_plain =
+            is_checked ? count_differing(ours, checked->ids + next++ * top_k, selector->top_k, marks) : 0;
+        mismatches += MAX(from_full, from_plain);
     }
-    values_set(metrics, "mismatches", (double)mismatches);
-    return STATUS_OK;
+    values_set(&result->metrics, "mismatches", (double)mismatches);
+    return settings_set_integer(&result->facts, "checked_rows", checked->count, error);
 }
 
 static Status report_screening(const Selector *selector, const Selection *selection, Result *result, Error *error) {
@@ -194,10 +215,10 @@ static Status score_indexer(const Selector *selector, Result *result, Error *err
     if (selector->screening) TRY(select_all_steps(selector, run->scored, &arena, &selection, error));
     if (selector->screening) TRY(report_screening(selector, &selection, result, error));
     if (!run->scored) return STATUS_OK;
-    const Selection *truth = NULL;
+    const Truth *truth = NULL;
     TRY(find_truth(selector, &truth, error));
-    const int32_t *ids = selection.ids ? selection.ids : truth->ids;
-    TRY(count_mismatches(selector, ids, truth->ids, &result->metrics, error));
+    const int32_t *ids = selection.ids ? selection.ids : truth->full.ids;
+    TRY(count_mismatches(selector, ids, truth, result, error));
     if (run->saved) TRY(save_ids(selector, ids, run->saved, error));
     if (!selector->screening || !run->method->indexer.diagnose) return STATUS_OK;
     const IndexerJob job = last_job(selector);

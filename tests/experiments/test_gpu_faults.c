@@ -6,6 +6,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/kernels/cpu/cpu.h"
+#include "engine/kernels/reference/kernels.h"
 #include "experiments/workbench.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"
@@ -163,12 +164,66 @@ static void only_a_steady_baseline_is_reused(void **state) {
     }
 }
 
+// Exchanges each row's best key for one that was not chosen.
+static Status select_wrongly(Backend *backend, const IndexerChunk *chunk, int32_t *ids, Error *error) {
+    IndexerChunk wider = *chunk;
+    wider.top_k++;
+    int32_t best[2 * 9];
+    TRY(reference_select_full(backend, &wider, best, error));
+    for (int row = 0; row < chunk->rows; row++) memcpy(ids + row * 8, best + row * 9 + 1, 8 * sizeof *ids);
+    return STATUS_OK;
+}
+
+static Status screen_wrongly(Backend *backend, const IndexerChunk *chunk, const Screening *screening, int32_t *ids,
+                             ScreenReport *report, Error *error) {
+    (void)screening, (void)report;
+    return select_wrongly(backend, chunk, ids, error);
+}
+
+// A scorer that is wrong in every kernel alike: it ranks keys by their number.
+static Status select_last(Backend *backend, const IndexerChunk *chunk, int32_t *ids, Error *error) {
+    (void)backend, (void)error;
+    for (int i = 0; i < chunk->rows * 8; i++) ids[i] = chunk->ke[i / 8] - 1 - i % 8;
+    return STATUS_OK;
+}
+
+static Status inspect_numbers(Backend *backend, const IndexerChunk *chunk, const Screening *screening, int first_row,
+                              int row_count, float *scores, float *bounds, Error *error) {
+    (void)backend, (void)screening, (void)first_row, (void)row_count, (void)bounds, (void)error;
+    for (int key = 0; key < chunk->keys; key++) scores[key] = (float)key;
+    return STATUS_OK;
+}
+
+static void a_wrong_kernel_is_not_compared_with_itself(void **state) {
+    (void)state;
+#define SMALL_INDEXER "source=gen:indexer keys=300 dim=16 heads=8 queries=2 top-k=8 timing=off "
+    static const char *const RUNS[] = {SMALL_INDEXER "method=indexer", SMALL_INDEXER "method=litetopk phase=decode",
+                                       SMALL_INDEXER "method=indexer"};
+    for (int i = 0; i < COUNT_OF(RUNS); i++) {
+        restart();
+        assert_ok(run(RUNS[i], "cpu"));
+        assert_near(result_number(&result, "mismatches"), 0, 0);
+        Backend *backend = NULL;
+        assert_ok(engine_backend(workbench.engine, "cuda", &backend, &test_error));
+        static IndexerKernels kernels;
+        kernels = *backend->indexer;
+        kernels.select_full = i < 2 ? select_wrongly : select_last;
+        kernels.select_screened = screen_wrongly;
+        if (i == 2) kernels.inspect_rows = inspect_numbers;
+        backend->indexer = &kernels;
+        assert_ok(run(RUNS[i], "cuda"));
+        assert_true(settings_is(&result.facts, "checked_rows", "2"));
+        assert_in_range((int)result_number(&result, "mismatches"), i < 2 ? 2 : 4, i < 2 ? 2 : 16);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(memory_may_run_out_at_any_allocation, close_workbench),
         cmocka_unit_test_teardown(earlier_runs_give_up_their_memory, close_workbench),
         cmocka_unit_test_teardown(the_gpu_may_fail_at_any_transfer, close_workbench),
         cmocka_unit_test_teardown(only_a_steady_baseline_is_reused, close_workbench),
+        cmocka_unit_test_teardown(a_wrong_kernel_is_not_compared_with_itself, close_workbench),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
