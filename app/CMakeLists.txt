@@ -2,14 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c tui/*.c)
 add_library(app STATIC ${sources})
 target_link_libraries(app PUBLIC experiments views cuda_backend PkgConfig::NCURSES)
 
-add_library(keysieve_library SHARED lib/keysieve.c lib/decoder.c)
-target_include_directories(keysieve_library INTERFACE ${PROJECT_SOURCE_DIR}/engine/ops)
-target_link_libraries(keysieve_library PRIVATE cuda_backend engine Threads::Threads)
-target_link_options(keysieve_library PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(keysieve_library PROPERTIES OUTPUT_NAME keysieve VERSION ${PROJECT_VERSION} SOVERSION 0
-                      PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/engine/ops/keysieve.h LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_executable(keysieve_example lib/example.c)
-target_link_libraries(keysieve_example PRIVATE keysieve_library)
+add_subdirectory(lib)
 
 set(python_dir ${CMAKE_INSTALL_DATADIR}/keysieve/python)
 file(RELATIVE_PATH python_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/keysieve/python)
@@ -20,7 +13,7 @@ target_link_libraries(keysieve PRIVATE app)
 set_target_properties(keysieve PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/python SYMBOLIC COPY_ON_ERROR)
 
-install(TARGETS keysieve keysieve_library)
+install(TARGETS keysieve)
 install(DIRECTORY python/ DESTINATION ${python_dir} REGEX "/(__pycache__|build|[^/]*\\.egg-info)$" EXCLUDE)
 
 # The program writes its own manual page and completion, from the rows that it parses flags by.

@@ -14,7 +14,7 @@ if(NOT nvcc_version VERSION_GREATER_EQUAL 12.5)
     message(NOTICE "No nvcc 12.5 or newer was found: building without the CUDA back end")
   endif()
   add_library(cuda_backend STATIC absent.c)
-  target_link_libraries(cuda_backend PUBLIC engine)
+  target_link_libraries(cuda_backend PUBLIC core)
   return()
 endif()
 
@@ -47,4 +47,8 @@ add_library(cuda_kernels OBJECT ${sources})
 # The archive counts as C, so that the rooms above it link without knowing about CUDA.
 add_library(cuda_backend STATIC $<TARGET_OBJECTS:cuda_kernels> $<TARGET_OBJECTS:cuda_hopper>)
 set_target_properties(cuda_backend PROPERTIES LINKER_LANGUAGE C)
-target_link_libraries(cuda_backend PUBLIC engine PRIVATE CUDA::cudart_static stdc++)
+target_link_libraries(cuda_backend PUBLIC core PRIVATE CUDA::cudart_static stdc++)
+
+# For the tests that capture graphs as a caller would.
+target_include_directories(cuda_backend SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(cuda_backend INTERFACE KEYSIEVE_HAS_CUDA)

@@ -21,6 +21,7 @@ const Fact FACTS[] = {
     {"timed_layers"},
     {"samples"},
     {"index"},
+    {"append"},
     {"kernel"},
     {"departure"},
     {"omits"},

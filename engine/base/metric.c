@@ -47,7 +47,7 @@ const Metric METRICS[] = {
     {"cost_model", "modelled work", UNIT_RATIO, -1, "dot products over full scoring's, by the paper's cost model"},
     {"workspace", "workspace", UNIT_BYTES, -1, "memory that the screening of one chunk needs", FOLD_MOST},
     {"step_us", "step", UNIT_MICROSECONDS, -1, "one decode step, or one prefill chunk, of one layer"},
-    {"append_us", "append", UNIT_MICROSECONDS, -1, "adding one step's new key to the index"},
+    {"append_us", "append", UNIT_MICROSECONDS, -1, "what adding its new key to the index adds to a step"},
     {"dense_us", "dense", UNIT_MICROSECONDS, -1, "the same step by dense attention or full scoring"},
     {"speedup", "vs dense", UNIT_RATIO, 1, "dense time over the step and the append together"},
     {"fused_us", "fused", UNIT_MICROSECONDS, -1, "the same chunk with every head scored but only candidates written"},

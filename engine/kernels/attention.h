@@ -1,71 +1,80 @@
 // The attention kernels that every back end provides. engine/kernels/reference is their specification.
 //
-// Arrays are in the back end's memory unless marked host. A sequence is one KV head of one request. Wherever keys are
-// ranked, a higher score comes first and then a lower index, and -0 equals +0.
+// Arrays are in the back end's memory unless marked host. Wherever keys are ranked, a higher score comes first and then
+// a lower index, and -0 equals +0.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "engine/base/dtype.h"
 #include "engine/base/error.h"
+#include "engine/kernels/kv_cache.h"
 
 typedef struct Backend Backend;
 
 enum { MOST_BITS = 256 };
 
-typedef struct {
-    DType type; // fp32, fp16 or bf16
-    int sequences;
-    int group; // query heads of each sequence
-    int dim;
-    int capacity;      // rows from one sequence to the next
-    const void *k, *v; // [sequences, capacity, dim]; v may equal k
-    float scale, softcap;
-} KvCache;
-
 // How the query heads of a sequence choose. There is one list of keys for each sequence, or for each head under
 // GROUP_HEAD.
 typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD } GroupRule;
+
+// How many keys a request's steps choose, and how many of those are its first and its last visible ones.
+typedef struct {
+    int32_t keys, sink, recent;
+} Budget;
+
+// Requests that differ in length, as the kernels of a back end with `reads_lengths` take them. They clamp every value.
+typedef struct {
+    const int32_t *lengths;      // [requests]; 0 skips a request
+    const int32_t *first_tokens; // [requests], in place of the cache's first_token; may be NULL
+    const int32_t *slots;        // [requests]: where each has its part of every index array; NULL for its own number
+    const Budget *budgets;       // [slot_count]; NULL if no kernel of the step selects
+    int slot_count;
+    int window; // a request sees so many last keys; 0 for all
+} Ragged;
 
 // One decode step: one query for each head.
 //
 // The first `sink` and the last `recent` visible keys and the visible protected ones are forced. The caller sees to it
 // that they number at most `budget`. A selection is those and the best of the rest: min(budget, end - first) distinct
-// keys in any order, then -1 up to `budget`.
+// keys in any order, then -1 to the end of the list.
 typedef struct {
-    const void *q;  // [sequences, group, dim], of the cache's type
-    int first, end; // the visible keys; at least one
+    const void *q;    // [requests, heads, dim], of the cache's type
+    int64_t q_stride; // elements from one request's queries to the next's
+    int first, end;   // the visible keys; at least one
     GroupRule rule;
     int budget, sink, recent;
-    const uint32_t *protect; // [sequences, ceil(capacity / 32)]: bit j % 32 of word j / 32 protects key j; may be NULL
-    int32_t *indices;        // [lists, budget]
-    float *output;           // [sequences, group, dim]
-    float *log_sums;         // [sequences, group], ln of the sum of exp(logit) over the keys attended; may be NULL
-    int32_t *slow_lists;     // [lists]: binary_step sets a list's if it had to scan the codes again; may be NULL
+    // If it has lengths, each request takes first, end, budget, sink and recent from here, and `budget` above is only
+    // the length of the lists.
+    Ragged ragged;
+    int new_keys;             // the last keys before `end`, which binary_step and page_step add to their index first
+    const uint32_t *protect;  // [sequences, ceil(capacity / 32)], bitmaps of keys; may be NULL
+    const float *sink_logits; // [heads of a request]: one more term of each softmax, with no value; may be NULL
+    const float *taints;      // [sequences]: where one is NaN, so are the sequence's outputs; may be NULL
+    int32_t *indices;         // [lists, budget]
+    void *output;             // [sequences, group, value_dim]
+    DType output_type;
+    float *log_sums;     // [sequences, group], ln of the softmax's denominator; may be NULL
+    int32_t *slow_lists; // [lists]: binary_step sets a list's if it had to scan the codes again; may be NULL
 } Decode;
 
 static inline int decode_lists(const KvCache *cache, GroupRule rule) {
     return cache->sequences * (rule == GROUP_HEAD ? cache->group : 1);
 }
 
-// Keys [first, first + count) of every sequence, wherever they lie: in the cache, or transformed in a buffer.
-typedef struct {
-    DType type;
-    int sequences, dim;
-    int first, count;
-    int pitch;        // rows from one sequence to the next
-    const void *rows; // key `first` of sequence 0
-} KeyRange;
-
-// Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1.
+// Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1. With a whitening, what is
+// approximated is (key - center) * whitening.
 typedef struct {
     int sequences, dim, bits, capacity;
-    float *basis;  // [sequences, bits, dim]
-    float *gram;   // [sequences, bits, bits], basis times its transpose; needed by binary_encode only
-    void *codes;   // code_bytes() of them, laid out as the back end likes
-    float *errors; // [sequences, capacity], squared distance of each key from its approximation
+    float *basis;              // [sequences, bits, dim]
+    float *gram;               // [sequences, bits, bits], basis times its transpose; needed for encoding only
+    void *codes;               // code_bytes() of them, laid out as the back end likes, one sequence after another
+    float *errors;             // [sequences, capacity], squared distance of each key from its approximation
+    float *taints;             // [sequences]: encoding a key that is not finite makes its sequence's NaN; may be NULL
+    float *center, *whitening; // [sequences, dim] and [sequences, dim, dim], or both NULL
+    float *scan_basis;         // what queries are projected on: the basis in the keys' own space
+    int sweeps;                // with which binary_step encodes its new keys
 } BinaryIndex;
 
 // Host arrays of sums over a range of keys, from which means, residual curves and least-squares bases follow.
@@ -83,6 +92,11 @@ typedef struct {
     void *bounds; // [sequences, pages, 2, dim], of the cache's type: the minima, then the maxima
 } PageIndex;
 
+typedef struct {
+    bool values;
+    int first, count, spacing;
+} RowSample;
+
 // Both give the same integers. SCAN_POPCOUNT is the paper's seven bit planes.
 typedef enum { SCAN_FAST, SCAN_POPCOUNT } ScanKernel;
 
@@ -97,11 +111,16 @@ typedef struct {
     // Writes the visible part of `scores` [lists, capacity]: q.k without the scale, combined by the rule.
     Status (*score_keys)(Backend *, const KvCache *, const Decode *, float *scores, Error *);
 
-    // Writes the selection by `scores` [lists, capacity]. Reads only the cache's shape.
+    // Writes the selection by `scores` [lists, capacity] and, unless output is NULL, attends to it. The scores may be
+    // NULL if the first and the last keys fill the budget.
     Status (*select_top)(Backend *, const KvCache *, const Decode *, const float *scores, Error *);
 
     // Writes the selection by exact score among `candidates` [lists, count]: a wider selection of the same step.
+    // Unless output is NULL, attends to it.
     Status (*rerank)(Backend *, const KvCache *, const Decode *, const int32_t *candidates, int count, Error *);
+
+    // Copies the keys first, first + spacing and so on, or their values, to `to` [sequences, count, dim or value_dim].
+    Status (*gather_rows)(Backend *, const KvCache *, const RowSample *, void *to, Error *);
 
     // Writes (key - center) * matrix as fp32 [sequences, count, dim], from [sequences, dim] and [sequences, dim, dim].
     Status (*transform_keys)(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
@@ -115,8 +134,9 @@ typedef struct {
     Status (*write_codes)(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
     Status (*read_codes)(Backend *, const BinaryIndex *, uint8_t *host, Error *);
 
-    // Writes basis, codes and errors. With R = K at first and v = directions[sequence, bit], each bit repeats
-    // u = sign(R v), v = u^T R / count, `1 + refinements` times, and then takes R -= u v. sign(0) is +1.
+    // Writes basis, codes and errors, for an index without a whitening. With R = K at first and v =
+    // directions[sequence, bit], each bit repeats u = sign(R v), v = u^T R / count, `1 + refinements` times, and then
+    // takes R -= u v. sign(0) is +1.
     Status (*binary_fit)(Backend *, const KeyRange *, const BinaryIndex *, const float *directions, int refinements,
                          Error *);
 
@@ -125,14 +145,19 @@ typedef struct {
     // order and flips each one whose flip lowers the key's error.
     Status (*binary_encode)(Backend *, const KeyRange *, const BinaryIndex *, bool keep_codes, int sweeps, Error *);
 
-    // Projects a list's queries on the basis, multiplies by 127 / their largest magnitude (0 if that is 0) and rounds
-    // half away from zero. Writes the selection by the integer scores and, unless output is NULL, attends to it.
+    // Encodes the new keys. Projects a list's queries on the scan basis, multiplies by 127 / their largest magnitude (0
+    // if that is 0) and rounds half away from zero. Writes the selection by the integer scores and, unless output is
+    // NULL, attends to it.
     Status (*binary_step)(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
 
-    // Rewrites the bounds of each page that holds one of the keys [first, end), from all its keys below `end`.
+    // Writes the bounds of each page that ends with one of the keys [first, end). A NaN makes both of its bounds NaN.
     Status (*page_bounds)(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);
 
-    // Gives each key its page's score: the sum over channels of max(q * minimum, q * maximum), combined by the rule.
-    // Writes the selection by those scores and attends to it.
+    // Bounds the pages that the new keys complete. Gives each key its page's score: the sum over channels of
+    // max(q * minimum, q * maximum), combined by the rule. Writes the selection by those scores and attends to it. The
+    // last page may have no bounds yet, so its keys count as recent, as far as the budget allows. No key is protected.
     Status (*page_step)(Backend *, const KvCache *, const PageIndex *, const Decode *, Error *);
+
+    // Whether the kernels that take a Decode honour its `ragged`. With a workspace they then never allocate or wait.
+    bool reads_lengths;
 } AttentionKernels;

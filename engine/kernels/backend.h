@@ -29,6 +29,13 @@ typedef struct {
     Values stages; // microseconds by stage name, in running order
 } Timing;
 
+// The caller's memory for a step's kernels to use in place of the back end's own. It is zeroed before its first use.
+typedef struct {
+    char *memory;
+    size_t bytes;
+    bool measuring; // there is no memory yet: kernels run nothing, and raise `bytes` to what they would need
+} Workspace;
+
 struct Backend {
     const char *name; // "reference", "cpu" or "cuda"
     char device[256];
@@ -36,6 +43,12 @@ struct Backend {
     const AttentionKernels *attention;
     const IndexerKernels *indexer;
     const Progress *progress; // set by the caller for slow kernels to poll; may be NULL
+    Workspace *workspace;     // set by the caller around a step; may be NULL, and host back ends need none
+
+    // Between these two calls the back end's device is the thread's current one, and its work goes to `stream`.
+    // Leaving may also give back the scratch memory.
+    Status (*enter)(Backend *, void *stream, Error *);
+    void (*leave)(Backend *, bool release_scratch);
 
     Status (*upload)(Backend *, void *to, const void *host, size_t size, Error *);
     Status (*download)(Backend *, void *host, const void *from, size_t size, Error *);

@@ -28,9 +28,46 @@ static inline bool key_is_forced(const KvCache *cache, const Decode *decode, int
            (decode->protect && bitmap_has(decode->protect + sequence * bitmap_words(cache->capacity), key));
 }
 
-// Where a key's row starts in the cache, in elements.
-static inline size_t row_place(const KvCache *cache, int sequence, int key) {
-    return ((size_t)sequence * cache->capacity + key) * cache->dim;
+// Where a key's row starts in K or V, in elements. The page table must be in host memory.
+static inline size_t row_place(const KvCache *cache, const Strides *strides, int sequence, int key) {
+    int page = sequence / cache->kv_heads, token = cache->first_token + key;
+    if (cache->page_table) {
+        page = cache->page_table[(size_t)page * cache->table_stride + token / cache->page_keys];
+        page = MAX(MIN(page, cache->pages - 1), 0);
+        token %= cache->page_keys;
+    }
+    return (size_t)(page * strides->page + sequence % cache->kv_heads * strides->head + token * strides->token);
+}
+
+static inline size_t key_place(const KvCache *cache, int sequence, int key) {
+    return row_place(cache, &cache->k_strides, sequence, key);
+}
+
+// Where the query of a head, counted over the whole batch, starts in `q`.
+static inline size_t query_place(const KvCache *cache, const Decode *decode, int head) {
+    const int heads = cache->kv_heads * cache->group;
+    return (size_t)(head / heads * decode->q_stride) + (size_t)(head % heads) * cache->dim;
+}
+
+// The head's term of the softmax that has no value: minus infinity if there is none, and NaN in a tainted sequence.
+static inline float sink_logit(const KvCache *cache, const Decode *decode, int head) {
+    const float logit = decode->sink_logits ? decode->sink_logits[head % (cache->kv_heads * cache->group)] : -INFINITY;
+    return decode->taints ? logit + decode->taints[head / cache->group] : logit;
+}
+
+// The step with the keys of Quest's last page among its recent ones.
+static inline Decode with_last_page(const Decode *decode, int page_keys) {
+    Decode forced = *decode;
+    forced.recent = MIN(MAX(decode->recent, (decode->end - 1) % page_keys + 1), decode->budget - decode->sink);
+    return forced;
+}
+
+// Records the squared error of a key's code.
+static inline void store_error(const BinaryIndex *index, int sequence, int key, float error) {
+    index->errors[(size_t)sequence * index->capacity + key] = error;
+    if (isfinite(error) || !index->taints) return;
+#pragma omp atomic write
+    index->taints[sequence] = NAN;
 }
 
 static inline double logit_of(float scale, float softcap, double product) {

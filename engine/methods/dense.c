@@ -1,9 +1,9 @@
 // Dense attention: softmax over every visible key.
 #include "engine/methods/registry.h"
 
-static Status step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
-    (void)index, (void)plan, (void)number;
+static Status step(const Prompt *prompt, const void *index, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
+    (void)index, (void)allotment, (void)number;
     return prompt->backend->attention->attend_dense(prompt->backend, &prompt->cache, decode, error);
 }
 

@@ -21,58 +21,87 @@ static Status check_list(int32_t *keys, int width, int step, int *count, Error *
     return STATUS_OK;
 }
 
-// Leaves host [steps, lists, width] in the plan, whose budget is the longest list.
-static Status read_lists(const Prompt *prompt, TensorSet *set, Arena *arena, Plan *plan, Error *error) {
+// Opens the file of --indices, and finds the layer's tensor and the rule that its shape stands for.
+static Status find_lists(const Prompt *prompt, TensorSet *set, const Tensor **found, GroupRule *rule, Error *error) {
     const KvCache *cache = &prompt->cache;
-    const Tensor *tensor = find_layer_tensor(set, prompt->layer, "indices");
-    if (!tensor || tensor->rank == 0)
-        return FAIL(error, STATUS_BAD_INPUT, "there is no tensor layers.%d.indices or indices", prompt->layer);
-    const int64_t width = tensor->shape[tensor->rank - 1], batch = cache->sequences / prompt->kv_heads;
-    const int heads = prompt->kv_heads * cache->group;
-    const bool shared = TENSOR_FITS(tensor, batch, prompt->kv_heads, prompt->steps, width);
-    if (width < 1 || width > MOST_KEYS || (!shared && !TENSOR_FITS(tensor, batch, heads, prompt->steps, width)))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s is %s, and should be [%d or %d heads, %d queries, keys]; --queries sets how many are evaluated",
-                    tensor->name, tensor_shape_text(tensor).text, prompt->kv_heads, heads, prompt->steps);
-    if (!shared || plan->decode.rule == GROUP_HEAD) plan->decode.rule = shared ? GROUP_MAX : GROUP_HEAD;
-    plan->decode.budget = (int)width;
-    const size_t lists = (size_t)decode_lists(cache, plan->decode.rule), steps = (size_t)prompt->steps;
-    const int32_t *given = NULL;
-    int32_t *kept = plan->state = ARENA_NEW(arena, int32_t, steps * lists * width);
-    TRY(arena_check(arena, error));
-    TRY(tensor_read_integers(tensor, &set->arena, &given, error));
-    for (size_t i = 0; i < steps * lists; i++) {
-        int count = 0;
-        memcpy(kept + i * width, given + (i % lists * steps + i / lists) * width, width * sizeof *kept);
-        TRY(check_list(kept + i * width, (int)width, (int)(i / lists), &count, error));
-        plan->budget = MAX(plan->budget, count);
-    }
-    return STATUS_OK;
-}
-
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
-    (void)index;
     const char *path = settings_get(prompt->settings, "indices");
     if (!path) return FAIL(error, STATUS_BAD_INPUT, "--method imported needs --indices FILE");
     if (prompt->steps == 0)
         return FAIL(error, STATUS_BAD_INPUT, "--method imported needs a workload whose queries are known");
+    TRY(prompt->files->open_tensors(set, path, error));
+    const Tensor *tensor = *found = find_layer_tensor(set, prompt->layer, "indices");
+    if (!tensor || tensor->rank == 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--indices %s: there is no tensor layers.%d.indices or indices", path,
+                    prompt->layer);
+    const int64_t width = tensor->shape[tensor->rank - 1];
+    const int heads = cache->kv_heads * cache->group;
+    const bool shared = TENSOR_FITS(tensor, prompt->slots, cache->kv_heads, prompt->steps, width);
+    if (width < 1 || width > MOST_KEYS || (!shared && !TENSOR_FITS(tensor, prompt->slots, heads, prompt->steps, width)))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--indices %s: %s is %s, and should be [%d or %d heads, %d queries, keys]; --queries sets how many "
+                    "are evaluated",
+                    path, tensor->name, tensor_shape_text(tensor).text, cache->kv_heads, heads, prompt->steps);
+    if (!shared || *rule == GROUP_HEAD) *rule = shared ? GROUP_MAX : GROUP_HEAD;
+    return STATUS_OK;
+}
+
+static Status describe(const Prompt *largest, Needs *needs, Error *error) {
     SCOPED_TENSOR_SET(set);
-    TRY(prompt->files->open_tensors(&set, path, error));
-    const Status status = read_lists(prompt, &set, arena, plan, error);
-    if (status != STATUS_OK) error_add_context(error, "--indices %s", path);
+    const Tensor *tensor = NULL;
+    TRY(find_lists(largest, &set, &tensor, &needs->rule, error));
+    needs->list_length = (int)tensor->shape[tensor->rank - 1];
+    return STATUS_OK;
+}
+
+// Leaves the request's lists as host [steps, lists, width] in the allotment, which asks for the longest of them.
+static Status read_lists(const Prompt *prompt, const Tensor *tensor, const Needs *needs, Arena *arena,
+                         Allotment *allotment, Error *error) {
+    SCOPED_ARENA(scratch);
+    const size_t lists = (size_t)decode_lists(&prompt->cache, needs->rule), steps = (size_t)prompt->steps;
+    const size_t width = (size_t)needs->list_length;
+    const int32_t *given = NULL;
+    int32_t *kept = allotment->state = ARENA_NEW(arena, int32_t, steps * lists * width);
+    TRY(arena_check(arena, error));
+    TRY(tensor_read_integers(tensor, &scratch, &given, error));
+    given += prompt->slot * lists * steps * width;
+    allotment->budget.keys = needs->list_length;
+    for (size_t i = 0; i < steps * lists; i++) {
+        int count = 0;
+        memcpy(kept + i * width, given + (i % lists * steps + i / lists) * width, width * sizeof *kept);
+        TRY(check_list(kept + i * width, (int)width, (int)(i / lists), &count, error));
+        allotment->asked = MAX(allotment->asked, count);
+        // The file counts a request's padding among its keys.
+        for (int32_t *key = kept + i * width; key < kept + i * width + count; key++) {
+            if (*key < prompt->cache.first_token)
+                return FAIL(error, STATUS_BAD_INPUT, "query %d lists key %d, which is padding", (int)(i / lists), *key);
+            *key -= prompt->cache.first_token;
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status make_plan(const Prompt *prompt, const void *state, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
+    (void)state;
+    SCOPED_TENSOR_SET(set);
+    const Tensor *tensor = NULL;
+    TRY(find_lists(prompt, &set, &tensor, &(GroupRule){needs->rule}, error));
+    const Status status = read_lists(prompt, tensor, needs, arena, allotment, error);
+    if (status != STATUS_OK) error_add_context(error, "--indices %s", settings_get(prompt->settings, "indices"));
     return status;
 }
 
-static Status step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
+static Status step(const Prompt *prompt, const void *index, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
     (void)index;
     Backend *backend = prompt->backend;
     const size_t size = (size_t)decode_lists(&prompt->cache, decode->rule) * decode->budget;
-    const int32_t *keys = (const int32_t *)plan->state + number * size;
+    const int32_t *keys = (const int32_t *)allotment->state + number * size;
+    const int padding = prompt->cache.first_token;
     for (size_t i = 0; i < size; i++)
         if (keys[i] >= decode->end || (keys[i] >= 0 && keys[i] < decode->first))
             return FAIL(error, STATUS_BAD_INPUT, "--indices lists key %d for query %d, which sees only keys %d to %d",
-                        keys[i], number, decode->first, decode->end - 1);
+                        keys[i] + padding, number, decode->first + padding, decode->end - 1 + padding);
     TRY(backend->upload(backend, decode->indices, keys, size * sizeof *keys, error));
     return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
 }
@@ -83,5 +112,5 @@ const Method IMPORTED_METHOD = {
     .revision = 1,
     .params = {PARAMS, GROUP_PARAMS},
     .untuned = true,
-    .attention = {.plan = make_plan, .step = step},
+    .attention = {.describe = describe, .plan = make_plan, .step = step},
 };

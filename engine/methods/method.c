@@ -2,6 +2,8 @@
 
 #include "engine/base/numbers.h"
 
+enum { ARRAY_ALIGNMENT = 256 };
+
 static const char GROUP_RULES[] = "max|sum|head"; // in the order of GroupRule
 
 const Param BUDGET_PARAMS[] = {
@@ -32,47 +34,55 @@ const Param SEED_PARAMS[] = {
     {0},
 };
 
-static int read_budget(const Prompt *prompt) {
-    const char *budget = settings_get(prompt->settings, "budget");
+void *slot_array(SlotArrays *arrays, size_t bytes_of_slot) {
+    const size_t start = arrays->used;
+    arrays->used += ROUND_UP(bytes_of_slot * arrays->slots, ARRAY_ALIGNMENT);
+    return arrays->memory ? arrays->memory + start + arrays->slot * bytes_of_slot : NULL;
+}
+
+static int read_budget(const Settings *settings, int total) {
+    const char *budget = settings_get(settings, "budget");
     if (!budget) return 0;
-    const int keys = (int)param_amount_up(budget, prompt->total);
-    const int least = settings_int(prompt->settings, "min-budget", 0);
+    const int keys = (int)param_amount_up(budget, total);
+    const int least = settings_int(settings, "min-budget", 0);
     return MAX(keys, least);
 }
 
-static Status read_selection(const Prompt *prompt, Plan *plan, Error *error) {
-    const char *group = settings_get(prompt->settings, "group");
-    Decode *decode = &plan->decode;
-    const int budget = plan->budget = read_budget(prompt), capacity = prompt->cache.capacity;
+int method_list_length(const Prompt *prompt) {
+    const int budget = read_budget(prompt->settings, prompt->cache.capacity);
+    return MIN(budget, prompt->cache.capacity);
+}
+
+Status method_describe(const Method *method, const Prompt *largest, Needs *needs, Error *error) {
+    const char *group = settings_get(largest->settings, "group");
+    *needs = (Needs){0};
+    if (method->attention.every_key) return STATUS_OK;
+    needs->rule = group ? param_word_index(GROUP_RULES, group) : GROUP_MAX;
+    needs->list_length = method_list_length(largest);
+    return method->attention.describe ? method->attention.describe(largest, needs, error) : STATUS_OK;
+}
+
+Status method_allot(const Method *method, const Prompt *prompt, const void *state, const Needs *needs, Arena *arena,
+                    Allotment *allotment, Error *error) {
+    const int asked = read_budget(prompt->settings, prompt->total), capacity = prompt->cache.capacity;
     const int sink = settings_int(prompt->settings, "sink", 0), recent = settings_int(prompt->settings, "recent", 0);
-    if (budget < capacity && sink + recent > budget)
+    if (asked < capacity && sink + recent > asked)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--sink %d and --recent %d do not fit a budget of %d keys: raise --budget or --min-budget", sink,
-                    recent, budget);
-    *decode =
-        (Decode){.rule = group ? param_word_index(GROUP_RULES, group) : GROUP_MAX, .budget = MIN(budget, capacity)};
-    if (budget < capacity) decode->sink = sink, decode->recent = recent;
-    return STATUS_OK;
+                    recent, asked);
+    *allotment = (Allotment){.asked = asked, .budget.keys = capacity};
+    if (asked < capacity) allotment->budget = (Budget){.keys = asked, .sink = sink, .recent = recent};
+    return method->attention.plan ? method->attention.plan(prompt, state, needs, arena, allotment, error) : STATUS_OK;
 }
 
-Status method_plan(const Method *method, const Prompt *prompt, const void *index, Arena *arena, Plan *plan,
-                   Error *error) {
+Status prompt_keys(const Prompt *prompt, int first, int count, Arena *arena, KeyRange *keys, Error *error) {
     const KvCache *cache = &prompt->cache;
-    Decode *decode = &plan->decode;
-    *plan = (Plan){0};
-    if (!method->attention.every_key) TRY(read_selection(prompt, plan, error));
-    if (method->attention.plan) TRY(method->attention.plan(prompt, index, arena, plan, error));
-    const size_t heads = (size_t)cache->sequences * cache->group, lists = (size_t)decode_lists(cache, decode->rule);
-    if (!method->attention.every_key)
-        decode->indices = BACKEND_NEW(prompt->backend, arena, int32_t, lists * decode->budget);
-    decode->output = BACKEND_NEW(prompt->backend, arena, float, heads * cache->dim);
-    decode->log_sums = BACKEND_NEW(prompt->backend, arena, float, heads);
-    return arena_check(arena, error);
-}
-
-Status method_step(const Method *method, const Prompt *prompt, const void *index, const Plan *plan, const Query *query,
-                   Error *error) {
-    Decode decode = plan->decode;
-    decode.q = query->q, decode.first = query->first, decode.end = query->end;
-    return method->attention.step(prompt, index, plan, &decode, query->number, error);
+    *keys = cache_keys(cache, first, count);
+    if (cache_has_plain_rows(cache) || count == 0) return STATUS_OK;
+    char *rows = BACKEND_NEW(prompt->backend, arena, char, cache_key_bytes(cache) * cache->sequences * count);
+    TRY(arena_check(arena, error));
+    keys->rows = rows;
+    keys->pitch = count;
+    const RowSample sample = {.first = first, .count = count, .spacing = 1};
+    return prompt->backend->attention->gather_rows(prompt->backend, cache, &sample, rows, error);
 }

@@ -7,19 +7,24 @@
 #include "engine/kernels/backend.h"
 #include "engine/methods/files.h"
 
-// What an attention method works on. Keys [0, count) are the prompt; later ones arrive through `append`.
+// What an attention method works on: some requests of equal length, which have the slots from `slot` on. Keys
+// [0, count) are the prompt, and later ones arrive through `append` or `step`.
 typedef struct {
     Backend *backend;
     const FileReaders *files;
     const Settings *settings; // resolved
-    KvCache cache;
-    int kv_heads; // sequence s is KV head s % kv_heads of request s / kv_heads
-    int count;    // at least 1
-    int total;    // the keys that a share is taken of
-    int window;   // 0 for none
-    int steps;    // decode steps to come; 0 if that is not known
+    KvCache cache;            // of these requests alone
+    int count;                // at least 1
+    int total;                // the keys that a share is taken of
+    int window;               // 0 for none
+    int steps;                // decode steps to come; 0 if that is not known
     int layer;
     int model_layers; // above `layer`
+
+    // The caller's memory on the back end, as large as the method's Needs say. The first two serve all `slots`.
+    int slot, slots;
+    char *index_memory, *plan_memory;
+    char *step_memory; // holds anything at the start of a step
 
     // The last queries before the decode steps, oldest first. Host.
     int earlier;
@@ -27,55 +32,85 @@ typedef struct {
     const int32_t *earlier_positions; // [earlier]
 } Prompt;
 
+// What holds for all requests of a layer, whatever their lengths.
 typedef struct {
-    // What every step shares. `budget` is the width of the lists; a method that attends to every key has no indices.
-    Decode decode;
-    int budget; // as asked for, which is what exact top-k gets in a comparison; 0 for a method without one
-    double
-        bytes_per_key; // that a step reads for each visible key, over all sequences, besides the KV rows it attends to
-    double bytes;      // that it reads besides those
-    int reranked;      // keys of each list, the chosen ones among them, whose rows a step reads to choose; or 0
-    int appended;      // keys of the prompt that the index took in after its fit
-    void *state;       // the method's own
-} Plan;
+    GroupRule rule;
+    int list_length; // the most keys of a list; 0 for a method that attends to every key
+    int queries;     // the most earlier queries that the index learns from
+    size_t index_bytes, plan_bytes, step_bytes;
 
+    // What a step reads for one request besides the KV rows that it attends to: for each visible key, and in all.
+    double bytes_per_key, bytes;
+    int rerank;         // it also reads so many budgets of keys, the chosen ones among them, to choose; 0 for none
+    bool has_slow_path; // its kernel sets Decode.slow_lists
+} Needs;
+
+// What a budget comes to for one prompt.
 typedef struct {
-    const void *q; // [sequences, group, dim], in the back end's memory
-    int first, end;
-    int number; // 0 for the first decode step
-} Query;
+    Budget budget;
+    int asked;   // keys, which is what exact top-k gets in a comparison; 0 for a method without a budget
+    void *state; // an untuned method's own
+} Allotment;
+
+// Hands out the arrays of the index's or the plan's memory, each with a part for every slot. With NULL memory it only
+// counts the bytes.
+typedef struct {
+    char *memory;
+    size_t used;
+    int slot, slots;
+} SlotArrays;
+
+// The part for `slot` of the next array.
+void *slot_array(SlotArrays *arrays, size_t bytes_of_slot);
+
+static inline SlotArrays prompt_arrays(const Prompt *prompt, char *memory) {
+    return (SlotArrays){.memory = memory, .slot = prompt->slot, .slots = prompt->slots};
+}
 
 // A host array for --save. Its first axis is the sequence. The runner copies it.
 typedef struct {
     const char *name;
-    bool is_bytes; // or else fp32
+    bool is_bytes;  // or else fp32
+    bool is_by_key; // it has a row for each key
     int rows, columns;
     const void *data;
 } IndexPart;
 
 enum { MOST_INDEX_PARTS = 4, METHOD_TABLES = 5 };
 
-// Only `step` is required. `append` and `step` are timed, so they do nothing but call kernels, unless the method is
-// untuned. A step must not depend on keys at or past its `end`, which may have been appended already.
+// Only `step` is required. A step must not depend on keys at or past its `end`, which may have been appended already.
+//
+// A method keeps all that it knows of a request in the prompt's memory, and its `step` does nothing but call kernels,
+// so that a GPU can capture it. Its `state` is NULL, and its arenas last only for the call. An untuned method instead
+// takes one request at a time, and may keep a `state` on the host.
 typedef struct {
-    Status (*index)(const Prompt *, Arena *, void **index, Error *);
+    // `largest` fills every slot, and has neither keys nor memory. The rule and the list's length are filled in
+    // already.
+    Status (*describe)(const Prompt *largest, Needs *, Error *);
+
+    Status (*index)(const Prompt *, Arena *, void **state, Error *);
 
     // Adds the cache's keys [first, first + count). Adding a key again is harmless.
-    Status (*append)(const Prompt *, void *index, int first, int count, Error *);
+    Status (*append)(const Prompt *, void *state, int first, int count, Error *);
 
-    // Finds budget, rule, sink and recent in the plan already, and may change them. The outputs are allocated after it.
-    Status (*plan)(const Prompt *, const void *index, Arena *, Plan *, Error *);
+    // Finds the budget that the settings ask for in the allotment already, and may change it.
+    Status (*plan)(const Prompt *, const void *state, const Needs *, Arena *, Allotment *, Error *);
 
-    // `decode` is the plan's, with the query filled in.
-    Status (*step)(const Prompt *, const void *index, const Plan *, const Decode *decode, int number, Error *);
+    // Adds the step's new keys, selects and attends. For an untuned method `append` has added them already, and only it
+    // gets an allotment. `number` counts the decode steps from 0, where that is known.
+    Status (*step)(const Prompt *, const void *state, const Allotment *, const Decode *, int number, Error *);
 
     // Untimed. Adds metrics and series of an index that holds the keys [0, end).
-    Status (*diagnose)(const Prompt *, const void *index, int end, Result *, Error *);
+    Status (*diagnose)(const Prompt *, const void *state, int end, Result *, Error *);
 
-    Status (*save)(const Prompt *, const void *index, Arena *, IndexPart parts[MOST_INDEX_PARTS], Error *);
+    Status (*save)(const Prompt *, Arena *, IndexPart parts[MOST_INDEX_PARTS], Error *);
 
-    // The index's squared reconstruction errors [sequences, capacity], in the back end's memory.
-    const float *(*errors)(const void *index);
+    // In the back end's memory: the index's squared reconstruction errors [sequences, capacity], and the bitmaps of the
+    // keys that are protected for them, or NULL.
+    void (*safeguard)(const Prompt *, const float **errors, const uint32_t **protect);
+
+    // The keys of the prompt that the index took in after its fit.
+    int (*appended)(const Prompt *);
 
     bool every_key;  // attends to all that is visible, and writes no indices
     bool unbudgeted; // takes as many keys as it happens to, so no exact top-k compares with it
@@ -120,31 +155,30 @@ extern const Param GROUP_PARAMS[];  // group
 extern const Param FORCED_PARAMS[]; // sink and recent
 extern const Param SEED_PARAMS[];   // fit-seed
 
-// Runs the plan stage and allocates the step's outputs.
-Status method_plan(const Method *method, const Prompt *prompt, const void *index, Arena *arena, Plan *plan,
-                   Error *error);
+// Rows that every attention method takes, in the workbench and in the library.
+#define BACKEND_PARAM                                                                                                  \
+    {                                                                                                                  \
+        "backend", PARAM_CHOICE, STAGE_MEASURE, "auto", .words = "auto|cuda|cpu|reference",                            \
+                                                        .help = "where to run; auto takes a GPU if there is one"       \
+    }
+#define DENSE_LAYERS_PARAM                                                                                             \
+    {                                                                                                                  \
+        "dense-layers", PARAM_COUNT, STAGE_STEP, "0", 0, 1 << 16, NULL, "0|1|2|3|4|8", "layers",                       \
+            "the model's first layers attend densely"                                                                  \
+    }
 
-// Leaves the selection and the output in the plan's arrays.
-Status method_step(const Method *method, const Prompt *prompt, const void *index, const Plan *plan, const Query *query,
-                   Error *error);
+// Run `describe` and `plan`, on top of what the shared rows say.
+Status method_describe(const Method *method, const Prompt *largest, Needs *needs, Error *error);
+Status method_allot(const Method *method, const Prompt *prompt, const void *state, const Needs *needs, Arena *arena,
+                    Allotment *allotment, Error *error);
+
+// The length of the lists that a layer's budget can come to.
+int method_list_length(const Prompt *prompt);
+
+// Keys [first, first + count) as plain rows: where they lie if they are such, or else gathered into the arena.
+Status prompt_keys(const Prompt *prompt, int first, int count, Arena *arena, KeyRange *keys, Error *error);
 
 // The first key that the query at `position` sees.
 static inline int prompt_first_visible(const Prompt *prompt, int position) {
     return prompt->window > 0 && position >= prompt->window ? position + 1 - prompt->window : 0;
-}
-
-static inline size_t cache_row_bytes(const KvCache *cache) {
-    return cache->dim * dtype_size(cache->type);
-}
-
-static inline KeyRange cache_keys(const KvCache *cache, int first, int count) {
-    return (KeyRange){
-        .type = cache->type,
-        .sequences = cache->sequences,
-        .dim = cache->dim,
-        .first = first,
-        .count = count,
-        .pitch = cache->capacity,
-        .rows = (const char *)cache->k + first * cache_row_bytes(cache),
-    };
 }

@@ -8,43 +8,50 @@ static const Param PARAMS[] = {
     {0},
 };
 
-static size_t bounds_size(const KvCache *cache, const PageIndex *index) {
-    return (size_t)cache->sequences * index->pages * 2 * cache_row_bytes(cache);
+static size_t request_bytes(const KvCache *cache, const PageIndex *index) {
+    return (size_t)cache->kv_heads * index->pages * 2 * cache_key_bytes(cache);
 }
 
-static Status append(const Prompt *prompt, void *index, int first, int count, Error *error) {
-    return prompt->backend->attention->page_bounds(prompt->backend, &prompt->cache, index, first, first + count, error);
+static PageIndex locate(const Prompt *prompt) {
+    SlotArrays arrays = prompt_arrays(prompt, prompt->index_memory);
+    PageIndex index = {.page_keys = settings_int(prompt->settings, "page-keys", 1)};
+    index.pages = CEIL_DIV(prompt->cache.capacity, index.page_keys);
+    index.bounds = slot_array(&arrays, request_bytes(&prompt->cache, &index));
+    return index;
 }
 
-static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
-    PageIndex *index = *built = ARENA_NEW(arena, PageIndex, 1);
-    TRY(arena_check(arena, error));
-    index->page_keys = settings_int(prompt->settings, "page-keys", 1);
-    index->pages = CEIL_DIV(prompt->cache.capacity, index->page_keys);
-    index->bounds = BACKEND_NEW(prompt->backend, arena, char, bounds_size(&prompt->cache, index));
-    TRY(arena_check(arena, error));
-    return append(prompt, index, 0, prompt->count, error);
-}
-
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
-    (void)arena, (void)error;
-    plan->bytes_per_key = (double)bounds_size(&prompt->cache, index) / prompt->cache.capacity;
+static Status describe(const Prompt *largest, Needs *needs, Error *error) {
+    (void)error;
+    const PageIndex index = locate(largest);
+    needs->index_bytes = largest->slots * request_bytes(&largest->cache, &index);
+    needs->bytes_per_key = (double)request_bytes(&largest->cache, &index) / largest->cache.capacity;
     return STATUS_OK;
 }
 
-// Forcing the last page also keeps its bounds, which may cover later keys, from mattering.
-static Status step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
-    (void)plan, (void)number;
-    const int in_last_page = (decode->end - 1) % ((const PageIndex *)index)->page_keys + 1;
-    Decode forced = *decode;
-    forced.recent = MIN(MAX(decode->recent, in_last_page), decode->budget - decode->sink);
-    return prompt->backend->attention->page_step(prompt->backend, &prompt->cache, index, &forced, error);
+static Status append(const Prompt *prompt, void *state, int first, int count, Error *error) {
+    (void)state;
+    const PageIndex index = locate(prompt);
+    return prompt->backend->attention->page_bounds(prompt->backend, &prompt->cache, &index, first, first + count,
+                                                   error);
 }
 
-static Status diagnose(const Prompt *prompt, const void *index, int end, Result *result, Error *error) {
-    (void)end, (void)error;
-    values_set(&result->metrics, "index_bytes", (double)bounds_size(&prompt->cache, index));
+static Status build_index(const Prompt *prompt, Arena *arena, void **state, Error *error) {
+    (void)arena;
+    return append(prompt, *state, 0, prompt->count, error);
+}
+
+static Status step(const Prompt *prompt, const void *state, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
+    (void)state, (void)allotment, (void)number;
+    const PageIndex index = locate(prompt);
+    return prompt->backend->attention->page_step(prompt->backend, &prompt->cache, &index, decode, error);
+}
+
+static Status diagnose(const Prompt *prompt, const void *state, int end, Result *result, Error *error) {
+    (void)state, (void)end, (void)error;
+    const PageIndex index = locate(prompt);
+    values_set(&result->metrics, "index_bytes",
+               (double)(cache_requests(&prompt->cache) * request_bytes(&prompt->cache, &index)));
     return STATUS_OK;
 }
 
@@ -54,5 +61,5 @@ const Method QUEST_METHOD = {
     .revision = 1,
     .params = {BUDGET_PARAMS, PARAMS, GROUP_PARAMS, FORCED_PARAMS},
     .departure = "the worst page taken is cut short to meet the budget exactly",
-    .attention = {.index = build_index, .append = append, .plan = make_plan, .step = step, .diagnose = diagnose},
+    .attention = {.describe = describe, .index = build_index, .append = append, .step = step, .diagnose = diagnose},
 };

@@ -51,9 +51,11 @@ static Status append(const Prompt *prompt, void *built, int first, int count, Er
     const Index *index = built;
     const KvCache *cache = &prompt->cache;
     float *keys = ARENA_NEW(&arena, float, (size_t)count * cache->dim);
+    KeyRange range;
     TRY(arena_check(&arena, error));
+    TRY(prompt_keys(prompt, first, count, &arena, &range, error));
     for (int sequence = 0; sequence < cache->sequences; sequence++) {
-        TRY(download_rows(prompt, cache->k, row_place(cache, sequence, first), (size_t)count, keys, error));
+        TRY(download_keys(prompt, &range, sequence, keys, error));
         for (int head = sequence * cache->group; head < (sequence + 1) * cache->group; head++) {
 #pragma omp parallel for if (count > HASHED_ROWS)
             for (int i = 0; i < count; i += HASHED_ROWS)
@@ -89,6 +91,14 @@ static size_t code_words(const KvCache *cache) {
     return (size_t)cache->sequences * cache->group * cache->capacity * CEIL_DIV(cache->dim, 64);
 }
 
+static Status describe(const Prompt *largest, Needs *needs, Error *error) {
+    (void)error;
+    needs->rule = GROUP_HEAD;
+    needs->bytes_per_key =
+        (double)(code_words(&largest->cache) * sizeof(uint64_t)) / largest->slots / largest->cache.capacity;
+    return STATUS_OK;
+}
+
 static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
     const KvCache *cache = &prompt->cache;
     const char *path = settings_get(prompt->settings, "hash-weights");
@@ -98,19 +108,18 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     Index *index = *built = ARENA_NEW(arena, Index, 1);
     uint64_t *codes = ARENA_NEW(arena, uint64_t, code_words(cache));
     TRY(arena_check(arena, error));
-    *index = (Index){cpu_primitives(), prompt->kv_heads * cache->group, cache->dim, CEIL_DIV(cache->dim, 64),
+    *index = (Index){cpu_primitives(), prompt->cache.kv_heads * cache->group, cache->dim, CEIL_DIV(cache->dim, 64),
                      .codes = codes};
     TRY(read_weights(prompt->files, path, prompt->layer, arena, index, error));
     return append(prompt, index, 0, prompt->count, error);
 }
 
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
-    (void)index;
+static Status make_plan(const Prompt *prompt, const void *index, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
+    (void)index, (void)needs;
     const KvCache *cache = &prompt->cache;
     const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->capacity;
-    plan->decode.rule = GROUP_HEAD;
-    plan->bytes_per_key = (double)(code_words(cache) * sizeof(uint64_t)) / cache->capacity;
-    Buffers *buffers = plan->state = ARENA_NEW(arena, Buffers, 1);
+    Buffers *buffers = allotment->state = ARENA_NEW(arena, Buffers, 1);
     const Buffers made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
                           BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
@@ -118,12 +127,12 @@ static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, P
     return STATUS_OK;
 }
 
-static Status step(const Prompt *prompt, const void *built, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
+static Status step(const Prompt *prompt, const void *built, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
     (void)number;
     Backend *backend = prompt->backend;
     const Index *index = built;
-    const Buffers *buffers = plan->state;
+    const Buffers *buffers = allotment->state;
     const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group,
                  capacity = (size_t)prompt->cache.capacity;
     TRY(download_rows(prompt, decode->q, 0, heads, buffers->q, error));
@@ -139,8 +148,7 @@ static Status step(const Prompt *prompt, const void *built, const Plan *plan, co
         }
     }
     TRY(backend->upload(backend, buffers->placed_scores, buffers->scores, heads * capacity * sizeof(float), error));
-    TRY(backend->attention->select_top(backend, &prompt->cache, decode, buffers->placed_scores, error));
-    return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
+    return backend->attention->select_top(backend, &prompt->cache, decode, buffers->placed_scores, error);
 }
 
 static Status diagnose(const Prompt *prompt, const void *index, int end, Result *result, Error *error) {
@@ -156,5 +164,10 @@ const Method SPOTLIGHT_METHOD = {
     .params = {BUDGET_PARAMS, PARAMS, FORCED_PARAMS},
     .untuned = true,
     .departure = "the hash is trained on the user's captures, not on the paper's corpus",
-    .attention = {.index = build_index, .append = append, .plan = make_plan, .step = step, .diagnose = diagnose},
+    .attention = {.describe = describe,
+                  .index = build_index,
+                  .append = append,
+                  .plan = make_plan,
+                  .step = step,
+                  .diagnose = diagnose},
 };

@@ -1,22 +1,22 @@
 // Exact top-k: softmax over the keys of largest q.k. It reads every key, so it shows a budget's loss and no speedup.
 #include "engine/methods/registry.h"
 
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
-    (void)index;
-    const KvCache *cache = &prompt->cache;
-    plan->state =
-        BACKEND_NEW(prompt->backend, arena, float, (size_t)decode_lists(cache, plan->decode.rule) * cache->capacity);
-    plan->bytes_per_key = (double)(cache->sequences * cache_row_bytes(cache));
-    return arena_check(arena, error);
+// The step's memory holds the scores.
+static Status describe(const Prompt *largest, Needs *needs, Error *error) {
+    (void)error;
+    const KvCache *cache = &largest->cache;
+    needs->step_bytes = sizeof(float) * decode_lists(cache, needs->rule) * cache->capacity;
+    needs->bytes_per_key = (double)(cache->kv_heads * cache_key_bytes(cache));
+    return STATUS_OK;
 }
 
-static Status step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
-    (void)index, (void)number;
+static Status step(const Prompt *prompt, const void *state, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
+    (void)state, (void)allotment, (void)number;
     Backend *backend = prompt->backend;
-    TRY(backend->attention->score_keys(backend, &prompt->cache, decode, plan->state, error));
-    TRY(backend->attention->select_top(backend, &prompt->cache, decode, plan->state, error));
-    return backend->attention->attend_listed(backend, &prompt->cache, decode, NULL, error);
+    float *scores = (void *)prompt->step_memory;
+    TRY(backend->attention->score_keys(backend, &prompt->cache, decode, scores, error));
+    return backend->attention->select_top(backend, &prompt->cache, decode, scores, error);
 }
 
 const Method TOPK_METHOD = {
@@ -24,5 +24,5 @@ const Method TOPK_METHOD = {
     .kind = KIND_ATTENTION,
     .revision = 1,
     .params = {BUDGET_PARAMS, GROUP_PARAMS, FORCED_PARAMS},
-    .attention = {.plan = make_plan, .step = step},
+    .attention = {.describe = describe, .step = step},
 };

@@ -42,8 +42,9 @@ typedef struct {
 // What a plan needs of its caller, and what it can do.
 typedef struct {
     size_t size;
-    // Both are aligned to 256 bytes and zeroed once, before their first use. The index belongs to the plan. The
-    // workspace holds nothing between steps, so plans whose steps never overlap in time may share one.
+    // Both are zeroed once, before their first use, and aligned to 256 bytes on a GPU or 16 on the host. A workspace
+    // holds no request, so plans whose steps never overlap in time may share one. A capturable plan holds none either,
+    // and may serve several indexes. Any other plan serves one.
     size_t index_bytes, workspace_bytes;
     int capturable;  // whether a step can be captured in a CUDA graph: it then never allocates, waits or takes a lock
     int lists;       // of chosen keys for each request: kv_heads, or heads; 0 if the method attends to every key

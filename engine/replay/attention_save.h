@@ -1,14 +1,14 @@
 // Gathers an attention layer's steps into the tensors of --save.
 #pragma once
 
-#include "engine/replay/attention.h"
+#include "engine/replay/prepared.h"
 
 typedef struct {
     const Prepared *prepared;
     const Outcome *outcome; // where each step arrives
     int width;
     int32_t *indices; // [lists, steps, width]
-    float *output;    // [heads, steps, dim]
+    float *output;    // [heads, steps, value_dim]
 } StepRecord;
 
 Status record_start(const Prepared *prepared, const Outcome *outcome, StepRecord *record, Error *error);

@@ -1,4 +1,5 @@
-// The metrics of an attention layer, each a mean over query heads and steps.
+#include "engine/replay/attention_score.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -15,10 +16,9 @@ typedef enum { RECALL, MASS, MASS_EXACT, COSINE, OUTPUT_ERROR, HEAD_METRICS } He
 typedef struct {
     const Prepared *prepared;
     const Replay *replay;
-    int heads;  // over the whole batch
-    int budget; // of exact top-k; 0 if there is none to compare with
+    int heads; // over the whole batch
     const DenseTruth *dense;
-    const ExactTruth *exact;
+    const ExactTruth *exact; // NULL if there is no budget to compare with
     Outcome outcome;
     NeedleTally needles;
     double *by_head[HEAD_METRICS]; // [heads of one request], means over requests and steps
@@ -39,7 +39,7 @@ static double squared_distance(const float *a, const float *b, int dim) {
 
 // Two zero outputs agree. Against one zero output the cosine is 0 and the error 1.
 static void compare_outputs(const Scorer *scorer, int step, int head) {
-    const int dim = scorer->replay->layer->dim;
+    const int dim = scorer->replay->layer->value_dim;
     const float *ours = scorer->outcome.output + (size_t)head * dim;
     const float *dense = scorer->dense->output + ((size_t)step * scorer->heads + head) * dim;
     const double our_norm = sqrt(dot_floats(ours, ours, dim)), norm = sqrt(dot_floats(dense, dense, dim));
@@ -55,17 +55,19 @@ static double share_of_mass(float log_sum, float dense_log_sum) {
 
 static void score_step(Scorer *scorer, int step) {
     const Outcome *outcome = &scorer->outcome;
-    const Query query = replay_query(scorer->replay, step);
     const size_t first_head = (size_t)step * scorer->heads;
     const int list_heads = scorer->heads / outcome->lists;
     double recall = 1;
     for (int head = 0; head < scorer->heads; head++) {
         if (scorer->exact && head % list_heads == 0) {
             const size_t list = (size_t)(head / list_heads);
-            const int32_t *wanted = scorer->exact->indices + ((size_t)step * outcome->lists + list) * scorer->budget;
-            recall = (double)count_common(outcome->indices + list * outcome->width, outcome->width, wanted,
-                                          scorer->budget, outcome->seen) /
-                     MIN(scorer->budget, query.end - query.first);
+            const int width = scorer->exact->width;
+            const int32_t *wanted = scorer->exact->indices + ((size_t)step * outcome->lists + list) * width;
+            int count = 0;
+            while (count < width && wanted[count] >= 0) count++;
+            const int common =
+                count_common(outcome->indices + list * outcome->width, outcome->width, wanted, count, outcome->seen);
+            recall = count > 0 ? (double)common / count : 1;
         }
         const float dense = scorer->dense->log_sums[first_head + head];
         const double mass = share_of_mass(outcome->log_sums[head], dense);
@@ -77,11 +79,11 @@ static void score_step(Scorer *scorer, int step) {
         scorer->mass_by_step[step] += mass / scorer->heads;
     }
     needle_tally_add(&scorer->needles, scorer->replay, step, outcome, scorer->dense->log_sums + first_head);
-    const double keys = count_keys_read(scorer->prepared, &query, outcome);
+    const Reads reads = count_step_reads(scorer->prepared, step, outcome);
     for (int list = 0; outcome->slow_lists && list < outcome->lists; list++)
         scorer->slow_lists += outcome->slow_lists[list];
-    scorer->keys_read += keys;
-    scorer->bytes_read += count_bytes_read(scorer->prepared, &query, keys);
+    scorer->keys_read += reads.keys;
+    scorer->bytes_read += reads.bytes;
 }
 
 // Rounding must not carry a mean of shares past 1.
@@ -105,10 +107,12 @@ static double distance_from_model(const Scorer *scorer) {
     double distance = 0, squares = 0;
     for (int step = 0; step < replay->steps; step++)
         for (size_t head = 0; head < (size_t)scorer->heads; head++) {
-            const float *model = layer->output + (head * layer->queries + replay->first_query + step) * layer->dim;
-            distance += squared_distance(scorer->dense->output + (step * (size_t)scorer->heads + head) * layer->dim,
-                                         model, layer->dim);
-            squares += dot_floats(model, model, layer->dim);
+            const float *model =
+                layer->output + (head * layer->queries + replay->first_query + step) * layer->value_dim;
+            distance +=
+                squared_distance(scorer->dense->output + (step * (size_t)scorer->heads + head) * layer->value_dim,
+                                 model, layer->value_dim);
+            squares += dot_floats(model, model, layer->value_dim);
         }
     return sqrt(distance / squares);
 }
@@ -120,11 +124,14 @@ static Status add_series(const Scorer *scorer, Result *result, Error *error) {
     for (int head = 0; head < series->count; head++)
         series->x[head] = head, series->y[head] = scorer->by_head[MASS][head];
     if (!scorer->outcome.indices || replay->steps < 2) return STATUS_OK;
+    const AttentionStages *stages = &scorer->prepared->plan.method->attention;
+    const Prompt prompt = prepared_prompt(scorer->prepared, replay->cohorts);
+    const int fit_end = replay->prompt_end - (stages->appended ? stages->appended(&prompt) : 0);
     const int stride = CEIL_DIV(replay->steps, DRIFT_POINTS);
     TRY(result_add_series(result, "drift_mass", CEIL_DIV(replay->steps, stride), false, &series, error));
     for (int i = 0; i < series->count; i++) {
         const int first = i * stride, end = MIN(first + stride, replay->steps);
-        series->x[i] = replay_query(replay, end - 1).end - replay->prompt.count + scorer->prepared->plan->appended;
+        series->x[i] = replay_end(replay, end - 1) - fit_end;
         for (int step = first; step < end; step++) series->y[i] += scorer->mass_by_step[step] / (end - first);
     }
     return STATUS_OK;
@@ -158,7 +165,6 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
         .prepared = prepared,
         .replay = replay,
         .heads = replay->layer->batch * replay->layer->heads,
-        .budget = MIN(prepared->plan->budget, replay->layer->keys),
         .outcome = outcome_allocate(prepared, &arena),
         .needles = needle_tally_allocate(replay, &arena),
         .mass_by_step = ARENA_NEW(&arena, double, replay->steps),
@@ -169,9 +175,9 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     StepRecord record = {0};
     if (saved) TRY(record_start(prepared, &scorer.outcome, &record, error));
     TRY(find_dense_truth(prepared, &scorer.dense, error));
-    if (scorer.budget > 0) TRY(find_exact_truth(prepared, scorer.budget, &scorer.exact, error));
+    TRY(find_exact_truth(prepared, &scorer.exact, error));
     for (int step = 0; step < replay->steps; step++) {
-        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / replay->steps, error));
+        TRY(progress_report(prepared->run->backend->progress, STAGE_STEP, (double)step / replay->steps, error));
         TRY(take_step(prepared, step, &scorer.outcome, error));
         score_step(&scorer, step);
         if (saved) record_step(&record, step);

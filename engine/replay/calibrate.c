@@ -4,6 +4,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/methods/binarypc/basis_file.h"
+#include "engine/methods/binarypc/fit.h"
 #include "engine/workloads/formats/pending_file.h"
 #include "engine/workloads/formats/safetensors.h"
 
@@ -99,7 +100,12 @@ static Status fit_layer(Backend *backend, const Calibration *calibration, int nu
     *basis = (Basis){sample.kv_heads, calibration->bits, sample.dim, calibration->refined};
     const KeyRange keys = {DTYPE_F32, sample.kv_heads, sample.dim, 0, sample.keys.count, sample.keys.count, rows};
     const FitOptions options = {calibration->seed, sample.kv_heads, sample.queries.count, sample.queries.rows};
-    TRY(coder_create(backend, basis, keys.count, &arena, &coder, error));
+    SlotArrays arrays = {.slots = 1};
+    index_locate(backend, basis, sample.kv_heads, keys.count, &arrays);
+    arrays = (SlotArrays){.memory = BACKEND_NEW(backend, &arena, char, arrays.used), .slots = 1};
+    TRY(arena_check(&arena, error));
+    const BinaryIndex index = index_locate(backend, basis, sample.kv_heads, keys.count, &arrays);
+    TRY(coder_start(backend, &index, &arena, &coder, error));
     TRY(coder_fit(&coder, &keys, &options, error));
     basis_allocate(basis, kept);
     TRY(arena_check(kept, error));

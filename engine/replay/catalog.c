@@ -37,8 +37,7 @@ static const Param COMMON[] = {
      "the layers to run, by their numbers in the model; a sweep runs each on its own", .is_set = true},
     {"queries", PARAM_COUNT, STAGE_WORKLOAD, "auto", 1, MOST_KEYS, "auto", "auto|1|4|16|64|256|1024|4096", "queries",
      "last queries to evaluate; auto is 64 for attention and all for an indexer"},
-    {"backend", PARAM_CHOICE, STAGE_MEASURE, "auto", .words = "auto|cuda|cpu|reference",
-     .help = "where to run; auto takes a GPU if there is one"},
+    BACKEND_PARAM,
     {"timing", PARAM_CHOICE, STAGE_MEASURE, "quick", .words = "off|quick|full",
      .help = "how long to spend on timing; full is for figures that go into a report"},
     {"cache", PARAM_CHOICE, STAGE_MEASURE, "cold", .words = "cold|warm",
@@ -49,8 +48,11 @@ static const Param COMMON[] = {
 static const Param ATTENTION[] = {
     {"skip-queries", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, MOST_KEYS, NULL, "0|16|32|64", "queries",
      "last queries to leave out, so that a choice can be confirmed on them"},
-    {"dense-layers", PARAM_COUNT, STAGE_STEP, "0", 0, 1 << 16, NULL, "0|1|2|3|4|8", "layers",
-     "the model's first layers attend densely"},
+    DENSE_LAYERS_PARAM,
+    {"short-keys", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, MOST_KEYS, NULL, "1024|4096|16384|65536", "keys",
+     "requests after the first keep only so many last keys, which makes a ragged batch"},
+    {"cache-page", PARAM_COUNT, STAGE_MEASURE, NULL, 1, 1 << 16, NULL, "1|16|64|256", "keys",
+     "lay the KV cache out in shuffled pages of so many keys, as a serving engine does"},
     {0},
 };
 

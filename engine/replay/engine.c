@@ -8,7 +8,10 @@
 
 #include "engine/base/numbers.h"
 #include "engine/kernels/backend_set.h"
+#include "engine/replay/attention.h"
 #include "engine/replay/catalog.h"
+#include "engine/replay/fold.h"
+#include "engine/replay/indexer.h"
 #include "engine/replay/method_files.h"
 #include "engine/replay/run.h"
 #include "engine/workloads/formats/pending_file.h"
@@ -131,17 +134,6 @@ static bool is_timed(const Job *job) {
     return job->done == first_sparse;
 }
 
-static Status check_supported(const Layer *layer, Error *error) {
-    const AttentionLayer *attention = &layer->attention;
-    if (layer->kind != KIND_ATTENTION) return STATUS_OK;
-    const char *feature = attention->sink_logits                   ? "sink logits"
-                          : attention->first_keys                  ? "padding"
-                          : attention->value_dim != attention->dim ? "values of another dimension"
-                                                                   : NULL;
-    if (!feature) return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "layer %d has %s, which a run cannot use", layer->number, feature);
-}
-
 static Status run_layer(Job *job, Error *error) {
     LayerRun *run = &job->run;
     const int place = workload_place(run->info, job->layers.numbers[job->done]);
@@ -154,7 +146,6 @@ static Status run_layer(Job *job, Error *error) {
         layer->arena = (Arena){0};
         run->layer_entry->ready = true;
     }
-    TRY(check_supported(layer, error));
     run->layer = layer;
     run->timed = is_timed(job);
     job->saved.layer = job->layers.count > 1 ? layer->number : -1;

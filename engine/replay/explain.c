@@ -5,6 +5,7 @@
 #include "engine/base/bitmap.h"
 #include "engine/base/numbers.h"
 #include "engine/base/rank.h"
+#include "engine/replay/explain_ranks.h"
 #include "engine/replay/truth.h"
 
 enum { STRIP_BINS = 128, CURVE_POINTS = 48 };
@@ -37,14 +38,14 @@ static bool is_chosen(const AttentionLayer *layer, const Outcome *outcome, int h
 // Any lost needle token outweighs any kept one, and any needle token outweighs a head that sees none.
 static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
     const AttentionLayer *layer = subject->layer;
-    const Query query = replay_query(subject->prepared->replay, step);
+    const Span seen_keys = replay_visible(subject->prepared->replay, step, 0);
     const float dense = dense_log_sum(subject, step, head);
     double weight = -fmin(exp((double)subject->outcome.log_sums[head] - dense), 1);
     int chosen_key = -1;
     float q[MOST_DIM];
     replay_read_query(subject->prepared->replay, step, head, q);
     for (const Span *needle = layer->needles; needle < layer->needles + layer->needle_count; needle++)
-        for (int key = MAX(needle->start, query.first); key < MIN(needle->end, query.end); key++) {
+        for (int key = MAX(needle->start, seen_keys.start); key < MIN(needle->end, seen_keys.end); key++) {
             const double mass = replay_probability(subject->prepared->replay, q, head, key, dense);
             const double own = mass + (is_chosen(layer, &subject->outcome, head, key) ? 1 : 3);
             if (own > weight) weight = own, chosen_key = key;
@@ -58,7 +59,7 @@ static Status choose_subject(Subject *subject, int only_head, Error *error) {
     const Prepared *prepared = subject->prepared;
     double heaviest = -INFINITY;
     for (int step = 0; step < prepared->replay->steps; step++) {
-        TRY(progress_report(prepared->prompt.backend->progress, STAGE_STEP, (double)step / prepared->replay->steps,
+        TRY(progress_report(prepared->run->backend->progress, STAGE_STEP, (double)step / prepared->replay->steps,
                             error));
         TRY(take_step(prepared, step, &subject->outcome, error));
         for (int head = 0; head < subject->layer->heads; head++)
@@ -70,17 +71,17 @@ static Status choose_subject(Subject *subject, int only_head, Error *error) {
 }
 
 // `masses` holds each visible key's probability, and `chosen` is a bitmap of the selection.
-static Status add_strips(const Query *query, const float *masses, const uint32_t *chosen, Result *result,
+static Status add_strips(const Span *seen_keys, const float *masses, const uint32_t *chosen, Result *result,
                          Error *error) {
-    const int visible = query->end - query->first, bins = MIN(STRIP_BINS, visible);
+    const int visible = seen_keys->end - seen_keys->start, bins = MIN(STRIP_BINS, visible);
     Series *kept = NULL, *lost = NULL, *share = NULL;
     TRY(result_add_series(result, "strip_kept", bins, false, &kept, error));
     TRY(result_add_series(result, "strip_lost", bins, false, &lost, error));
     TRY(result_add_series(result, "strip_chosen", bins, false, &share, error));
     double total = 0;
     for (int bin = 0; bin < bins; bin++) {
-        const int first = query->first + (int)((int64_t)bin * visible / bins);
-        const int end = query->first + (int)((int64_t)(bin + 1) * visible / bins), middle = (first + end) / 2;
+        const int first = seen_keys->start + (int)((int64_t)bin * visible / bins);
+        const int end = seen_keys->start + (int)((int64_t)(bin + 1) * visible / bins), middle = (first + end) / 2;
         kept->x[bin] = lost->x[bin] = share->x[bin] = middle;
         for (int key = first; key < end; key++) {
             (bitmap_has(chosen, key) ? kept : lost)->y[bin] += masses[key];
@@ -111,29 +112,29 @@ static Status add_top_mass(Rank *ranks, int visible, Result *result, Error *erro
 // Also settles on a key if there is no needle.
 static Status survey_head(Subject *subject, Result *result, Error *error) {
     SCOPED_ARENA(arena);
-    const Query query = replay_query(subject->prepared->replay, subject->step);
+    const Span seen_keys = replay_visible(subject->prepared->replay, subject->step, 0);
     const Outcome *outcome = &subject->outcome;
-    const int visible = query.end - query.first, list = list_of(subject->layer, outcome, subject->head);
-    float q[MOST_DIM], *masses = ARENA_NEW(&arena, float, query.end);
+    const int visible = seen_keys.end - seen_keys.start, list = list_of(subject->layer, outcome, subject->head);
+    float q[MOST_DIM], *masses = ARENA_NEW(&arena, float, seen_keys.end);
     uint32_t *chosen = ARENA_NEW(&arena, uint32_t, bitmap_words(subject->layer->keys));
     Rank *ranks = ARENA_NEW(&arena, Rank, visible);
     TRY(arena_check(&arena, error));
     for (int i = 0; i < (outcome->indices ? outcome->width : visible); i++) {
-        const int key = outcome->indices ? outcome->indices[(size_t)list * outcome->width + i] : query.first + i;
+        const int key = outcome->indices ? outcome->indices[(size_t)list * outcome->width + i] : seen_keys.start + i;
         if (key >= 0) bitmap_add(chosen, key);
     }
     replay_read_query(subject->prepared->replay, subject->step, subject->head, q);
     const float dense = dense_log_sum(subject, subject->step, subject->head);
     Rank heaviest = 0;
-    for (int key = query.first; key < query.end; key++) {
+    for (int key = seen_keys.start; key < seen_keys.end; key++) {
         masses[key] = (float)replay_probability(subject->prepared->replay, q, subject->head, key, dense);
-        ranks[key - query.first] = rank_of(masses[key], key);
+        ranks[key - seen_keys.start] = rank_of(masses[key], key);
         heaviest = MAX(heaviest, rank_of(bitmap_has(chosen, key) ? masses[key] - 2 : masses[key], key));
     }
     if (subject->key < 0) subject->key = rank_key(heaviest);
     values_set(subject->values, "key_mass", masses[subject->key]);
     values_set(subject->values, "chosen", bitmap_has(chosen, subject->key));
-    TRY(add_strips(&query, masses, chosen, result, error));
+    TRY(add_strips(&seen_keys, masses, chosen, result, error));
     return add_top_mass(ranks, visible, result, error);
 }
 
@@ -149,13 +150,13 @@ Status explain_attention(const Prepared *prepared, int head, Result *result, Err
     TRY(find_dense_truth(prepared, &subject.dense, error));
     TRY(choose_subject(&subject, head, error));
     TRY(survey_head(&subject, result, error));
-    const Query query = replay_query(prepared->replay, subject.step);
-    values_set(subject.values, "layer", prepared->prompt.layer);
+    const Span seen_keys = replay_visible(prepared->replay, subject.step, 0);
+    values_set(subject.values, "layer", prepared->replay->shape.layer);
     values_set(subject.values, "heads", subject.layer->heads);
     values_set(subject.values, "head", subject.head);
-    values_set(subject.values, "query", query.end - 1);
+    values_set(subject.values, "query", seen_keys.end - 1);
     values_set(subject.values, "key", subject.key);
-    values_set(subject.values, "visible", query.end - query.first);
+    values_set(subject.values, "visible", seen_keys.end - seen_keys.start);
     const KeyPlace place = {subject.step, list_of(subject.layer, &subject.outcome, subject.head), subject.key};
     return explain_ranks(prepared, &place, subject.values, error);
 }

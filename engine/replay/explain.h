@@ -14,14 +14,7 @@
 // Series: strip_kept, strip_lost and strip_chosen by position, and top_mass by number of keys.
 #pragma once
 
-#include "engine/replay/attention.h"
+#include "engine/replay/prepared.h"
 
 // `head` is a query head of the first request, or -1 for any.
 Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error);
-
-typedef struct {
-    int step, list, key;
-} KeyPlace;
-
-// The part of it that ranks the key: by exact score, by the method's and by reconstruction error.
-Status explain_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error);

@@ -1,10 +1,11 @@
-// From one result for each layer to one for the run.
+#include "engine/replay/fold.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "engine/base/metric.h"
-#include "engine/replay/run.h"
+#include "engine/base/param.h"
 
 typedef struct {
     const Result *results;
@@ -118,8 +119,8 @@ static Status fold_facts(const Settings *facts, Settings *folded, Error *error) 
 
 // Ratios are taken of the means, so that they agree with the times shown beside them.
 static void add_ratios(Values *timings) {
-    const double append = values_get(timings, "append_us"), plan = values_get(timings, "plan_us");
-    const double step = values_get(timings, "step_us") + (isnan(append) ? 0 : append);
+    const double plan = values_get(timings, "plan_us");
+    const double step = values_get(timings, "step_us");
     const double dense = values_get(timings, "dense_us"), fused = values_get(timings, "fused_us");
     values_set_if_known(timings, "speedup", dense / step);
     values_set_if_known(timings, "fusion_gain", dense / fused);

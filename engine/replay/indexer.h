@@ -20,3 +20,6 @@ Status selector_run(const Selector *selector, const IndexerChunk *chunk, const i
 Status selector_prime(const Selector *selector, int step, int32_t *ids, const int32_t **previous, Error *error);
 
 Status time_indexer(const Selector *selector, Result *result, Error *error);
+
+// Fills the layer's own result.
+Status run_indexer(const LayerRun *run, Result *result, Error *error);

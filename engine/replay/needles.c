@@ -15,11 +15,11 @@ NeedleTally needle_tally_allocate(const Replay *replay, Arena *arena) {
 static void add_head(const NeedleTally *tally, const Replay *replay, int step, int head, const uint32_t *chosen,
                      float log_sum) {
     const AttentionLayer *layer = replay->layer;
-    const Query query = replay_query(replay, step);
+    const Span visible = replay_visible(replay, step, head / layer->heads);
     float q[MOST_DIM];
     replay_read_query(replay, step, head, q);
     for (int i = 0; i < layer->needle_count; i++) {
-        const int first = MAX(layer->needles[i].start, query.first), end = MIN(layer->needles[i].end, query.end);
+        const int first = MAX(layer->needles[i].start, visible.start), end = MIN(layer->needles[i].end, visible.end);
         double mass = 0;
         int hits = 0;
         for (int key = first; key < end; key++) {

@@ -2,7 +2,7 @@
 // on it. Then the mean over needles, by length.
 #pragma once
 
-#include "engine/replay/attention.h"
+#include "engine/replay/prepared.h"
 
 typedef struct {
     double *weights, *kept; // [needles]

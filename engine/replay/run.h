@@ -21,13 +21,6 @@ typedef struct {
     Saved *saved;              // NULL unless the run is saved
 } LayerRun;
 
-// Fill the layer's own result.
-Status run_attention(const LayerRun *run, Result *result, Error *error);
-Status run_indexer(const LayerRun *run, Result *result, Error *error);
-
-// Joins the layers' results, whose numbers in the model are `numbers`.
-Status fold_layers(const Result *results, const int *numbers, int count, Result *result, Error *error);
-
 // Timed work as --timing and --cache ask, with one copy and nothing to run yet.
 TimedWork timed_work(const Settings *settings, bool sustained);
 Status record_step_time(const Timing *timing, Result *result, Error *error);

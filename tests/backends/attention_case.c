@@ -30,11 +30,19 @@ Side place_inputs(Backend *backend, const Inputs *inputs) {
     const size_t size = (size_t)shape.sequences * shape.keys * shape.dim;
     Side side = {
         .backend = backend,
-        .cache = {shape.type, shape.sequences, shape.group, shape.dim, shape.keys,
-                  uploaded_as(backend, shape.type, inputs->k, size), uploaded_as(backend, shape.type, inputs->v, size),
-                  inputs->scale, inputs->softcap},
+        .cache = {.type = shape.type,
+                  .sequences = shape.sequences,
+                  .group = shape.group,
+                  .dim = shape.dim,
+                  .capacity = shape.keys,
+                  .kv_heads = shape.sequences,
+                  .value_dim = shape.dim,
+                  .scale = inputs->scale,
+                  .softcap = inputs->softcap},
         .decode.q = uploaded_as(backend, shape.type, inputs->q, (size_t)shape.sequences * shape.group * shape.dim),
     };
+    cache_pack(&side.cache, uploaded_as(backend, shape.type, inputs->k, size),
+               uploaded_as(backend, shape.type, inputs->v, size));
     set_step(&side, &(Decode){.end = shape.keys, .budget = 1});
     return side;
 }

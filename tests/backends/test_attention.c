@@ -120,17 +120,23 @@ static void scores_and_selections_equal_the_reference(void) {
                     assert_near(scores[list * SHAPES[i].keys + key], expected[list * SHAPES[i].keys + key], 0);
             select_by(&sides[0], expected), select_by(&sides[1], expected);
             assert_same_selection(&sides[0], &sides[1]);
+            assert_same_attention(&sides[0], &sides[1]);
         }
     }
 }
 
-// select_top reads only the cache's shape.
-static int32_t *select_one(const float *scores, int keys, Decode step) {
-    Side side = {.backend = tested, .cache = {DTYPE_BF16, 1, 1, 128, keys}};
+// Without an output, select_top reads only the cache's shape.
+static int32_t *select_on(Backend *backend, const float *scores, int keys, Decode step) {
+    Side side = {.backend = backend, .cache = {.sequences = 1, .group = 1, .capacity = keys, .kv_heads = 1}};
     step.end = keys;
     set_step(&side, &step);
+    side.decode.output = NULL;
     select_by(&side, scores);
     return selection_of(&side);
+}
+
+static int32_t *select_one(const float *scores, int keys, Decode step) {
+    return select_on(tested, scores, keys, step);
 }
 
 static void select_tells_close_scores_apart(void) {
@@ -174,11 +180,17 @@ static void select_survives_a_misleading_sample(void) {
         float *scores = draw_normal(KEYS);
         for (int i = 0; i < KEYS; i++)
             scores[i] += period == 1 ? (float)(i >= KEYS - BUDGET) * 10 : (float)(i % period == 0) * 10;
-        Side expected = {.backend = reference, .cache = {DTYPE_BF16, 1, 1, 128, KEYS}};
-        set_step(&expected, &(Decode){.end = KEYS, .budget = BUDGET});
-        select_by(&expected, scores);
-        assert_same_lists(select_one(scores, KEYS, (Decode){.budget = BUDGET}), selection_of(&expected), 1, BUDGET);
+        const Decode step = {.budget = BUDGET};
+        assert_same_lists(select_one(scores, KEYS, step), select_on(reference, scores, KEYS, step), 1, BUDGET);
     }
+}
+
+// A list of over 2 MB of scores is shared by more blocks than one batch of polls covers.
+static void select_is_exact_on_a_very_long_list(void) {
+    enum { KEYS = 600000, BUDGET = 2048 };
+    const float *scores = draw_normal(KEYS);
+    const Decode step = {.budget = BUDGET, .sink = 4, .recent = 64};
+    assert_same_lists(select_one(scores, KEYS, step), select_on(reference, scores, KEYS, step), 1, BUDGET);
 }
 
 static void rerank_equals_the_reference(void) {
@@ -225,6 +237,7 @@ static void page_steps_equal_the_reference(void) {
         const PageIndex pages[] = {build_pages(&sides[0], page_keys), build_pages(&sides[1], page_keys)};
         Decode step;
         for (int number = 0; draw_step(SHAPES[i], number, &step); number++) {
+            step.protect = NULL;
             for (int s = 0; s < 2; s++) {
                 set_step(&sides[s], &step);
                 assert_ok(sides[s].backend->attention->page_step(sides[s].backend, &sides[s].cache, &pages[s],
@@ -244,6 +257,7 @@ int main(int argc, char **argv) {
         KERNEL_TEST(select_tells_close_scores_apart),      KERNEL_TEST(select_breaks_ties_by_index),
         KERNEL_TEST(select_takes_a_forced_key_once),       KERNEL_TEST(select_survives_a_misleading_sample),
         KERNEL_TEST(rerank_equals_the_reference),          KERNEL_TEST(page_steps_equal_the_reference),
+        KERNEL_TEST(select_is_exact_on_a_very_long_list),
     };
     return run_kernel_tests(argc, argv, TESTS, COUNT_OF(TESTS));
 }

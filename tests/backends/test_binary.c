@@ -34,6 +34,7 @@ static BinaryIndex make_index(const Side *side, int bits, const float *basis, co
                                                          basis + (row / bits * bits + other) * cache->dim, cache->dim);
     index.basis = basis ? uploaded(backend, basis, basis_size(&index) * sizeof(float))
                         : OUTPUT_NEW(backend, float, basis_size(&index));
+    index.scan_basis = index.basis;
     index.gram = uploaded(backend, gram, rows * bits * sizeof *gram);
     index.codes = uploaded(backend, case_allocate(size), size);
     index.errors = OUTPUT_NEW(backend, float, (size_t)cache->sequences * cache->capacity);
@@ -130,6 +131,13 @@ static void step_is_exact_on_long_and_crowded_contexts(void) {
         extend_case(", code pattern %d", pattern);
         compare_steps(&inputs, 64, codes, pattern == 0 ? 4 : 2);
     }
+}
+
+// Codes of over 2 MB are shared by more blocks than one batch of polls covers.
+static void step_is_exact_in_a_team_of_many_blocks(void) {
+    const Shape shape = {DTYPE_BF16, 1, 2, 16, tested_is_gpu() ? 300001 : 3001};
+    const Inputs inputs = start_inputs(shape, draw_grid);
+    compare_steps(&inputs, 64, draw_codes(shape, 64), 2);
 }
 
 // The squared errors that the codes and the basis really have, for the keys [first, end), with their sum.
@@ -278,7 +286,7 @@ int main(int argc, char **argv) {
         KERNEL_TEST(step_equals_the_reference),   KERNEL_TEST(step_is_exact_on_long_and_crowded_contexts),
         KERNEL_TEST(fit_goes_as_worked_by_hand),  KERNEL_TEST(fit_has_the_residual_of_the_reference),
         KERNEL_TEST(encode_equals_the_reference), KERNEL_TEST(transform_equals_the_reference),
-        KERNEL_TEST(moments_equal_the_reference),
+        KERNEL_TEST(moments_equal_the_reference), KERNEL_TEST(step_is_exact_in_a_team_of_many_blocks),
     };
     return run_kernel_tests(argc, argv, TESTS, COUNT_OF(TESTS));
 }

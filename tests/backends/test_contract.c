@@ -194,8 +194,8 @@ static void every_method_is_timed_beside_dense(void) {
     for (int place = 0; next_method(KIND_ATTENTION, &place, &method);) {
         run_method(method, source, "budget=40 timing=quick cache=warm");
         assert_true(measured("step_us") > 0 && measured("dense_us") > 0);
-        const double append = method->attention.append ? measured("append_us") : 0;
-        assert_near(measured("speedup"), measured("dense_us") / (measured("step_us") + append), 1e-9);
+        if (method->attention.append) assert_true(measured("append_us") <= measured("step_us"));
+        assert_near(measured("speedup"), measured("dense_us") / measured("step_us"), 1e-9);
         assert_int_equal(settings_is(&ran.facts, "kernel", "untuned"), method->untuned);
     }
 }

@@ -39,16 +39,14 @@ static const float *basis_of(const BinaryIndex *index, int sequence) {
     return index->basis + (size_t)sequence * index->bits * index->dim;
 }
 
-void measure_errors(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int start,
-                    int count) {
-    _Alignas(64) float rests[TILE_FLOATS], signs[TILE_ROWS * MOST_BITS];
-    const int bits = index->bits, dim = keys->dim, first = keys->first + start;
-    widen_keys(math, keys, sequence, start, count, rests);
+void measure_errors(const Primitives *math, const BinaryIndex *index, int sequence, int first, int count, float *rows) {
+    _Alignas(64) float signs[TILE_ROWS * MOST_BITS];
+    const int bits = index->bits, dim = index->dim;
+    if (count < 1) return;
     for (int i = 0; i < count; i++) read_signs(index, sequence, first + i, -1, signs + i * bits);
-    math->accumulate(signs, bits, basis_of(index, sequence), bits, dim, rests, count);
+    math->accumulate(signs, bits, basis_of(index, sequence), bits, dim, rows, count);
     for (int i = 0; i < count; i++)
-        index->errors[(size_t)sequence * index->capacity + first + i] =
-            (float)dot_floats(rests + i * dim, rests + i * dim, dim);
+        store_error(index, sequence, first + i, (float)dot_floats(rows + i * dim, rows + i * dim, dim));
 }
 
 static void add_row(float *products, float factor, const float *row, int first, int end) {
@@ -80,15 +78,29 @@ static void encode_key(const BinaryIndex *index, int sequence, int key, float *p
     }
 }
 
+// Writes (key - center) * matrix for at most tile_rows() keys, from the arrays of all sequences.
+static void transform_tile(const Primitives *math, const KeyRange *keys, size_t sequence, int start, int count,
+                           const float *center, const float *matrix, float *to) {
+    _Alignas(64) float tile[TILE_FLOATS];
+    const int dim = keys->dim;
+    widen_keys(math, keys, (int)sequence, start, count, tile);
+    for (int i = 0; i < count; i++) add_row(tile + i * dim, -1, center + sequence * dim, 0, dim);
+    memset(to, 0, (size_t)count * dim * sizeof *to);
+    math->accumulate(tile, dim, matrix + sequence * dim * dim, dim, dim, to, count);
+}
+
 static void encode_tile(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int start,
                         bool keep_codes, int sweeps) {
     _Alignas(64) float tile[TILE_FLOATS], products[TILE_ROWS * MOST_BITS];
     const int count = MIN(tile_rows(keys->dim), keys->count - start), bits = index->bits;
-    widen_keys(math, keys, sequence, start, count, tile);
+    if (index->whitening)
+        transform_tile(math, keys, (size_t)sequence, start, count, index->center, index->whitening, tile);
+    else
+        widen_keys(math, keys, sequence, start, count, tile);
     math->multiply(tile, count, basis_of(index, sequence), bits, keys->dim, products, bits);
     for (int i = 0; i < count; i++)
         encode_key(index, sequence, keys->first + start + i, products + i * bits, keep_codes, sweeps);
-    measure_errors(math, keys, index, sequence, start, count);
+    measure_errors(math, index, sequence, keys->first + start, count, tile);
 }
 
 Status cpu_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
@@ -113,13 +125,10 @@ Status cpu_transform_keys(Backend *backend, const KeyRange *keys, const float *c
     const int dim = keys->dim, rows = tile_rows(dim), tiles = CEIL_DIV(keys->count, rows);
 #pragma omp parallel for schedule(dynamic, 4) if ((size_t)keys->sequences * keys->count > 64)
     for (size_t task = 0; task < (size_t)keys->sequences * tiles; task++) {
-        _Alignas(64) float tile[TILE_FLOATS];
         const size_t sequence = task / tiles;
-        const int start = (int)(task % tiles) * rows, count = MIN(rows, keys->count - start);
-        widen_keys(math, keys, (int)sequence, start, count, tile);
-        for (int i = 0; i < count; i++) add_row(tile + i * dim, -1, center + sequence * dim, 0, dim);
-        float *sums = memset(to + (sequence * keys->count + start) * dim, 0, (size_t)count * dim * sizeof *to);
-        math->accumulate(tile, dim, matrix + sequence * dim * dim, dim, dim, sums, count);
+        const int start = (int)(task % tiles) * rows;
+        transform_tile(math, keys, sequence, start, MIN(rows, keys->count - start), center, matrix,
+                       to + (sequence * keys->count + start) * dim);
     }
     return STATUS_OK;
 }

@@ -131,8 +131,11 @@ Status cpu_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex 
         }
 #pragma omp parallel for schedule(dynamic, 16) if (tasks > 2)
     for (size_t task = 0; task < sequences * tiles; task++) {
-        const int start = (int)(task % tiles) * rows;
-        measure_errors(fit.math, keys, index, (int)(task / tiles), start, MIN(rows, keys->count - start));
+        _Alignas(64) float tile[TILE_FLOATS];
+        const int sequence = (int)(task / tiles), start = (int)(task % tiles) * rows;
+        const int count = MIN(rows, keys->count - start);
+        widen_keys(fit.math, keys, sequence, start, count, tile);
+        measure_errors(fit.math, index, sequence, keys->first + start, count, tile);
     }
     return STATUS_OK;
 }

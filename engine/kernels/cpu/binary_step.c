@@ -1,6 +1,7 @@
 // A BinaryPC step: project the queries, scan the codes into scores, select and attend.
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/host/quantise.h"
+#include "engine/kernels/host/rows.h"
 
 enum { SCANNED_BLOCKS = 512 };
 
@@ -37,8 +38,8 @@ static void project_list(const Primitives *math, const KvCache *cache, const Bin
     const int bits = index->bits, dim = cache->dim;
     for (int h = 0; h < owner.heads; h++) {
         float q[MOST_DIM];
-        math->widen(cache->type, decode->q, (size_t)(owner.first_head + h) * dim, (size_t)dim, q);
-        math->multiply(q, 1, index->basis + (size_t)owner.sequence * bits * dim, bits, dim, projections + h * bits,
+        math->widen(cache->type, decode->q, query_place(cache, decode, owner.first_head + h), (size_t)dim, q);
+        math->multiply(q, 1, index->scan_basis + (size_t)owner.sequence * bits * dim, bits, dim, projections + h * bits,
                        bits);
     }
     quantise_projections(projections, owner.heads * bits);
@@ -51,6 +52,7 @@ static void project_list(const Primitives *math, const KvCache *cache, const Bin
 
 Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                        ScanKernel kernel, Error *error) {
+    TRY(host_encode_new_keys(backend, cache, index, decode, error));
     const Primitives *math = host_of(backend)->math;
     const int lists = decode_lists(cache, decode->rule);
     const size_t heads = (size_t)cache->sequences * cache->group, pitch = code_blocks(cache->capacity) * CODE_BLOCK;
@@ -80,6 +82,5 @@ Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex
             scores + list * pitch + (size_t)block * CODE_BLOCK);
     }
     host_mark(backend, "scan");
-    TRY(cpu_select_pitched(backend, cache, decode, scores, pitch, error));
-    return decode->output ? cpu_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
+    return cpu_select_pitched(backend, cache, decode, scores, pitch, error);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/kernels/cpu/kernels.h"
+#include "engine/kernels/host/rows.h"
 #include "engine/kernels/host/screen.h"
 
 static const AttentionKernels ATTENTION = {
@@ -13,6 +14,7 @@ static const AttentionKernels ATTENTION = {
     .score_keys = cpu_score_keys,
     .select_top = cpu_select_top,
     .rerank = cpu_rerank,
+    .gather_rows = host_gather_rows,
     .transform_keys = cpu_transform_keys,
     .key_moments = cpu_key_moments,
     .code_bytes = cpu_code_bytes,

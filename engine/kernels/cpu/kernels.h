@@ -35,18 +35,18 @@ static inline void widen_keys(const Primitives *math, const KeyRange *keys, int 
                 to);
 }
 
-// Widens `count` rows of a sequence from `rows`, which is the cache's k or v: those in `keys`, or from `first` on if it
-// is NULL. `listed` more keys follow in the list, and are fetched ahead.
-void gather_rows(const Primitives *math, const KvCache *cache, const void *rows, int sequence, const int32_t *keys,
-                 int first, int count, int listed, float *tile);
+// Widens `count` keys of a sequence, or their values: those in `keys`, or from `first` on if it is NULL. `listed` more
+// keys follow in the list, and are fetched ahead.
+void widen_rows(const Primitives *math, const KvCache *cache, bool values, int sequence, const int32_t *keys, int first,
+                int count, int listed, float *tile);
 
 // Combines `products` [heads, pitch] of a list's heads from its `first_head`-th into `scores` [count].
 void combine_products(GroupRule rule, int first_head, int heads, const float *products, int pitch, int count,
                       float *scores);
 
-// Writes the errors of keys [start, start + count) of a range, at most tile_rows() of them, from their codes.
-void measure_errors(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int start,
-                    int count);
+// Writes the errors of at most tile_rows() keys from `first` on, from their codes. `rows` holds the keys, and is
+// spoilt.
+void measure_errors(const Primitives *math, const BinaryIndex *index, int sequence, int first, int count, float *rows);
 
 Status cpu_attend_dense(Backend *, const KvCache *, const Decode *, Error *);
 Status cpu_attend_listed(Backend *, const KvCache *, const Decode *, const float *bias, Error *);

@@ -3,15 +3,17 @@
 
 enum { PART_PAGES = 512, PART_HEADS = 4 };
 
-static void bound_page(const Primitives *math, const KvCache *cache, const PageIndex *index, int sequence, int page,
-                       int end) {
+static void bound_page(const Primitives *math, const KvCache *cache, const PageIndex *index, int sequence, int page) {
     const size_t dim = (size_t)cache->dim;
     float bounds[2 * MOST_DIM], key[MOST_DIM], *low = bounds, *high = bounds + dim;
     for (size_t d = 0; d < dim; d++) low[d] = INFINITY, high[d] = -INFINITY;
-    for (int j = page * index->page_keys; j < MIN(end, (page + 1) * index->page_keys); j++) {
-        math->widen(cache->type, cache->k, row_place(cache, sequence, j), dim, key);
+    for (int j = page * index->page_keys; j < (page + 1) * index->page_keys; j++) {
+        math->widen(cache->type, cache->k, key_place(cache, sequence, j), dim, key);
 #pragma omp simd
-        for (size_t d = 0; d < dim; d++) low[d] = MIN(low[d], key[d]), high[d] = MAX(high[d], key[d]);
+        for (size_t d = 0; d < dim; d++) {
+            low[d] = key[d] < low[d] || isnan(key[d]) ? key[d] : low[d];
+            high[d] = key[d] > high[d] || isnan(key[d]) ? key[d] : high[d];
+        }
     }
     dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, ((size_t)sequence * index->pages + page) * 2 * dim);
 }
@@ -20,10 +22,10 @@ Status cpu_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *
                        Error *error) {
     (void)error;
     const int first_page = first / index->page_keys;
-    const size_t pages = (size_t)(CEIL_DIV(end, index->page_keys) - first_page), tasks = cache->sequences * pages;
+    const size_t pages = (size_t)(end / index->page_keys - first_page), tasks = cache->sequences * pages;
 #pragma omp parallel for if (tasks > 64)
     for (size_t task = 0; task < tasks; task++)
-        bound_page(host_of(backend)->math, cache, index, (int)(task / pages), first_page + (int)(task % pages), end);
+        bound_page(host_of(backend)->math, cache, index, (int)(task / pages), first_page + (int)(task % pages));
     return STATUS_OK;
 }
 
@@ -36,7 +38,8 @@ static void score_pages(const Primitives *math, const KvCache *cache, const Page
         const int heads = MIN(PART_HEADS, owner.heads - h);
         for (int i = 0; i < heads; i++) {
             float *split = q + 2 * i * dim;
-            math->widen(cache->type, decode->q, (size_t)(owner.first_head + h + i) * dim, (size_t)dim, split);
+            math->widen(cache->type, decode->q, query_place(cache, decode, owner.first_head + h + i), (size_t)dim,
+                        split);
             for (int d = 0; d < dim; d++) split[dim + d] = MAX(split[d], 0), split[d] = MIN(split[d], 0);
         }
         for (int start = 0; start < count; start += rows) {
@@ -57,6 +60,8 @@ Status cpu_page_step(Backend *backend, const KvCache *cache, const PageIndex *in
     const size_t pitch = (size_t)index->pages * size;
     float *scores = host_scratch(backend, SCRATCH_SCORES, lists * pitch * sizeof *scores, error);
     if (!scores) return STATUS_BAD_INPUT;
+    TRY(cpu_page_bounds(backend, cache, index, MAX(decode->end - decode->new_keys, 0), decode->end, error));
+    if (decode->new_keys > 0) host_mark(backend, "append");
 #pragma omp parallel for schedule(dynamic) if (lists * parts > 1)
     for (int task = 0; task < lists * parts; task++) {
         const int list = task / parts, first = first_page + task % parts * PART_PAGES;
@@ -69,6 +74,6 @@ Status cpu_page_step(Backend *backend, const KvCache *cache, const PageIndex *in
         }
     }
     host_mark(backend, "scan");
-    TRY(cpu_select_pitched(backend, cache, decode, scores, pitch, error));
-    return cpu_attend_listed(backend, cache, decode, NULL, error);
+    const Decode forced = with_last_page(decode, size);
+    return cpu_select_pitched(backend, cache, &forced, scores, pitch, error);
 }

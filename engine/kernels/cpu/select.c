@@ -31,11 +31,11 @@ static void score_part(const Primitives *math, const KvCache *cache, const Decod
     _Alignas(64) float q[PART_HEADS * MOST_DIM], tile[TILE_FLOATS], products[PART_HEADS * TILE_ROWS];
     for (int h = 0; h < owner.heads; h += PART_HEADS) {
         const int heads = MIN(PART_HEADS, owner.heads - h);
-        math->widen(cache->type, decode->q, (size_t)(owner.first_head + h) * dim, (size_t)heads * dim, q);
+        math->widen(cache->type, decode->q, query_place(cache, decode, owner.first_head + h), (size_t)heads * dim, q);
         for (int start = 0; start < count; start += rows) {
             const int size = MIN(rows, count - start);
-            gather_rows(math, cache, cache->k, owner.sequence, keys ? keys + start : NULL, first + start, size,
-                        count - start - size, tile);
+            widen_rows(math, cache, false, owner.sequence, keys ? keys + start : NULL, first + start, size,
+                       count - start - size, tile);
             math->multiply(q, heads, tile, size, dim, products, TILE_ROWS);
             combine_products(decode->rule, h, heads, products, TILE_ROWS, size, scores + start);
         }
@@ -85,10 +85,10 @@ Status cpu_select_pitched(Backend *backend, const KvCache *cache, const Decode *
     if (!ranks) return STATUS_BAD_INPUT;
 #pragma omp parallel for schedule(static, 1) if (lists > 1)
     for (int list = 0; list < lists; list++)
-        select_list(host_of(backend)->math, cache, decode, list, scores + list * pitch,
+        select_list(host_of(backend)->math, cache, decode, list, scores ? scores + list * pitch : NULL,
                     ranks + omp_get_thread_num() * room);
     host_mark(backend, "select");
-    return STATUS_OK;
+    return decode->output ? cpu_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
 }
 
 Status cpu_select_top(Backend *backend, const KvCache *cache, const Decode *decode, const float *scores, Error *error) {
@@ -128,5 +128,5 @@ Status cpu_rerank(Backend *backend, const KvCache *cache, const Decode *decode, 
                     scores + place, ranks + place);
     }
     host_mark(backend, "rerank");
-    return STATUS_OK;
+    return decode->output ? cpu_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
 }

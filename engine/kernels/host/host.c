@@ -28,8 +28,20 @@ static int cold_copies(Backend *backend, double held, double read) {
     return 1;
 }
 
+static Status enter(Backend *backend, void *stream, Error *error) {
+    (void)backend;
+    return stream ? FAIL(error, STATUS_BAD_INPUT, "a plan on the host takes no stream") : STATUS_OK;
+}
+
+static void leave(Backend *backend, bool release_scratch) {
+    for (int slot = 0; release_scratch && slot < SCRATCH_COUNT; slot++) {
+        arena_free(&host_of(backend)->scratch[slot].arena);
+        host_of(backend)->scratch[slot].memory = NULL;
+    }
+}
+
 static void close_host(Backend *backend) {
-    for (int slot = 0; slot < SCRATCH_COUNT; slot++) arena_free(&host_of(backend)->scratch[slot].arena);
+    leave(backend, true);
     free(backend);
 }
 
@@ -44,6 +56,8 @@ Status host_open(const char *name, const AttentionKernels *attention, const Inde
         .memory = &host_allocator,
         .attention = attention,
         .indexer = indexer,
+        .enter = enter,
+        .leave = leave,
         .upload = copy_bytes,
         .download = copy_bytes,
         .copy = copy_bytes,

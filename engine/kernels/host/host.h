@@ -4,7 +4,15 @@
 #include "engine/kernels/backend.h"
 #include "engine/kernels/host/primitives.h"
 
-typedef enum { SCRATCH_SCORES, SCRATCH_RANKS, SCRATCH_PARTS, SCRATCH_TABLES, SCRATCH_FLUSH, SCRATCH_COUNT } Scratch;
+typedef enum {
+    SCRATCH_SCORES,
+    SCRATCH_RANKS,
+    SCRATCH_PARTS,
+    SCRATCH_TABLES,
+    SCRATCH_NEW_KEYS,
+    SCRATCH_FLUSH,
+    SCRATCH_COUNT
+} Scratch;
 
 typedef struct {
     Backend backend;

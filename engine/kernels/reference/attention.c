@@ -7,8 +7,8 @@
 static double product(const KvCache *cache, const Decode *decode, int head, int key) {
     float q[MOST_DIM], k[MOST_DIM];
     const size_t dim = (size_t)cache->dim;
-    dtype_to_float(cache->type, decode->q, head * dim, dim, q);
-    dtype_to_float(cache->type, cache->k, row_place(cache, head / cache->group, key), dim, k);
+    dtype_to_float(cache->type, decode->q, query_place(cache, decode, head), dim, q);
+    dtype_to_float(cache->type, cache->k, key_place(cache, head / cache->group, key), dim, k);
     return dot_floats(q, k, cache->dim);
 }
 
@@ -19,24 +19,27 @@ static double logit(const KvCache *cache, const Decode *decode, int head, int ke
 // With NULL `keys`, attends to `count` keys from the first visible one. `logits` is room for `count`.
 static void attend(const KvCache *cache, const Decode *decode, int head, const int32_t *keys, const float *bias,
                    int count, double *logits) {
-    double top = -INFINITY, total = 0, sum[MOST_DIM] = {0};
+    const double sink = sink_logit(cache, decode, head);
+    const size_t dim = (size_t)cache->value_dim;
+    double top = sink, sum[MOST_DIM] = {0};
+    float row[MOST_DIM];
     for (int i = 0; i < count; i++) {
         const int key = keys ? keys[i] : decode->first + i;
         logits[i] = key < 0 ? -INFINITY : logit(cache, decode, head, key) + (bias ? bias[i] : 0);
         top = fmax(top, logits[i]);
     }
+    double total = sink == -INFINITY ? 0 : exp(sink - top);
     for (int i = 0; i < count; i++) {
         if (logits[i] == -INFINITY) continue;
         const int key = keys ? keys[i] : decode->first + i;
         const double weight = exp(logits[i] - top);
-        float v[MOST_DIM];
-        dtype_to_float(cache->type, cache->v, row_place(cache, head / cache->group, key), (size_t)cache->dim, v);
-        for (int d = 0; d < cache->dim; d++) sum[d] += weight * v[d];
+        dtype_to_float(cache->type, cache->v, row_place(cache, &cache->v_strides, head / cache->group, key), dim, row);
+        for (size_t d = 0; d < dim; d++) sum[d] += weight * row[d];
         total += weight;
     }
-    for (int d = 0; d < cache->dim; d++)
-        decode->output[(size_t)head * cache->dim + d] = total > 0 ? (float)(sum[d] / total) : 0;
-    if (decode->log_sums) decode->log_sums[head] = total > 0 ? (float)(top + log(total)) : -INFINITY;
+    for (size_t d = 0; d < dim; d++) row[d] = total == 0 ? 0 : (float)(sum[d] / total);
+    dtype_from_float(decode->output_type, row, dim, decode->output, head * dim);
+    if (decode->log_sums) decode->log_sums[head] = total == 0 ? -INFINITY : (float)(top + log(total));
 }
 
 Status reference_attend_dense(Backend *backend, const KvCache *cache, const Decode *decode, Error *error) {
@@ -98,11 +101,11 @@ Status reference_select_top(Backend *backend, const KvCache *cache, const Decode
     if (!ranks) return STATUS_BAD_INPUT;
     for (int list = 0; list < decode_lists(cache, decode->rule); list++) {
         for (int key = decode->first; key < decode->end; key++)
-            ranks[key - decode->first] = rank_of(scores[(size_t)list * cache->capacity + key], key);
+            ranks[key - decode->first] = rank_of(scores ? scores[(size_t)list * cache->capacity + key] : 0, key);
         write_selection(cache, decode, list, ranks, count);
     }
     host_mark(backend, "select");
-    return STATUS_OK;
+    return decode->output ? reference_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
 }
 
 Status reference_rerank(Backend *backend, const KvCache *cache, const Decode *decode, const int32_t *candidates,
@@ -118,5 +121,5 @@ Status reference_rerank(Backend *backend, const KvCache *cache, const Decode *de
         write_selection(cache, decode, list, ranks, listed);
     }
     host_mark(backend, "rerank");
-    return STATUS_OK;
+    return decode->output ? reference_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
 }

@@ -4,6 +4,7 @@
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/host/quantise.h"
+#include "engine/kernels/host/rows.h"
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
 
@@ -45,21 +46,26 @@ Status reference_read_codes(Backend *backend, const BinaryIndex *index, uint8_t 
                          reference_code_bytes(index->sequences, index->capacity, index->bits), error);
 }
 
+// Writes (key - center) * matrix, from the arrays of all sequences.
+static void transform_key(const KeyRange *keys, int sequence, int i, const float *center, const float *matrix,
+                          float *to) {
+    const size_t dim = (size_t)keys->dim;
+    float key[MOST_DIM];
+    read_key(keys, sequence, i, key);
+    for (size_t column = 0; column < dim; column++) {
+        double sum = 0;
+        for (size_t d = 0; d < dim; d++)
+            sum += ((double)key[d] - center[sequence * dim + d]) * matrix[(sequence * dim + d) * dim + column];
+        to[column] = (float)sum;
+    }
+}
+
 Status reference_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix,
                                 float *to, Error *error) {
     (void)backend, (void)error;
-    const size_t dim = (size_t)keys->dim;
     for (int sequence = 0; sequence < keys->sequences; sequence++)
-        for (int i = 0; i < keys->count; i++) {
-            float key[MOST_DIM];
-            read_key(keys, sequence, i, key);
-            for (size_t column = 0; column < dim; column++) {
-                double sum = 0;
-                for (size_t d = 0; d < dim; d++)
-                    sum += ((double)key[d] - center[sequence * dim + d]) * matrix[(sequence * dim + d) * dim + column];
-                to[((size_t)sequence * keys->count + i) * dim + column] = (float)sum;
-            }
-        }
+        for (int i = 0; i < keys->count; i++)
+            transform_key(keys, sequence, i, center, matrix, to + ((size_t)sequence * keys->count + i) * keys->dim);
     return STATUS_OK;
 }
 
@@ -121,8 +127,8 @@ Status reference_binary_fit(Backend *backend, const KeyRange *keys, const Binary
                         basis_row(index, sequence, bit), keys->dim);
         }
         for (int i = 0; i < keys->count; i++)
-            index->errors[(size_t)sequence * index->capacity + keys->first + i] =
-                (float)dot_floats(rests + i * dim, rests + i * dim, keys->dim);
+            store_error(index, sequence, keys->first + i,
+                        (float)dot_floats(rests + i * dim, rests + i * dim, keys->dim));
     }
     return STATUS_OK;
 }
@@ -151,10 +157,12 @@ Status reference_binary_encode(Backend *backend, const KeyRange *keys, const Bin
     for (int sequence = 0; sequence < keys->sequences; sequence++)
         for (int i = 0; i < keys->count; i++) {
             float rest[MOST_DIM];
-            read_key(keys, sequence, i, rest);
+            if (index->whitening)
+                transform_key(keys, sequence, i, index->center, index->whitening, rest);
+            else
+                read_key(keys, sequence, i, rest);
             encode_key(index, sequence, code_of(index, sequence, keys->first + i), rest, keep_codes, sweeps);
-            index->errors[(size_t)sequence * index->capacity + keys->first + i] =
-                (float)dot_floats(rest, rest, keys->dim);
+            store_error(index, sequence, keys->first + i, (float)dot_floats(rest, rest, keys->dim));
         }
     return STATUS_OK;
 }
@@ -163,12 +171,12 @@ Status reference_binary_encode(Backend *backend, const KeyRange *keys, const Bin
 static void score_codes(const KvCache *cache, const BinaryIndex *index, const Decode *decode, int list,
                         float *projections, float *scores) {
     const ListOwner owner = list_owner(cache, decode->rule, list);
+    const float *basis = index->scan_basis + (size_t)owner.sequence * index->bits * cache->dim;
     for (int h = 0; h < owner.heads; h++) {
         float q[MOST_DIM];
-        dtype_to_float(cache->type, decode->q, (size_t)(owner.first_head + h) * cache->dim, (size_t)cache->dim, q);
+        dtype_to_float(cache->type, decode->q, query_place(cache, decode, owner.first_head + h), (size_t)cache->dim, q);
         for (int bit = 0; bit < index->bits; bit++)
-            projections[h * index->bits + bit] =
-                (float)dot_floats(q, basis_row(index, owner.sequence, bit), cache->dim);
+            projections[h * index->bits + bit] = (float)dot_floats(q, basis + (size_t)bit * cache->dim, cache->dim);
     }
     quantise_projections(projections, owner.heads * index->bits);
     for (int key = decode->first; key < decode->end; key++)
@@ -184,6 +192,7 @@ static void score_codes(const KvCache *cache, const BinaryIndex *index, const De
 Status reference_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                              ScanKernel kernel, Error *error) {
     (void)kernel;
+    TRY(host_encode_new_keys(backend, cache, index, decode, error));
     SCOPED_ARENA(arena);
     const int lists = decode_lists(cache, decode->rule);
     float *scores = ARENA_NEW(&arena, float, (size_t)lists * cache->capacity);
@@ -192,6 +201,5 @@ Status reference_binary_step(Backend *backend, const KvCache *cache, const Binar
     for (int list = 0; list < lists; list++)
         score_codes(cache, index, decode, list, projections, scores + (size_t)list * cache->capacity);
     host_mark(backend, "scan");
-    TRY(reference_select_top(backend, cache, decode, scores, error));
-    return decode->output ? reference_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
+    return reference_select_top(backend, cache, decode, scores, error);
 }

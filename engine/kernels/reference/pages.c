@@ -13,14 +13,14 @@ Status reference_page_bounds(Backend *backend, const KvCache *cache, const PageI
     (void)backend, (void)error;
     const size_t dim = (size_t)cache->dim;
     for (int sequence = 0; sequence < cache->sequences; sequence++)
-        for (int page = first / index->page_keys; page < CEIL_DIV(end, index->page_keys); page++) {
+        for (int page = first / index->page_keys; page < end / index->page_keys; page++) {
             float bounds[2 * MOST_DIM], key[MOST_DIM];
             for (size_t d = 0; d < dim; d++) bounds[d] = INFINITY, bounds[dim + d] = -INFINITY;
-            for (int j = page * index->page_keys; j < MIN(end, (page + 1) * index->page_keys); j++) {
-                dtype_to_float(cache->type, cache->k, row_place(cache, sequence, j), dim, key);
+            for (int j = page * index->page_keys; j < (page + 1) * index->page_keys; j++) {
+                dtype_to_float(cache->type, cache->k, key_place(cache, sequence, j), dim, key);
                 for (size_t d = 0; d < dim; d++) {
-                    bounds[d] = MIN(bounds[d], key[d]);
-                    bounds[dim + d] = MAX(bounds[dim + d], key[d]);
+                    if (key[d] < bounds[d] || isnan(key[d])) bounds[d] = key[d];
+                    if (key[d] > bounds[dim + d] || isnan(key[d])) bounds[dim + d] = key[d];
                 }
             }
             dtype_from_float(cache->type, bounds, 2 * dim, index->bounds, page_place(cache, index, sequence, page));
@@ -34,7 +34,7 @@ static float page_score(const KvCache *cache, const PageIndex *index, const Deco
     float bounds[2 * MOST_DIM], q[MOST_DIM], score = 0;
     dtype_to_float(cache->type, index->bounds, page_place(cache, index, owner.sequence, page), 2 * dim, bounds);
     for (int h = 0; h < owner.heads; h++) {
-        dtype_to_float(cache->type, decode->q, (owner.first_head + h) * dim, dim, q);
+        dtype_to_float(cache->type, decode->q, query_place(cache, decode, owner.first_head + h), dim, q);
         double sum = 0;
         for (size_t d = 0; d < dim; d++) sum += fmax((double)q[d] * bounds[d], (double)q[d] * bounds[dim + d]);
         score = combine_score(decode->rule, h, score, (float)sum);
@@ -45,6 +45,7 @@ static float page_score(const KvCache *cache, const PageIndex *index, const Deco
 Status reference_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
                            Error *error) {
     SCOPED_ARENA(arena);
+    TRY(reference_page_bounds(backend, cache, index, MAX(decode->end - decode->new_keys, 0), decode->end, error));
     const int lists = decode_lists(cache, decode->rule);
     float *scores = ARENA_NEW(&arena, float, (size_t)lists * cache->capacity);
     TRY(arena_check(&arena, error));
@@ -56,6 +57,6 @@ Status reference_page_step(Backend *backend, const KvCache *cache, const PageInd
         }
     }
     host_mark(backend, "scan");
-    TRY(reference_select_top(backend, cache, decode, scores, error));
-    return reference_attend_listed(backend, cache, decode, NULL, error);
+    const Decode forced = with_last_page(decode, index->page_keys);
+    return reference_select_top(backend, cache, &forced, scores, error);
 }

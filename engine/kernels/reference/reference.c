@@ -1,5 +1,6 @@
 #include "engine/kernels/reference/reference.h"
 
+#include "engine/kernels/host/rows.h"
 #include "engine/kernels/host/screen.h"
 #include "engine/kernels/host/select.h"
 #include "engine/kernels/reference/kernels.h"
@@ -10,6 +11,7 @@ static const AttentionKernels ATTENTION = {
     .score_keys = reference_score_keys,
     .select_top = reference_select_top,
     .rerank = reference_rerank,
+    .gather_rows = host_gather_rows,
     .transform_keys = reference_transform_keys,
     .key_moments = reference_key_moments,
     .code_bytes = reference_code_bytes,

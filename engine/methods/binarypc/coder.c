@@ -4,7 +4,7 @@
 #include "engine/base/numbers.h"
 #include "engine/methods/directions.h"
 
-enum { BUFFER_KEYS = 1024, APPEND_SWEEPS = 4 };
+enum { APPEND_SWEEPS = 4 };
 
 static size_t row_floats(const Basis *basis) {
     return (size_t)basis->sequences * basis->bits * basis->dim;
@@ -17,28 +17,49 @@ void basis_allocate(Basis *basis, Arena *arena) {
     basis->whitening = basis->refined ? ARENA_NEW(arena, float, channels * basis->dim) : NULL;
 }
 
-Status coder_create(Backend *backend, const Basis *shape, int capacity, Arena *arena, Coder *coder, Error *error) {
-    const size_t sequences = (size_t)shape->sequences, dim = (size_t)shape->dim;
-    *coder = (Coder){.backend = backend, .basis = *shape};
+BinaryIndex index_locate(const Backend *backend, const Basis *shape, int kv_heads, int capacity, SlotArrays *arrays) {
+    const size_t floats = sizeof(float) * kv_heads, bits = (size_t)shape->bits, dim = (size_t)shape->dim;
+    BinaryIndex index = {.sequences = shape->sequences, .dim = shape->dim, .bits = shape->bits, .capacity = capacity};
+    index.basis = index.scan_basis = slot_array(arrays, floats * bits * dim);
+    index.gram = slot_array(arrays, floats * bits * bits);
+    index.codes = slot_array(arrays, backend->attention->code_bytes(kv_heads, capacity, shape->bits));
+    index.errors = slot_array(arrays, floats * capacity);
+    index.taints = slot_array(arrays, floats);
+    if (!shape->refined) return index;
+    index.scan_basis = slot_array(arrays, floats * bits * dim);
+    index.center = slot_array(arrays, floats * dim);
+    index.whitening = slot_array(arrays, floats * dim * dim);
+    index.sweeps = APPEND_SWEEPS;
+    return index;
+}
+
+static Status make_coder(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error) {
+    const Basis shape = {
+        .sequences = index->sequences, .bits = index->bits, .dim = index->dim, .refined = index->whitening != NULL};
+    *coder = (Coder){.backend = backend, .basis = shape, .index = *index};
     basis_allocate(&coder->basis, arena);
-    coder->scored = coder->fitted = (BinaryIndex){
-        .sequences = shape->sequences,
-        .dim = shape->dim,
-        .bits = shape->bits,
-        .capacity = capacity,
-        .basis = BACKEND_NEW(backend, arena, float, row_floats(shape)),
-        .gram = BACKEND_NEW(backend, arena, float, sequences * shape->bits * shape->bits),
-        .codes =
-            BACKEND_NEW(backend, arena, char, backend->attention->code_bytes(shape->sequences, capacity, shape->bits)),
-        .errors = BACKEND_NEW(backend, arena, float, (sequences * capacity)),
-    };
-    if (shape->refined) {
-        coder->scored.basis = BACKEND_NEW(backend, arena, float, row_floats(shape));
-        coder->center = BACKEND_NEW(backend, arena, float, (sequences * dim));
-        coder->whitening = BACKEND_NEW(backend, arena, float, (sequences * dim * dim));
-        coder->buffer = BACKEND_NEW(backend, arena, float, (sequences * MIN(BUFFER_KEYS, capacity) * dim));
-    }
     return arena_check(arena, error);
+}
+
+Status coder_start(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error) {
+    const float *zeros = ARENA_NEW(arena, float, index->sequences);
+    TRY(make_coder(backend, index, arena, coder, error));
+    return backend->upload(backend, index->taints, zeros, index->sequences * sizeof *zeros, error);
+}
+
+Status coder_resume(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error) {
+    TRY(make_coder(backend, index, arena, coder, error));
+    const Basis *basis = &coder->basis;
+    TRY(backend->download(backend, basis->rows, index->scan_basis, row_floats(basis) * sizeof(float), error));
+    if (!basis->refined) return STATUS_OK;
+    return backend->download(backend, basis->center, index->center, sizeof(float) * basis->sequences * basis->dim,
+                             error);
+}
+
+BinaryIndex coder_whitened(const Coder *coder) {
+    BinaryIndex index = coder->index;
+    index.center = index.whitening = NULL;
+    return index;
 }
 
 KeyMoments moments_allocate(const Basis *shape, Arena *arena) {
@@ -49,20 +70,6 @@ KeyMoments moments_allocate(const Basis *shape, Arena *arena) {
         .code_gram = ARENA_NEW(arena, double, sequences * shape->bits * shape->bits),
         .code_cross = ARENA_NEW(arena, double, row_floats(shape)),
     };
-}
-
-KeyRange transformed_keys(const KeyRange *keys, const float *buffer) {
-    KeyRange range = *keys;
-    range.type = DTYPE_F32, range.pitch = keys->count, range.rows = buffer;
-    return range;
-}
-
-KeyRange slice_keys(const KeyRange *keys, int start, int count) {
-    KeyRange slice = *keys;
-    slice.first += start;
-    slice.count = MIN(count, keys->count - start);
-    slice.rows = (const char *)keys->rows + (size_t)start * keys->dim * dtype_size(keys->type);
-    return slice;
 }
 
 void basis_multiply(const Basis *shape, const float *rows, const float *matrices, float *to) {
@@ -89,15 +96,15 @@ Status coder_set_fitted(const Coder *coder, const float *rows, Error *error) {
                 products[i * bits + j] = products[j * bits + i] =
                     (float)dot_floats(own + i * dim, own + j * dim, basis->dim);
     }
-    TRY(coder->backend->upload(coder->backend, coder->fitted.basis, rows, row_floats(basis) * sizeof *rows, error));
-    return coder->backend->upload(coder->backend, coder->fitted.gram, gram, count * sizeof *gram, error);
+    TRY(coder->backend->upload(coder->backend, coder->index.basis, rows, row_floats(basis) * sizeof *rows, error));
+    return coder->backend->upload(coder->backend, coder->index.gram, gram, count * sizeof *gram, error);
 }
 
 Status coder_set_space(const Coder *coder, Error *error) {
     const Basis *basis = &coder->basis;
     const size_t size = (size_t)basis->sequences * basis->dim * sizeof(float);
-    TRY(coder->backend->upload(coder->backend, coder->center, basis->center, size, error));
-    return coder->backend->upload(coder->backend, coder->whitening, basis->whitening, size * basis->dim, error);
+    TRY(coder->backend->upload(coder->backend, coder->index.center, basis->center, size, error));
+    return coder->backend->upload(coder->backend, coder->index.whitening, basis->whitening, size * basis->dim, error);
 }
 
 Status coder_adopt(Coder *coder, Error *error) {
@@ -109,8 +116,8 @@ Status coder_adopt(Coder *coder, Error *error) {
     basis_multiply(basis, basis->rows, basis->whitening, fitted);
     TRY(coder_set_fitted(coder, fitted, error));
     TRY(coder_set_space(coder, error));
-    return coder->backend->upload(coder->backend, coder->scored.basis, basis->rows, row_floats(basis) * sizeof(float),
-                                  error);
+    return coder->backend->upload(coder->backend, coder->index.scan_basis, basis->rows,
+                                  row_floats(basis) * sizeof(float), error);
 }
 
 Status coder_split(const Coder *coder, const KeyRange *keys, const FitOptions *options, int refinements, Error *error) {
@@ -125,25 +132,7 @@ Status coder_split(const Coder *coder, const KeyRange *keys, const FitOptions *o
         draw_direction(options->seed, row / basis->bits % options->kv_heads, row % basis->bits, basis->dim,
                        host + (size_t)row * basis->dim);
     TRY(backend->upload(backend, directions, host, row_floats(basis) * sizeof *host, error));
-    TRY(backend->attention->binary_fit(backend, keys, &coder->fitted, directions, refinements, error));
+    const BinaryIndex index = coder_whitened(coder);
+    TRY(backend->attention->binary_fit(backend, keys, &index, directions, refinements, error));
     return backend->finish(backend, error);
-}
-
-Status coder_fit(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error) {
-    if (coder->basis.refined) return fit_refined(coder, keys, options, error);
-    const size_t size = row_floats(&coder->basis) * sizeof(float);
-    TRY(coder_split(coder, keys, options, 0, error));
-    TRY(coder->backend->download(coder->backend, coder->basis.rows, coder->fitted.basis, size, error));
-    return coder_adopt(coder, error);
-}
-
-Status coder_encode(const Coder *coder, const KeyRange *keys, Error *error) {
-    Backend *backend = coder->backend;
-    if (!coder->basis.refined) return backend->attention->binary_encode(backend, keys, &coder->fitted, false, 0, error);
-    for (int start = 0; start < keys->count; start += BUFFER_KEYS) {
-        const KeyRange slice = slice_keys(keys, start, BUFFER_KEYS), whitened = transformed_keys(&slice, coder->buffer);
-        TRY(backend->attention->transform_keys(backend, &slice, coder->center, coder->whitening, coder->buffer, error));
-        TRY(backend->attention->binary_encode(backend, &whitened, &coder->fitted, false, APPEND_SWEEPS, error));
-    }
-    return STATUS_OK;
 }

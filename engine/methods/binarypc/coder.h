@@ -4,7 +4,7 @@
 // of the queries' second moment, so that a code's error is the error of the scores that it gives.
 #pragma once
 
-#include "engine/kernels/backend.h"
+#include "engine/methods/method.h"
 
 // Host.
 typedef struct {
@@ -18,10 +18,7 @@ typedef struct {
 typedef struct {
     Backend *backend;
     Basis basis;
-    BinaryIndex fitted; // in the space of the fit, for encoding
-    BinaryIndex scored; // the same codes with the basis in the keys' space, for scanning
-    float *center, *whitening;
-    float *buffer; // for keys on their way into the space of the fit
+    BinaryIndex index;
 } Coder;
 
 typedef struct {
@@ -34,20 +31,23 @@ typedef struct {
 // Allocates the arrays of a basis whose shape is set. The caller checks the arena.
 void basis_allocate(Basis *basis, Arena *arena);
 
-// `shape` gives the basis's sizes.
-Status coder_create(Backend *backend, const Basis *shape, int capacity, Arena *arena, Coder *coder, Error *error);
+// Places the arrays of an index. `shape` gives the basis's sizes, and a slot holds `kv_heads` of its sequences.
+BinaryIndex index_locate(const Backend *backend, const Basis *shape, int kv_heads, int capacity, SlotArrays *arrays);
 
-// Finds the basis, and leaves the codes and errors of these keys.
-Status coder_fit(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error);
+// Starts on an index afresh, with an empty basis in the arena.
+Status coder_start(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error);
+
+// Reads the rows and the center of an index that exists back into the arena.
+Status coder_resume(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error);
 
 // Takes up the basis that the caller has written into coder->basis.
 Status coder_adopt(Coder *coder, Error *error);
 
-// Writes codes and errors under the basis. It only calls kernels.
-Status coder_encode(const Coder *coder, const KeyRange *keys, Error *error);
-
 // Uploads host `rows` [sequences, bits, dim] as the basis in the space of the fit, with their Gram matrix.
 Status coder_set_fitted(const Coder *coder, const float *rows, Error *error);
+
+// The index as it takes keys that are whitened already.
+BinaryIndex coder_whitened(const Coder *coder);
 
 // Draws the random directions and runs the back end's fit.
 Status coder_split(const Coder *coder, const KeyRange *keys, const FitOptions *options, int refinements, Error *error);
@@ -60,15 +60,3 @@ void basis_multiply(const Basis *shape, const float *rows, const float *matrices
 
 // Host arrays for key_moments.
 KeyMoments moments_allocate(const Basis *shape, Arena *arena);
-
-// The range that transform_keys leaves in `buffer`.
-KeyRange transformed_keys(const KeyRange *keys, const float *buffer);
-
-// Up to `count` keys of a range, from its `start`-th.
-KeyRange slice_keys(const KeyRange *keys, int start, int count);
-
-// The refined half of coder_fit.
-Status fit_refined(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error);
-
-// Writes `curve` [bits + 1]: norm(K - approximation) / norm(K) with the first 0, 1, ... bits. NaN if the keys are zero.
-Status coder_residuals(const Coder *coder, const KeyRange *keys, double *curve, Error *error);

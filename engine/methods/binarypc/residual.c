@@ -1,11 +1,12 @@
 // With the first b bits, |K - H P|^2 = |K|^2 - 2 sum_i P_i . (H^T K)_i + sum_ij (H^T H)_ij P_i . P_j, over i, j < b.
 // So one pass for the moments gives the whole curve.
+#include "engine/methods/binarypc/residual.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
-#include "engine/methods/binarypc/coder.h"
 
 enum { SLICE_KEYS = 1 << 16 };
 
@@ -39,8 +40,8 @@ static Status add_centered_errors(const Coder *coder, const KeyRange *keys, cons
     TRY(backend->upload(backend, identity, host, channels * dim * sizeof *host, error));
     for (int start = 0; start < keys->count; start += SLICE_KEYS) {
         const KeyRange slice = slice_keys(keys, start, SLICE_KEYS), centered = transformed_keys(&slice, buffer);
-        TRY(backend->attention->transform_keys(backend, &slice, coder->center, identity, buffer, error));
-        TRY(backend->attention->key_moments(backend, &centered, &coder->scored, moments, error));
+        TRY(backend->attention->transform_keys(backend, &slice, coder->index.center, identity, buffer, error));
+        TRY(backend->attention->key_moments(backend, &centered, &coder->index, moments, error));
         add_squared_errors(&coder->basis, moments, curve);
     }
     return STATUS_OK;
@@ -52,7 +53,7 @@ Status coder_residuals(const Coder *coder, const KeyRange *keys, double *curve, 
     const KeyMoments moments = moments_allocate(basis, &arena);
     TRY(arena_check(&arena, error));
     memset(curve, 0, (basis->bits + 1) * sizeof *curve);
-    TRY(coder->backend->attention->key_moments(coder->backend, keys, basis->refined ? NULL : &coder->scored, &moments,
+    TRY(coder->backend->attention->key_moments(coder->backend, keys, basis->refined ? NULL : &coder->index, &moments,
                                                error));
     double squares = 0;
     for (int sequence = 0; sequence < basis->sequences; sequence++) squares += moments.squares[sequence];

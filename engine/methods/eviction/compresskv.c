@@ -39,7 +39,7 @@ static void add_pooled(const float *votes, int open, float *merit) {
 static Status build_index(const Prompt *prompt, Arena *arena, void **index, Error *error) {
     Ballot *ballot = NULL;
     TRY(ballot_count(prompt, arena, &ballot, error));
-    const int heads = prompt->kv_heads * prompt->cache.group;
+    const int heads = prompt->cache.kv_heads * prompt->cache.group;
     const int voting = settings_int(prompt->settings, "voting-heads", 1);
     const size_t open = (size_t)ballot->open;
     float ratings[MOST_HEADS] = {0};
@@ -49,8 +49,8 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **index, Erro
     ranks_sort(ranks, heads);
     for (int sequence = 0; sequence < prompt->cache.sequences; sequence++)
         for (int i = 0; i < MIN(voting, heads); i++)
-            add_pooled(ballot->votes + (sequence / prompt->kv_heads * heads + rank_key(ranks[i])) * open, ballot->open,
-                       ballot->merit + sequence * open);
+            add_pooled(ballot->votes + (sequence / prompt->cache.kv_heads * heads + rank_key(ranks[i])) * open,
+                       ballot->open, ballot->merit + sequence * open);
     *index = ballot;
     return STATUS_OK;
 }
@@ -71,19 +71,22 @@ static Status read_layer_budget(const char *list, int layer, int *budget, Error 
     return FAIL(error, STATUS_BAD_INPUT, "--layer-budgets has %d counts, and none for layer %d", count, layer);
 }
 
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
+static Status make_plan(const Prompt *prompt, const void *index, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
+    (void)needs;
     if (!settings_is(prompt->settings, "layer-budgets", "uniform"))
-        TRY(read_layer_budget(settings_get(prompt->settings, "layer-budgets"), prompt->layer, &plan->budget, error));
-    return eviction_plan(prompt, index, plan->budget, arena, plan, error);
+        TRY(read_layer_budget(settings_get(prompt->settings, "layer-budgets"), prompt->layer, &allotment->asked,
+                              error));
+    return eviction_plan(prompt, index, allotment->asked, arena, allotment, error);
 }
 
 const Method COMPRESSKV_METHOD = {
     .name = "compresskv",
     .kind = KIND_ATTENTION,
-    .revision = 1,
+    .revision = 2,
     .params = {BUDGET_PARAMS, PARAMS},
     .untuned = true,
     .departure =
         "layer budgets are given, not derived; without --calibration heads are ranked by their mass on far keys",
-    .attention = {.index = build_index, .plan = make_plan, .step = eviction_step},
+    .attention = {.describe = eviction_describe, .index = build_index, .plan = make_plan, .step = eviction_step},
 };

@@ -30,19 +30,22 @@ static Status cast_votes(const Prompt *prompt, int voters, const Ballot *ballot,
     const KvCache *cache = &prompt->cache;
     const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->capacity;
     const size_t dim = (size_t)cache->dim;
-    char *host_q = ARENA_NEW(&arena, char, (heads * cache_row_bytes(cache)));
-    char *q = BACKEND_NEW(backend, &arena, char, (heads * cache_row_bytes(cache)));
+    char *host_q = ARENA_NEW(&arena, char, (heads * cache_key_bytes(cache)));
+    char *q = BACKEND_NEW(backend, &arena, char, (heads * cache_key_bytes(cache)));
     float *products = ARENA_NEW(&arena, float, size), *scores = BACKEND_NEW(backend, &arena, float, size);
     TRY(arena_check(&arena, error));
     for (int voter = prompt->earlier - voters; voter < prompt->earlier; voter++) {
         TRY(progress_report(backend->progress, STAGE_INDEX, 1 - (double)(prompt->earlier - voter) / voters, error));
         const int position = prompt->earlier_positions[voter];
-        const Decode decode = {
-            .q = q, .first = prompt_first_visible(prompt, position), .end = position + 1, .rule = GROUP_HEAD};
+        const Decode decode = {.q = q,
+                               .q_stride = (int64_t)(heads * dim),
+                               .first = prompt_first_visible(prompt, position),
+                               .end = position + 1,
+                               .rule = GROUP_HEAD};
         for (size_t head = 0; head < heads; head++)
             dtype_from_float(cache->type, prompt->earlier_q + (head * prompt->earlier + voter) * dim, dim, host_q,
                              head * dim);
-        TRY(backend->upload(backend, q, host_q, heads * cache_row_bytes(cache), error));
+        TRY(backend->upload(backend, q, host_q, heads * cache_key_bytes(cache), error));
         TRY(backend->attention->score_keys(backend, cache, &decode, scores, error));
         TRY(backend->download(backend, products, scores, size * sizeof *scores, error));
 #pragma omp parallel for
@@ -50,6 +53,13 @@ static Status cast_votes(const Prompt *prompt, int voters, const Ballot *ballot,
             add_softmax(cache, &decode, products + head * cache->capacity, ballot->open,
                         ballot->votes + head * ballot->open);
     }
+    return STATUS_OK;
+}
+
+Status eviction_describe(const Prompt *largest, Needs *needs, Error *error) {
+    (void)error;
+    needs->list_length = largest->cache.capacity;
+    needs->queries = settings_int(largest->settings, "vote-window", 1);
     return STATUS_OK;
 }
 
@@ -80,7 +90,8 @@ Status snapkv_index(const Prompt *prompt, Arena *arena, void **index, Error *err
     return STATUS_OK;
 }
 
-Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Arena *arena, Plan *plan, Error *error) {
+Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Arena *arena, Allotment *allotment,
+                     Error *error) {
     SCOPED_ARENA(scratch);
     const size_t sequences = (size_t)prompt->cache.sequences;
     const int kept = MIN(budget, prompt->count), last = MIN(ballot->window, kept), voted = kept - last;
@@ -88,10 +99,10 @@ Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Are
         return FAIL(
             error, STATUS_BAD_INPUT,
             "this method votes with the queries before the evaluated ones, and there are none: lower --queries");
-    plan->decode.budget = kept + prompt->cache.capacity - prompt->count;
-    Survivors *survivors = plan->state = ARENA_NEW(arena, Survivors, 1);
+    allotment->budget.keys = kept + prompt->cache.capacity - prompt->count;
+    Survivors *survivors = allotment->state = ARENA_NEW(arena, Survivors, 1);
     int32_t *keys = ARENA_NEW(arena, int32_t, sequences * kept);
-    int32_t *lists = ARENA_NEW(arena, int32_t, sequences * plan->decode.budget);
+    int32_t *lists = ARENA_NEW(arena, int32_t, sequences * allotment->budget.keys);
     Rank *ranks = ARENA_NEW(&scratch, Rank, ballot->open);
     TRY(arena_check(arena, error));
     TRY(arena_check(&scratch, error));
@@ -106,11 +117,11 @@ Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Are
     return STATUS_OK;
 }
 
-Status eviction_step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                     Error *error) {
+Status eviction_step(const Prompt *prompt, const void *index, const Allotment *allotment, const Decode *decode,
+                     int number, Error *error) {
     (void)index, (void)number;
     Backend *backend = prompt->backend;
-    const Survivors *survivors = plan->state;
+    const Survivors *survivors = allotment->state;
     const size_t sequences = (size_t)prompt->cache.sequences;
     for (size_t sequence = 0; sequence < sequences; sequence++) {
         const int32_t *keys = survivors->keys + sequence * survivors->kept;

@@ -12,6 +12,8 @@ typedef struct {
     float *merit; // [sequences, open], zero until the method fills it from the votes
 } Ballot;
 
+Status eviction_describe(const Prompt *largest, Needs *needs, Error *error);
+
 // An index stage, by --vote-window.
 Status ballot_count(const Prompt *prompt, Arena *arena, Ballot **ballot, Error *error);
 
@@ -19,9 +21,10 @@ Status ballot_count(const Prompt *prompt, Arena *arena, Ballot **ballot, Error *
 Status snapkv_index(const Prompt *prompt, Arena *arena, void **index, Error *error);
 
 // A plan stage that keeps `budget` of the prompt's keys.
-Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Arena *arena, Plan *plan, Error *error);
-Status eviction_step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
+Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Arena *arena, Allotment *allotment,
                      Error *error);
+Status eviction_step(const Prompt *prompt, const void *index, const Allotment *allotment, const Decode *decode,
+                     int number, Error *error);
 
 #define VOTE_WINDOW_PARAM(initial)                                                                                     \
     {                                                                                                                  \

@@ -10,15 +10,17 @@ static const double NARROWING = 20;
 
 static const Param PARAMS[] = {VOTE_WINDOW_PARAM("8"), {0}};
 
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
+static Status make_plan(const Prompt *prompt, const void *index, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
+    (void)needs;
     const Ballot *ballot = index;
-    int budget = MIN(plan->budget, prompt->count);
+    int budget = MIN(allotment->asked, prompt->count);
     if (budget > ballot->window && prompt->model_layers > 1) {
         const double mean = budget - ballot->window, widest = fmin(2 * mean - mean / NARROWING, ballot->open);
         const double depth = (double)prompt->layer / (prompt->model_layers - 1);
         budget = ballot->window + (int)lround(widest - 2 * (widest - mean) * depth);
     }
-    return eviction_plan(prompt, ballot, budget, arena, plan, error);
+    return eviction_plan(prompt, ballot, budget, arena, allotment, error);
 }
 
 const Method PYRAMIDKV_METHOD = {
@@ -28,5 +30,5 @@ const Method PYRAMIDKV_METHOD = {
     .params = {BUDGET_PARAMS, PARAMS},
     .untuned = true,
     .departure = "the query heads of a KV head share one set of keys",
-    .attention = {.index = snapkv_index, .plan = make_plan, .step = eviction_step},
+    .attention = {.describe = eviction_describe, .index = snapkv_index, .plan = make_plan, .step = eviction_step},
 };

@@ -4,8 +4,10 @@
 
 static const Param PARAMS[] = {VOTE_WINDOW_PARAM("32"), {0}};
 
-static Status make_plan(const Prompt *prompt, const void *index, Arena *arena, Plan *plan, Error *error) {
-    return eviction_plan(prompt, index, plan->budget, arena, plan, error);
+static Status make_plan(const Prompt *prompt, const void *index, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
+    (void)needs;
+    return eviction_plan(prompt, index, allotment->asked, arena, allotment, error);
 }
 
 const Method SNAPKV_METHOD = {
@@ -15,5 +17,5 @@ const Method SNAPKV_METHOD = {
     .params = {BUDGET_PARAMS, PARAMS},
     .untuned = true,
     .departure = "the query heads of a KV head share one set of keys",
-    .attention = {.index = snapkv_index, .plan = make_plan, .step = eviction_step},
+    .attention = {.describe = eviction_describe, .index = snapkv_index, .plan = make_plan, .step = eviction_step},
 };

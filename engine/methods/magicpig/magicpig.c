@@ -63,6 +63,18 @@ static void center_keys(float *keys, size_t count, size_t dim) {
         for (size_t d = 0; d < dim; d++) keys[key * dim + d] -= (float)(sum[d] / (double)count);
 }
 
+static Status describe(const Prompt *largest, Needs *needs, Error *error) {
+    (void)error;
+    const int heads = largest->cache.kv_heads * largest->cache.group;
+    const int tables = settings_int(largest->settings, "tables", 2);
+    const int buckets = 1 << settings_int(largest->settings, "table-bits", 1);
+    needs->rule = GROUP_HEAD;
+    needs->list_length = largest->cache.capacity;
+    // Real tables are read a bucket at a time, and a bucket of average size holds this share of the keys' numbers.
+    needs->bytes_per_key = (double)(sizeof(int32_t) * heads * tables) / buckets;
+    return STATUS_OK;
+}
+
 static Status build_index(const Prompt *prompt, Arena *arena, void **built, Error *error) {
     const KvCache *cache = &prompt->cache;
     const int tables = settings_int(prompt->settings, "tables", 2);
@@ -83,10 +95,13 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     for (int i = 0; i < tables * bits; i++)
         draw_direction(settings_int(prompt->settings, "fit-seed", 0), i / bits, i % bits, cache->dim,
                        index->directions + i * dim);
+    SCOPED_ARENA(scratch);
+    KeyRange range;
+    TRY(prompt_keys(prompt, 0, prompt->count, &scratch, &range, error));
     for (int sequence = 0; sequence < cache->sequences; sequence++) {
         TRY(progress_report(prompt->backend->progress, STAGE_INDEX, (double)sequence / cache->sequences, error));
         float *keys = index->keys + sequence * count * dim;
-        TRY(download_rows(prompt, cache->k, row_place(cache, sequence, 0), count, keys, error));
+        TRY(download_keys(prompt, &range, sequence, keys, error));
         center_keys(keys, count, dim);
 #pragma omp parallel for
         for (size_t key = 0; key < count; key += HASHED_ROWS)
@@ -96,14 +111,12 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     return STATUS_OK;
 }
 
-static Status make_plan(const Prompt *prompt, const void *built, Arena *arena, Plan *plan, Error *error) {
+static Status make_plan(const Prompt *prompt, const void *built, const Needs *needs, Arena *arena, Allotment *allotment,
+                        Error *error) {
     const Index *index = built;
     const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group, size = heads * prompt->cache.capacity;
-    plan->decode.rule = GROUP_HEAD;
-    plan->decode.budget = prompt->cache.capacity;
-    // Real tables are read a bucket at a time, and a bucket of average size holds this share of the keys' numbers.
-    plan->bytes_per_key = (double)(heads * index->tables * sizeof(int32_t)) / (1 << index->bits);
-    Buffers *buffers = plan->state = ARENA_NEW(arena, Buffers, 1);
+    allotment->budget.keys = needs->list_length;
+    Buffers *buffers = allotment->state = ARENA_NEW(arena, Buffers, 1);
     const Buffers made = {ARENA_NEW(arena, float, heads * index->dim), ARENA_NEW(arena, int32_t, size),
                           ARENA_NEW(arena, float, size), BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
@@ -143,11 +156,11 @@ static void sample_head(const Prompt *prompt, const Index *index, const Buffers 
     while (count < decode->budget) list[count++] = -1;
 }
 
-static Status step(const Prompt *prompt, const void *index, const Plan *plan, const Decode *decode, int number,
-                   Error *error) {
+static Status step(const Prompt *prompt, const void *index, const Allotment *allotment, const Decode *decode,
+                   int number, Error *error) {
     (void)number;
     Backend *backend = prompt->backend;
-    const Buffers *buffers = plan->state;
+    const Buffers *buffers = allotment->state;
     const int heads = prompt->cache.sequences * prompt->cache.group;
     const size_t size = (size_t)heads * decode->budget;
     TRY(download_rows(prompt, decode->q, 0, (size_t)heads, buffers->q, error));
@@ -172,7 +185,8 @@ const Method MAGICPIG_METHOD = {
     .params = {PARAMS, SEED_PARAMS},
     .untuned = true,
     .departure = "every key's buckets are compared with the query's; bytes_read counts table look-ups instead",
-    .attention = {.index = build_index,
+    .attention = {.describe = describe,
+                  .index = build_index,
                   .plan = make_plan,
                   .step = step,
                   .diagnose = diagnose,

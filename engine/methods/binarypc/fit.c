@@ -1,9 +1,11 @@
-// The refined fit lowers the error of the scores, sum_j (k_j - m - h_j P) M (k_j - m - h_j P)^T, where M is the second
-// moment of the queries. It fits (K - m) M^1/2 and then alternates least squares for P with bit flips for H.
+// The greedy fit is one kernel. The refined fit lowers the error of the scores, sum_j (k_j - m - h_j P) M (k_j - m -
+// h_j P)^T, where M is the second moment of the queries. It fits (K - m) M^1/2 and then alternates least squares for P
+// with bit flips for H.
+#include "engine/methods/binarypc/fit.h"
+
 #include <math.h>
 
 #include "engine/base/linalg.h"
-#include "engine/methods/binarypc/coder.h"
 
 enum { REFINEMENTS = 4, ROUNDS = 4 };
 
@@ -53,7 +55,7 @@ static Status refit_rows(const Coder *coder, const KeyRange *keys, const KeyMome
                          Error *error) {
     const Basis *basis = &coder->basis;
     const size_t bits = (size_t)basis->bits, size = bits * basis->dim;
-    TRY(coder->backend->attention->key_moments(coder->backend, keys, &coder->fitted, moments, error));
+    TRY(coder->backend->attention->key_moments(coder->backend, keys, &coder->index, moments, error));
     for (int sequence = 0; sequence < basis->sequences; sequence++) {
         double *gram = moments->code_gram + sequence * bits * bits, *cross = moments->code_cross + sequence * size;
         for (size_t bit = 0; bit < bits; bit++) gram[bit * bits + bit] += RIDGE * keys->count;
@@ -64,7 +66,7 @@ static Status refit_rows(const Coder *coder, const KeyRange *keys, const KeyMome
     return coder_set_fitted(coder, rows, error);
 }
 
-Status fit_refined(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error) {
+static Status fit_refined(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error) {
     SCOPED_ARENA(arena);
     Backend *backend = coder->backend;
     const Basis *basis = &coder->basis;
@@ -79,16 +81,26 @@ Status fit_refined(Coder *coder, const KeyRange *keys, const FitOptions *options
     for (size_t i = 0; i < channels; i++) basis->center[i] = (float)(moments.key_sums[i] / keys->count);
     TRY(find_whitening(basis, options, inverses, error));
     TRY(coder_set_space(coder, error));
-    TRY(backend->attention->transform_keys(backend, keys, coder->center, coder->whitening, buffer, error));
+    TRY(backend->attention->transform_keys(backend, keys, coder->index.center, coder->index.whitening, buffer, error));
 
     const KeyRange whitened = transformed_keys(keys, buffer);
+    const BinaryIndex index = coder_whitened(coder);
     TRY(coder_split(coder, &whitened, options, REFINEMENTS, error));
     for (int round = 0; round < ROUNDS; round++) {
         TRY(progress_report(backend->progress, STAGE_INDEX, 1, error));
         TRY(refit_rows(coder, &whitened, &moments, rows, error));
-        TRY(backend->attention->binary_encode(backend, &whitened, &coder->fitted, true, 1, error));
+        TRY(backend->attention->binary_encode(backend, &whitened, &index, true, 1, error));
     }
     basis_multiply(basis, rows, inverses, basis->rows);
-    TRY(backend->upload(backend, coder->scored.basis, basis->rows, channels * basis->bits * sizeof(float), error));
+    TRY(backend->upload(backend, coder->index.scan_basis, basis->rows, channels * basis->bits * sizeof(float), error));
     return backend->finish(backend, error);
+}
+
+Status coder_fit(Coder *coder, const KeyRange *keys, const FitOptions *options, Error *error) {
+    const Basis *basis = &coder->basis;
+    if (basis->refined) return fit_refined(coder, keys, options, error);
+    const size_t size = sizeof(float) * basis->sequences * basis->bits * basis->dim;
+    TRY(coder_split(coder, keys, options, 0, error));
+    TRY(coder->backend->download(coder->backend, basis->rows, coder->index.basis, size, error));
+    return coder_adopt(coder, error);
 }

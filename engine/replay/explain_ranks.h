@@ -1,0 +1,11 @@
+// The part of an explanation that ranks its key: by exact score, by the method's and by reconstruction error.
+#pragma once
+
+#include "engine/replay/prepared.h"
+
+// In the first request.
+typedef struct {
+    int step, list, key;
+} KeyPlace;
+
+Status explain_ranks(const Prepared *prepared, const KeyPlace *place, Values *values, Error *error);

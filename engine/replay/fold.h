@@ -1,0 +1,7 @@
+// From one result for each layer to one for the run.
+#pragma once
+
+#include "engine/base/result.h"
+
+// Joins the layers' results, whose numbers in the model are `numbers`.
+Status fold_layers(const Result *results, const int *numbers, int count, Result *result, Error *error);
