@@ -94,7 +94,7 @@ def run(arguments: Namespace) -> None:
         print(f"[{place + 1}/{len(jobs)}] {len(prompt.tokens)} tokens", file=sys.stderr)
         most = prompt.answer_tokens if arguments.new_tokens is None else arguments.new_tokens
         most = min(most, models.context_limit(model) - len(prompt.tokens) + 1)
-        reply = models.generate(model, prompt.tokens, None, most)
+        reply = models.generate(model, prompt.tokens, most)
         tensors = recorder.take()
         if prompt.needles and not arguments.indexer:
             tensors["needles"] = torch.tensor(prompt.needles, dtype=torch.int32)

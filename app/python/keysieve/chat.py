@@ -1,6 +1,7 @@
 """Turns texts and conversations into the tokens that a model's own template and tokenizer make of them."""
 
 import datetime
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from .errors import BadInputError
 
 # Some templates write today's date. They get this one, so that a prompt is the same on every run.
 TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
+ASKS_FOR_DATE = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 
 Messages = Sequence[Mapping[str, Any]]
@@ -28,7 +30,8 @@ def encode_text(tokenizer: Any, text: str) -> list[int]:
 
 
 def _render(tokenizer: Any, messages: Messages, **options: Any) -> str:
-    return str(tokenizer.apply_chat_template(messages, tokenize=False, strftime_now=TEMPLATE_DATE.strftime, **options))
+    template = ASKS_FOR_DATE.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
+    return str(tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **options))
 
 
 def encode_messages(tokenizer: Any, messages: Messages) -> list[int]:
@@ -60,7 +63,7 @@ def question_text(tokenizer: Any, question: str, opening: str = "") -> str:
         return f"{question} {opening.lstrip()}" if opening else question
     head = _open_answer(tokenizer, question, opening)
     if head.rstrip().endswith(THOUGHT_START):
-        head += f"\n{THOUGHT_END}\n\n"
+        head = f"{head.rstrip()}\n\n{THOUGHT_END}\n\n"
     return head + opening.lstrip()
 
 

@@ -14,7 +14,7 @@ from .model_files import rope_parameters
 class Decoder:
     """One sequence and its cache. `on_new_cache` sees each cache that the decoder makes, while it is empty."""
 
-    def __init__(self, model: Any, cache: Any = None, on_new_cache: Callable[[Any], None] = lambda _: None) -> None:
+    def __init__(self, model: Any, on_new_cache: Callable[[Any], None] = lambda _: None) -> None:
         self._model = model
         self._config = model.config.get_text_config().to_dict()
         self._on_new_cache = on_new_cache
@@ -22,13 +22,10 @@ class Decoder:
         self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"  # It was renamed within 5.x.
         ends = model.generation_config.eos_token_id
         self.end_tokens = set(ends if isinstance(ends, list) else [ends])
-        self.tokens: list[int] = []  # those that were fed
-        self.cache = cache
-        if cache is None:
-            self.restart()
+        self.restart()
 
     def restart(self) -> None:
-        self.tokens = []
+        self.tokens: list[int] = []  # those that were fed
         self.cache = DynamicCache(config=self._model.config)
         self._on_new_cache(self.cache)
 

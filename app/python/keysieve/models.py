@@ -102,8 +102,8 @@ def install_attention(model: Any, function: AttentionFunction) -> str:
     return name
 
 
-def generate(model: Any, tokens: list[int], cache: Any, most: int) -> list[int]:
+def generate(model: Any, tokens: list[int], most: int) -> list[int]:
     """Feeds the tokens and continues greedily for up to `most`, ending before the model's end-of-text token."""
-    decoder = Decoder(model, cache)
+    decoder = Decoder(model)
     reply = decoder.continue_greedily(int(decoder.feed(tokens)[-1].argmax()), most)
     return [token for token in reply if token not in decoder.end_tokens]
