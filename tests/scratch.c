@@ -56,3 +56,9 @@ char *scratch_read(const char *path, size_t *size) {
     if (size) *size = status.st_size;
     return bytes;
 }
+
+const char *scratch_copy(const char *name, const char *from) {
+    size_t size = 0;
+    const char *bytes = scratch_read(from, &size);
+    return scratch_write(name, bytes, size);
+}

@@ -8,8 +8,9 @@
 // The path of `name` in that folder. It lasts as long as the program.
 const char *scratch_path(const char *name);
 
-// Both return the path.
+// These return the path.
 const char *scratch_write(const char *name, const void *bytes, size_t size);
+const char *scratch_copy(const char *name, const char *from);
 const char *scratch_folder(const char *name);
 
 // Any file's bytes and a NUL, which last as long as the program. `size` may be NULL.

@@ -140,6 +140,14 @@ static void show_curve(Ui *ui, Pane *pane) {
         if (pane->chart.mark_name && line->points[i].x == pane->chart.mark) pane->cursor = (ChartCursor){i, 0};
 }
 
+// Said once, when the first run of a workload arrives. The result pane keeps a mark.
+static void tell_of_reading(Ui *ui, const Result *run) {
+    const char *unused = run_text(run, "unused"), *reading = run_text(run, "reading");
+    if ((unused || reading) && !runs_agree(run, &ui->explore.shown, &(Names){3, {"source", "unused", "reading"}}))
+        ui_say(ui, CAUTION, "%s%s%s%s", reading ? reading : "", reading && unused ? "; " : "",
+               unused ? "unused in this workload: " : "", unused ? unused : "");
+}
+
 Status explore_update(Ui *ui) {
     Explore *explore = &ui->explore;
     const TaskPlan *plan = &explore->plan;
@@ -151,6 +159,7 @@ Status explore_update(Ui *ui) {
     explore->failure = latest && latest->status != STATUS_OK ? latest->error : (Error){0};
     explore->stale = !sound || sound->status != STATUS_OK;
     explore->timed = main != NULL;
+    if (!explore->stale) tell_of_reading(ui, &sound->result);
     if (!explore->stale) TRY(result_copy(&explore->shown, &sound->result, &ui->error));
 
     panes[PANE_MAP].enter = strcmp(plan->map, SETTINGS_MAP) == 0 ? "takes these settings" : "explains it";

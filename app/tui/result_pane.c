@@ -42,7 +42,11 @@ static void draw_value(const Explore *explore, const char *name, Area line) {
 void result_pane_draw(const Explore *explore, Area area) {
     const Result *shown = &explore->shown;
     Label title = shown->id && !explore->stale ? label_of("Result #%" PRId64, shown->id) : label_of("Result");
-    if (explore->baseline.id) title = label_of("%s vs #%" PRId64, title.text, explore->baseline.id);
+    if (explore->baseline.id) {
+        const Names varying = runs_varying((Runs){2, (const Result *[]){shown, &explore->baseline}});
+        const bool is_outdated = names_have(&varying, "input_hash") || names_have(&varying, "files_hash");
+        title = label_of("%s vs #%" PRId64 "%s", title.text, explore->baseline.id, is_outdated ? ", other data" : "");
+    }
     const Area inside = area_frame(area, title.text, false);
     if (*explore->failure.message) {
         area_text(inside, 0, area_paragraph(inside, 0, BAD, explore->failure.message), MUTED, "u undoes the change");

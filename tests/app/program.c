@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,10 +39,12 @@ pid_t program_start(const char *const *words) {
 
 Outcome program_wait(pid_t child) {
     int status = 0;
-    assert_int_equal(waitpid(child, &status, 0), child);
+    struct rusage usage;
+    assert_int_equal(wait4(child, &status, 0, &usage), child);
     return (Outcome){.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                      .out = scratch_read(scratch_path("out"), NULL),
-                     .err = scratch_read(scratch_path("err"), NULL)};
+                     .err = scratch_read(scratch_path("err"), NULL),
+                     .peak_kib = usage.ru_maxrss};
 }
 
 Outcome program_run(const char *const *words) {

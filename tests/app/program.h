@@ -7,6 +7,7 @@
 typedef struct {
     int status;
     const char *out, *err;
+    long peak_kib; // of resident memory
 } Outcome;
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})

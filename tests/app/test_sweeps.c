@@ -9,6 +9,7 @@
 #include "tests/app/program.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
+#include "views/format.h"
 
 #define SMALL "gen:needle", "--keys", "512", "--dim", "32", "--queries", "4", "--timing", "off"
 #define FORTY_RUNS "sweep", SMALL, "--seed", "1..2", "--bits", "16,32", "--budget", "10..100:10"
@@ -131,6 +132,39 @@ static void the_recommendation_is_cheapest_and_confirmed_on_other_queries(void *
     assert_usage_error("nothing to recommend", "recommend", "sample:indexer", "--require", "mass>0.9");
 }
 
+static void a_requirement_may_bound_the_budget_from_both_sides(void **state) {
+    (void)state;
+    json_t *found = KEYSIEVE_JSON("recommend", "gen:needle", "--keys", "4K", "--queries", "8", "--method", "topk",
+                                  "--require", "mass>=0.7, keys_read<=100");
+    assert_true(json_number_at(found, "confirmation.0.metrics.mass") >= 0.7);
+    assert_in_range((int)json_number_at(found, "confirmation.0.metrics.keys_read"), 1, 100);
+}
+
+#define ON_SAMPLE                                                                                                      \
+    "recommend", "sample:smollm2", "--method", "quest", "--budget", "5%,10%,20%,30%", "--require", "mass>=0.85"
+
+static void skipped_queries_are_neither_searched_nor_confirmed_on(void **state) {
+    (void)state;
+    json_t *found = KEYSIEVE_JSON(ON_SAMPLE, "--queries", "32", "--skip-queries", "16", "--layer", "18,27");
+    assert_near(json_number_at(found, "frontier.0.params.queries"), 16, 0);
+    assert_near(json_number_at(found, "frontier.0.params.skip-queries"), 32, 0);
+    assert_near(json_number_at(found, "confirmation.0.params.queries"), 16, 0);
+    assert_near(json_number_at(found, "confirmation.0.params.skip-queries"), 16, 0);
+    assert_string_equal(json_text_at(found, "confirmation.0.params.layer"), "18,27");
+}
+
+static void the_price_includes_the_layers_that_are_kept_dense(void **state) {
+    (void)state;
+    json_t *found = KEYSIEVE_JSON(ON_SAMPLE, "--queries", "8");
+    assert_int_equal(json_array_size(json_at(found, "dense_layers")), 1);
+    assert_near(json_number_at(found, "dense_layers.0"), 8, 0);
+    const double sparse = json_number_at(found, "sparse_cost"), dense = json_number_at(found, "dense_cost");
+    assert_near(sparse, json_number_at(found, "confirmation.0.metrics.bytes_read"), 1e-6);
+    assert_near(json_number_at(found, "cost"), (2 * sparse + dense) / 3, 1);
+    assert_contains(KEYSIEVE(ON_SAMPLE, "--queries", "8").out,
+                    label_of("%s, against", format_value(UNIT_BYTES, (2 * sparse + dense) / 3).text).text);
+}
+
 static void every_experiment_runs_at_a_small_size(void **state) {
     (void)state;
     const char *basis = scratch_path("basis.safetensors"), *table = scratch_path("figure.csv");
@@ -161,6 +195,9 @@ int main(void) {
         cmocka_unit_test_setup(a_failed_point_is_recorded_once_and_the_rest_go_on, program_use_new_database),
         cmocka_unit_test_setup(a_killed_or_sharded_sweep_ends_with_the_same_rows, program_use_new_database),
         cmocka_unit_test(the_recommendation_is_cheapest_and_confirmed_on_other_queries),
+        cmocka_unit_test(a_requirement_may_bound_the_budget_from_both_sides),
+        cmocka_unit_test(skipped_queries_are_neither_searched_nor_confirmed_on),
+        cmocka_unit_test(the_price_includes_the_layers_that_are_kept_dense),
         cmocka_unit_test(every_experiment_runs_at_a_small_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

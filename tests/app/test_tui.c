@@ -40,6 +40,28 @@ static void changes_undo_without_running_anything_again(void **state) {
     assert_contains(screen(ui), "nothing to undo");
 }
 
+static void a_file_captured_again_is_run_again_and_told_from_the_baseline(void **state) {
+    const char *path = scratch_copy("capture", TEST_DATA "/same/clean.safetensors");
+    Ui *ui = *state = scripted_ui_open("backend=cpu timing=off method=topk source=sample:smollm2 layer=8 queries=1");
+    replay(ui, label_of(":open %s", path).text);
+    replay(ui, "b");
+    assert_true(settings_is(&ui->explore.shown.facts, "keys", "96"));
+    scratch_copy("capture", TEST_DATA "/version1/workload.safetensors");
+    replay(ui, "Right Left");
+    assert_true(settings_is(&ui->explore.shown.facts, "keys", "64"));
+    assert_contains(screen(ui), "other data");
+    replay(ui, ":compare");
+    assert_contains(screen(ui), "input_hash");
+}
+
+static void a_filter_line_forgives_spaces_and_refuses_unknown_names(void **state) {
+    Ui *ui = *state = scripted_ui_open(MADE_UP);
+    replay(ui, "Right Right\n:runs\n:filter Budget = 2 %, 3% method=BinaryPC");
+    assert_int_equal(ui->browser.found.count, 2);
+    replay(ui, "/\ntype bugdet=2%\nEnter");
+    assert_contains(screen(ui), "did you mean 'budget'?");
+}
+
 static void a_refused_value_changes_nothing_and_stays_to_be_mended(void **state) {
     Ui *ui = *state = scripted_ui_open(MADE_UP);
     replay(ui, "Enter\ntype 500%\nEnter");
@@ -198,6 +220,8 @@ static void no_run_of_keys_breaks_it(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(changes_undo_without_running_anything_again, scripted_ui_close),
+        cmocka_unit_test_teardown(a_file_captured_again_is_run_again_and_told_from_the_baseline, scripted_ui_close),
+        cmocka_unit_test_teardown(a_filter_line_forgives_spaces_and_refuses_unknown_names, scripted_ui_close),
         cmocka_unit_test_teardown(a_refused_value_changes_nothing_and_stays_to_be_mended, scripted_ui_close),
         cmocka_unit_test_teardown(a_method_of_the_other_kind_moves_to_that_kinds_workload, scripted_ui_close),
         cmocka_unit_test_teardown(tab_completes_paths, scripted_ui_close),

@@ -20,6 +20,12 @@ static void equal_values_have_one_spelling(void **state) {
     assert_spelled(&BUDGET, "02.50%", "2.5%");
     assert_spelled(&BUDGET, "1", "1");
     assert_spelled(&BUDGET, "1.0", "100%");
+    assert_spelled(&BUDGET, " 2 % ", "2%");
+    assert_spelled(&BUDGET, "0.3333333333333333", "33.3333333%");
+    assert_spelled(&BUDGET, "0.30000000000000004", "30%");
+    assert_spelled(&BUDGET, "1e-05", "0.001%");
+    assert_spelled(&BUDGET, "64.0", "64");
+    assert_spelled(&BITS, "Auto ", "auto");
     assert_spelled(&SHARE, "0", "0%");
     assert_spelled(&BITS, "auto", "auto");
 }

@@ -26,7 +26,7 @@ static void every_form_loads_as_the_clean_file(void **state) {
     assert_ok(loaded_open(&clean, TEST_DATA "/same/clean.safetensors", ""));
     glob_t forms;
     assert_int_equal(glob(TEST_DATA "/same/*", 0, NULL, &forms), 0);
-    assert_int_equal(forms.gl_pathc, 14);
+    assert_int_equal(forms.gl_pathc, 16);
     for (size_t i = 0; i < forms.gl_pathc; i++) {
         SCOPED_LOADED(form);
         assert_ok(loaded_open(&form, forms.gl_pathv[i], ""));

@@ -6,23 +6,8 @@
 #include "engine/workloads/formats/safetensors.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"
+#include "tests/engine/tensor_files.h"
 #include "tests/scratch.h"
-
-static float counting[1024]; // 0, 1, 2 and so on
-
-#define FLOATS(name, ...) TENSOR(name, ELEMENT_F32, counting, __VA_ARGS__)
-#define WRITE(name, metadata, ...) write_file(name, metadata, (Tensor[]){__VA_ARGS__, {0}})
-#define OPEN(pairs, metadata, ...) loaded_open(&file, WRITE("file", metadata, __VA_ARGS__), pairs)
-#define Q_AND_K FLOATS("q", 4, 3, 2), FLOATS("k", 2, 5, 2)
-#define INDEXER FLOATS("q", 2, 3, 4), FLOATS("k", 5, 4), FLOATS("weights", 2, 3)
-
-static const char *write_file(const char *name, const char *metadata, const Tensor *tensors) {
-    int count = 0;
-    while (tensors[count].name) count++;
-    const Settings notes = settings_of_pairs(metadata);
-    assert_ok(safetensors_write(scratch_path(name), tensors, count, &notes, &test_error));
-    return scratch_path(name);
-}
 
 static void names_give_roles_and_layers(void **state) {
     (void)state;
@@ -192,7 +177,7 @@ static void a_written_layer_loads_as_it_was(void **state) {
 }
 
 int main(void) {
-    for (int i = 0; i < COUNT_OF(counting); i++) counting[i] = (float)i;
+    counting_fill();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_give_roles_and_layers),
         cmocka_unit_test(doubt_is_refused_and_settled_by_hand),

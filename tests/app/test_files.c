@@ -1,0 +1,109 @@
+// What commands do with the user's files: none is replaced, passed over in silence, or refused without cause.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/numbers.h"
+#include "tests/app/program.h"
+#include "tests/check.h"
+#include "tests/engine/tensor_files.h"
+#include "tests/scratch.h"
+#include "views/format.h"
+
+#define UNTIMED "--timing", "off", "--backend", "cpu"
+#define CLEAN TEST_DATA "/same/clean.safetensors"
+
+static void no_output_replaces_an_input(void **state) {
+    (void)state;
+    size_t size = 0;
+    const char *before = scratch_read(CLEAN, &size), *capture = scratch_copy("a", CLEAN),
+               *database = getenv("KEYSIEVE_DB");
+    assert_int_equal(symlink(capture, scratch_path("soft")) | link(capture, scratch_path("hard")), 0);
+    const char *const spellings[] = {capture, scratch_path("./a"), scratch_path("soft"), scratch_path("hard")};
+    for (int i = 0; i < COUNT_OF(spellings); i++) {
+        assert_usage_error("this command reads it", "run", capture, UNTIMED, "--save", spellings[i]);
+        assert_usage_error("this command reads it", "calibrate", capture, "-o", spellings[i]);
+    }
+    assert_memory_equal(scratch_read(capture, NULL), before, size);
+    const char *basis = scratch_path("basis");
+    assert_int_equal(KEYSIEVE("calibrate", capture, "-o", basis).status, 0);
+    assert_usage_error("this command reads it", "run", capture, UNTIMED, "--basis", basis, "--save", basis);
+    KEYSIEVE_JSON("run", capture, UNTIMED);
+    assert_usage_error("this command reads it", "run", capture, UNTIMED, "--save", database);
+    assert_usage_error("it is a database", "generate", "gen:needle", "--keys", "64", "-o", database);
+    assert_int_equal(symlink(database, scratch_path("figure.csv")), 0);
+    assert_usage_error("this command reads it", "export", "residual", "-o", scratch_path("figure.png"));
+    assert_int_equal(json_array_size(KEYSIEVE_JSON("runs")), 1);
+}
+
+static void an_earlier_output_beside_the_captures_may_be_written_again(void **state) {
+    (void)state;
+    const char *folder = scratch_folder("beside");
+    scratch_copy("beside/a.safetensors", CLEAN);
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(KEYSIEVE("calibrate", folder, "-o", scratch_path("beside/basis.safetensors")).status, 0);
+}
+
+static void run_and_inspect_name_what_is_unused(void **state) {
+    (void)state;
+    const char *path = WRITE("extras", "", Q_AND_K, FLOATS("block_table", 3));
+    assert_contains(KEYSIEVE("run", path, UNTIMED).err, ": block_table\n");
+    assert_contains(KEYSIEVE("sweep", path, UNTIMED).err, ": block_table\n");
+    assert_string_equal(json_text_at(KEYSIEVE_JSON("show", "1"), "facts.unused"), "block_table");
+    assert_string_equal(json_text_at(KEYSIEVE_JSON("inspect", path), "unused.0"), "block_table");
+    assert_string_equal(KEYSIEVE("run", CLEAN, UNTIMED).err, "");
+}
+
+static void each_file_of_a_folder_runs_or_is_named(void **state) {
+    (void)state;
+    const char *folder = scratch_folder("five");
+    scratch_copy("five/a.safetensors", CLEAN);
+    scratch_copy("five/b.npz", TEST_DATA "/same/plain.npz");
+    scratch_copy("five/c.NPZ", TEST_DATA "/same/plain.npz");
+    WRITE("five/twice.safetensors", "", Q_AND_K, FLOATS("old.key", 2, 5, 2));
+    WRITE("five/unknown.safetensors", "", FLOATS("left", 4, 3, 2), FLOATS("right", 2, 5, 2));
+    const Outcome swept = KEYSIEVE("sweep", folder, UNTIMED);
+    assert_int_equal(json_array_size(KEYSIEVE_JSON("runs")), 3);
+    assert_contains(swept.err, "skipped twice.safetensors (both 'k' and 'old.key'");
+    assert_contains(swept.err, "skipped unknown.safetensors (found no queries");
+    assert_int_equal(json_array_size(KEYSIEVE_JSON("sweep", folder, UNTIMED, "--tensors", "k=k")), 4);
+    assert_contains(
+        json_text_at(KEYSIEVE_JSON("sweep", folder, UNTIMED, "--tensors", "q=left, k=right"), "0.params.source"),
+        "unknown");
+#define SEARCH "recommend", folder, "--method", "topk", "--require", "mass>0.1", "--backend", "cpu"
+    assert_contains(KEYSIEVE(SEARCH).out, "3 workloads, and not these files");
+    assert_contains(json_text_at(KEYSIEVE_JSON(SEARCH), "skipped.1"), "unknown.safetensors");
+
+    scratch_copy("five/0.safetensors", TEST_DATA "/refuse/ambiguous-layout.safetensors");
+    scratch_copy("five/cut.safetensors", TEST_DATA "/refuse/truncated.safetensors");
+    const Outcome failed = KEYSIEVE("sweep", folder, UNTIMED);
+    assert_int_equal(failed.status, 2);
+    assert_contains(failed.err, "2 of 5 runs failed");
+    assert_contains(failed.out, "ambiguous");
+}
+
+static void a_files_name_gives_its_layer(void **state) {
+    (void)state;
+    const char *folder = scratch_folder("layers");
+    scratch_copy("layers/layer_5.npz", TEST_DATA "/same/plain.npz");
+    scratch_copy("layers/layer_9.npz", TEST_DATA "/same/plain.npz");
+    json_t *runs = KEYSIEVE_JSON("sweep", folder, UNTIMED, "--dense-layers", "2");
+    assert_near(json_number_at(runs, "0.series.mass_by_layer.x.0"), 5, 0);
+    assert_near(json_number_at(runs, "1.series.mass_by_layer.x.0"), 9, 0);
+    assert_true(json_number_at(runs, "0.metrics.mass") < 0.9);
+    json_t *both = KEYSIEVE_JSON("run", folder, UNTIMED, "--dense-layers", "6");
+    assert_near(json_number_at(both, "series.mass_by_layer.y.0"), 1, 1e-6);
+    assert_near(json_number_at(both, "series.mass_by_layer.y.1"), json_number_at(runs, "1.metrics.mass"), 0);
+}
+
+int main(void) {
+    counting_fill();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(no_output_replaces_an_input, program_use_new_database),
+        cmocka_unit_test_setup(an_earlier_output_beside_the_captures_may_be_written_again, program_use_new_database),
+        cmocka_unit_test_setup(run_and_inspect_name_what_is_unused, program_use_new_database),
+        cmocka_unit_test_setup(each_file_of_a_folder_runs_or_is_named, program_use_new_database),
+        cmocka_unit_test_setup(a_files_name_gives_its_layer, program_use_new_database),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
