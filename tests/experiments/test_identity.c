@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "engine/replay/run.h"
+#include "engine/replay/fold.h"
 #include "experiments/sweep.h"
 #include "tests/check.h"
 #include "tests/engine/loaded.h"

@@ -19,8 +19,8 @@ typedef struct {
     Error error;
 } Report;
 
-// A chart that the runs cannot fill is left out.
-static void add_figure(Report *report, const char *name, Chart *chart, Status built) {
+// A chart that no run has anything for is passed over. If it is left out for any other `cause`, the report says so.
+static void add_figure(Report *report, const char *name, Chart *chart, Status built, const Error *cause) {
     static const char *const ENDINGS[] = {"png", "pdf"}; // the script that stays is the last one's
     if (built == STATUS_OK) {
         const Label stem = label_of("%02d-%s", ++report->figures, name);
@@ -35,6 +35,11 @@ static void add_figure(Report *report, const char *name, Chart *chart, Status bu
         markdown_write(report->file, chart->title);
         fprintf(report->file, "](%s.png)\n\nFigure %d: [PDF](%s.pdf), [data](%s.csv), [script](%s.gp).\n", stem.text,
                 report->figures, stem.text, stem.text, stem.text);
+    } else if (strncmp(cause->message, "no run ", 7) != 0) {
+        fputs("\nThere is no figure of ", report->file);
+        markdown_write(report->file, label_of("%s: ", name).text);
+        markdown_write(report->file, cause->message);
+        fputs(".\n", report->file);
     }
     chart_free(chart);
 }
@@ -59,7 +64,7 @@ static void add_charts(Report *report, Runs runs) {
     Error error;
     const char *x = runs_most_varied(runs);
     for (int i = 0; x && i < COUNT_OF(PLOTTED); i++)
-        add_figure(report, PLOTTED[i], &chart, chart_curve(runs, &(CurveSpec){x, PLOTTED[i]}, &chart, &error));
+        add_figure(report, PLOTTED[i], &chart, chart_curve(runs, &(CurveSpec){x, PLOTTED[i]}, &chart, &error), &error);
     if (runs.count > MOST_OVERLAID) {
         fprintf(report->file, "\nThe figures of single runs that follow show the newest %d.\n", MOST_OVERLAID);
         runs = (Runs){MOST_OVERLAID, runs.items + runs.count - MOST_OVERLAID};
@@ -67,9 +72,9 @@ static void add_charts(Report *report, Runs runs) {
     for (int i = 0; i < COUNT_OF(SERIES); i++) {
         const Series *series = result_series(runs.items[0], SERIES[i]);
         if (series && series->count > 1)
-            add_figure(report, SERIES[i], &chart, chart_series(runs, SERIES[i], &chart, &error));
+            add_figure(report, SERIES[i], &chart, chart_series(runs, SERIES[i], &chart, &error), &error);
     }
-    add_figure(report, "latency", &chart, chart_latency(runs, &chart, &error));
+    add_figure(report, "latency", &chart, chart_latency(runs, &chart, &error), &error);
 }
 
 // Runs of one source, and all or none of them in one needle grid.
@@ -87,7 +92,7 @@ static Status add_section(Report *report, Runs runs, Error *error) {
     }
     Chart chart = {0};
     const MapSpec spec = needle_map_spec(runs);
-    add_figure(report, "niah", &chart, chart_map(runs, &spec, &chart, error));
+    add_figure(report, "niah", &chart, chart_map(runs, &spec, &chart, error), error);
     return STATUS_OK;
 }
 
