@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "views/model/scoreboard.h"
+#include "views/model/throughput.h"
 
 #include "engine/base/spelling.h"
 
@@ -95,6 +96,20 @@ static Status build_divergence(Runs runs, const FigureAxes *axes, Chart *chart, 
     return chart_divergence(runs, chart, error);
 }
 
+static bool shows_throughput(const Result *run, const FigureAxes *axes) {
+    (void)axes;
+    return run_times_model(run);
+}
+
+static Status build_throughput(Runs runs, const FigureAxes *axes, Chart *chart, Error *error) {
+    return chart_throughput(runs, axes->x, chart, error);
+}
+
+static Status build_token_time(Runs runs, const FigureAxes *axes, Chart *chart, Error *error) {
+    (void)axes;
+    return chart_token_time(runs, chart, error);
+}
+
 const Figure FIGURES[] = {
     {"niah", NULL, "value", RELATED_GRID, "a needle grid, length by depth", shows_niah, build_niah},
     {"residual", NULL, NULL, RELATED_NONE, "what the codes miss, bit by bit", shows_residual, build_residual},
@@ -102,6 +117,10 @@ const Figure FIGURES[] = {
      build_survival},
     {"latency", NULL, NULL, RELATED_NONE, "the step by stage, beside dense", shows_latency, build_latency},
     {"kl", NULL, NULL, RELATED_SWEEP, "a model's KL from its own attention, against the budget", shows_divergence, build_divergence},
+    {"throughput", NULL, "x", RELATED_SWEEP, "a model's tokens per second against --x, keys or batch, beside dense",
+     shows_throughput, build_throughput},
+    {"token", NULL, NULL, RELATED_SWEEP, "a token's time, split into attention and the rest", shows_throughput,
+     build_token_time},
     {"curve", "x|y", "by|over", RELATED_FAMILY, "--y against --x, with a line for each value of --by", shows_curve,
      build_curve},
     {"map", "x|y|value", NULL, RELATED_FAMILY, "--value over the parameters --x and --y", shows_map, build_map},

@@ -159,18 +159,22 @@ static void add_changed_settings(const Result *run, Names *names) {
 void runs_describe(Runs runs, bool timed, char *text, size_t size) {
     Names named = {5, {"method", "keys", "budget", "bits", "top-k"}};
     bool varies = false, generated = false, untuned = false, noisy = false;
+    bool has_random_weights = false;
     for (int i = 0; i < runs.count; i++) {
         generated |= settings_is(&runs.items[i]->facts, "data", "generated");
+        has_random_weights |= settings_is(&runs.items[i]->params, "weights", "random");
         untuned |= settings_is(&runs.items[i]->facts, "kernel", "untuned");
         noisy |= run_is_noisy(runs.items[i]);
         add_changed_settings(runs.items[i], &named);
     }
+    if (runs.count && run_text(runs.items[0], "weights")) names_add(&named, "batch");
     if (timed) names_add(&named, "device");
     const char *source = shared_text(runs, "source", &varies);
     const char *model = source ? NULL : shared_model(runs);
     snprintf(text, size, "%s%s%s%s", source ? format_setting(source).text : "several workloads", model ? " from " : "",
              model ? format_setting(model).text : "",
              !generated ? ""
+             : has_random_weights && source ? " (random weights)"
              : source   ? " (generated data)"
                         : " (with generated data)");
     for (int i = 0; i < named.count; i++) {

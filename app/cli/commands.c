@@ -14,6 +14,7 @@ extern const Command INSPECT_COMMAND;
 extern const Command GENERATE_COMMAND;
 extern const Command CAPTURE_COMMAND;
 extern const Command EVALUATE_COMMAND;
+extern const Command THROUGHPUT_COMMAND;
 extern const Command RUNS_COMMAND;
 extern const Command SHOW_COMMAND;
 extern const Command RERUN_COMMAND;
@@ -44,6 +45,7 @@ const Command *const COMMANDS[] = {
     &GENERATE_COMMAND,
     &CAPTURE_COMMAND,
     &EVALUATE_COMMAND,
+    &THROUGHPUT_COMMAND,
     &RUNS_COMMAND,
     &SHOW_COMMAND,
     &RERUN_COMMAND,

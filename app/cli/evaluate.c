@@ -85,6 +85,10 @@ static Status evaluate(const Arguments *arguments, Error *error) {
     return runs.count ? print_summary(workbench.store, runs, error) : STATUS_OK;
 }
 
+static ParamList own_params(void) {
+    return catalog_of_model("batch|weights");
+}
+
 const Command EVALUATE_COMMAND = {
     .name = "evaluate",
     .operands = "MODEL",
@@ -93,6 +97,6 @@ const Command EVALUATE_COMMAND = {
     .most = ANY_NUMBER,
     .flags = SWEEP_FLAGS,
     .takes_params = true,
-    .own_params = catalog_of_model,
+    .own_params = own_params,
     .run = evaluate,
 };

@@ -7,14 +7,18 @@ set_target_properties(keysieve_library PROPERTIES OUTPUT_NAME keysieve VERSION $
                       PUBLIC_HEADER "${headers}")
 
 # The library loads this module when a parameter names a file.
-add_library(keysieve_files MODULE files_module.c)
-target_link_libraries(keysieve_files PRIVATE engine)
-add_dependencies(keysieve_library keysieve_files)
+if(TARGET engine)
+  set(module keysieve_files)
+  add_library(keysieve_files MODULE files_module.c)
+  target_link_libraries(keysieve_files PRIVATE engine)
+  add_dependencies(keysieve_library keysieve_files)
+endif()
 
-foreach(target keysieve_library keysieve_files)
+foreach(target keysieve_library ${module})
   target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
+          PUBLIC_HEADER DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
 
 foreach(example example paged_example)

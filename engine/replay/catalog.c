@@ -137,11 +137,15 @@ ParamList catalog_for(const Settings *settings, Kind kind) {
     return model_source_name(source) ? adapt_to_model(&list) : list;
 }
 
-ParamList catalog_of_model(void) {
+ParamList catalog_of_model(const char *left_out) {
     ParamList list = catalog_for(&(Settings){0}, KIND_ATTENTION);
     for (int i = 0; method_at(i); i++)
         if (method_at(i)->kind == KIND_ATTENTION) add_method(&list, method_at(i));
-    return adapt_to_model(&list);
+    const ParamList adapted = adapt_to_model(&list);
+    ParamList kept = {0};
+    for (int i = 0; i < adapted.count; i++)
+        if (param_word_index(left_out, adapted.rows[i]->name) < 0) add_row(&kept, adapted.rows[i]);
+    return kept;
 }
 
 const Param *catalog_find(const ParamList *list, const char *name) {

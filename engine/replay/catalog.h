@@ -20,8 +20,8 @@ ParamList catalog_all(void);
 // the methods of this kind.
 ParamList catalog_for(const Settings *settings, Kind kind);
 
-// The rows that apply to a model under any of its methods.
-ParamList catalog_of_model(void);
+// The rows that apply to a model under any of its methods, but for those in a list such as "batch|weights".
+ParamList catalog_of_model(const char *left_out);
 
 // NULL if the list has no such row.
 const Param *catalog_find(const ParamList *list, const char *name);

@@ -15,7 +15,7 @@ const Param MODEL_PARAMS[] = {
      .help = "continue, which scores a text's own next tokens; the needle tasks single (the default), multikey and "
              "multivalue; one of RULER's names, such as niah_single_1, vt or cwe; or ruler for all 11 of those"},
     {"text", PARAM_PATH, STAGE_WORKLOAD, .is_repeatable = true,
-     .help = "a text to continue, or to hide needles in; each text gives prompts of its own"},
+     .help = "a text to continue, to hide needles in or to fill a timed cache with; each text gives prompts of its own"},
     {"prompts", PARAM_PATH, STAGE_WORKLOAD, .is_repeatable = true,
      .help = "your own prompts as JSON, or rows of RULER, LongBench, InfiniteBench or kvpress"},
     {"samples", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, 100000,
@@ -27,11 +27,16 @@ const Param MODEL_PARAMS[] = {
      .help = "tokens of a prompt (1K, 2K and 4K for needles, else 4K); with its reply for RULER's tasks; the most "
              "that a row of --prompts keeps"},
     {"new-tokens", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, MOST_KEYS, .unit = "tokens", .steps = "16|32|64|128|256|512",
-     .help = "the most tokens of a reply (the task's own), or the tokens that continue scores (128)"},
+     .help = "the most tokens of a reply (the task's own), the tokens that continue scores (128), or those that "
+             "throughput times (256 on a GPU, else 32)"},
     {"depth", PARAM_SHARE, STAGE_WORKLOAD, NULL, 0, 1, .steps = "0%|25%|50%|75%|100%",
      .help = "where single, multikey and multivalue hide their needle (0% to 100%, by 25%)"},
     {"seed", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, INT32_MAX, .steps = "1|2|3|4|5|6|7|8",
      .help = "seed of a generated prompt (1)"},
+    {"batch", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, 65535, .unit = "requests", .steps = "1|2|4|8|16|32",
+     .help = "requests that throughput decodes together (1)"},
+    {"weights", PARAM_CHOICE, STAGE_WORKLOAD, .words = "real|random",
+     .help = "for throughput: random needs only a config.json, and fills the cache with no prefill (real)"},
     {"device", PARAM_TEXT, STAGE_WORKLOAD,
      .help = "where PyTorch runs the model, or auto for all the GPUs (cuda if there is one)"},
     {"dtype", PARAM_CHOICE, STAGE_WORKLOAD, .words = "fp32|fp16|bf16",

@@ -172,6 +172,7 @@ static void every_experiment_runs_at_a_small_size(void **state) {
     Study study;
     int count = 0;
     for (; study_at(count, &study); count++) {
+        if (strncmp(study.workload, "model:", strlen("model:")) == 0) continue; // tests/python runs those.
         const bool is_indexer = strstr(study.workload, "indexer") != NULL;
         const char *seeds = strstr("needles hash-length safeguard", study.name) ? "--fit-seed" : "--seed";
         unlink(table);
@@ -182,7 +183,7 @@ static void every_experiment_runs_at_a_small_size(void **state) {
         if (outcome.status) fail_msg("%s: %s", study.name, outcome.err);
         assert_non_null(strchr(scratch_read(table, NULL), '\n'));
     }
-    assert_int_equal(json_array_size(KEYSIEVE_JSON("experiment")), 16);
+    assert_int_equal(json_array_size(KEYSIEVE_JSON("experiment")), count);
     assert_usage_error("needs --basis", "experiment", "basis");
     assert_usage_error("no experiment 'none'", "experiment", "none");
 }

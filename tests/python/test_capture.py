@@ -4,6 +4,7 @@ from fractions import Fraction
 import pytest
 import safetensors.torch
 import torch
+from families import FAMILIES
 from keysieve.__main__ import main
 from keysieve.arguments import parse_arguments
 from keysieve.prompts import NeedlePrompts
@@ -13,18 +14,52 @@ def capture(*words):
     return main(["capture", *map(str, words)])
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2"])
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_dense_attention_reproduces_the_models_output(kind, saved_model, program, tmp_path):
     path = tmp_path / "capture.safetensors"
     assert capture(saved_model(kind), "--keys", 400, "--queries", 20, "--new-tokens", 4, "-o", path) == 0
     layers = program("inspect", path)["layers"]
-    assert [(layer["keys"], layer["queries"], layer["needles"]) for layer in layers] == [(403, 23, 1)] * 2
+    # Llama 4's first layer has chunks of 48, and Qwen3-Next's has no attention.
+    queries = {"llama4_text": [403 % 48, 23], "qwen3_next": [23]}.get(kind, [23, 23])
+    assert [(layer["keys"], layer["queries"], layer["needles"]) for layer in layers] == [(403, n, 1) for n in queries]
     assert all(layer["output_error"] < 1e-4 for layer in layers)
     if kind == "gemma2":
         assert [(layer.get("window"), layer["softcap"]) for layer in layers] == [(40, 2), (None, 2)]
     run = program("run", path, "--method", "dense", "--timing", "off")
     assert run["metrics"]["model_error"] < 1e-2
     assert run["facts"]["evaluated_queries"] == "4"
+
+
+@pytest.mark.parametrize(("kind", "version"), [("llama", None), ("gpt_oss", "2"), ("deepseek_v3", "2")])
+def test_only_a_capture_that_an_older_keysieve_would_misread_has_the_new_version(kind, version, saved_model, tmp_path):
+    path = tmp_path / "capture.safetensors"
+    assert capture(saved_model(kind), "--keys", 400, "--new-tokens", 0, "-o", path) == 0
+    with safetensors.safe_open(path, "pt") as file:
+        assert file.metadata().get("version") == version
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [("deepseek_v32", "as with an indexer"), ("deepseek_v4", "compresses"), ("diffllama", "attends twice")],
+)
+def test_attention_that_a_workload_cannot_hold_is_refused(kind, cause, saved_model, tmp_path, capsys):
+    assert capture(saved_model(kind), "--keys", 400, "-o", tmp_path / "capture.safetensors") == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_an_output_never_replaces_an_input(saved_model, tmp_path, capsys):
+    model, text, link, workload = saved_model("llama"), tmp_path / "text", tmp_path / "link", tmp_path / "workload"
+    text.write_text("words " * 100)
+    link.hardlink_to(text)
+    assert capture(model, "--text", text, "--keys", 300, "-o", workload) == 0
+    for words in (
+        ["capture", model, "--text", text, "--keys", 300, "-o", link],
+        ["capture", model, "--keys", 400, "-o", f"{model}/model.safetensors"],
+        ["train-spotlight", workload, "-o", workload],
+    ):
+        assert main(list(map(str, words))) == 2
+        assert "is also an input" in capsys.readouterr().err
+    assert text.read_text() == "words " * 100
 
 
 def test_a_folder_of_prompts_makes_a_grid(saved_model, program, tmp_path):

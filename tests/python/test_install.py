@@ -21,5 +21,14 @@ def test_the_installed_library_serves_c_and_pip(tmp_path):
     alone = {"PATH": f"{prefix}/bin:{Path(sys.executable).parent}"}
     assert "--indexer" in run("keysieve", "capture", "--help", env=alone, cwd=tmp_path)
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, prefix / "share/keysieve/python")
+    assert (packages / "keysieve/lib/libkeysieve.so.0").stat().st_size > 100_000
+    assert (packages / "keysieve/lib/libkeysieve_files.so").exists()
+
+
+def test_pip_builds_a_package_that_needs_no_program_and_no_other_library(tmp_path):
+    """Without pkg-config CMake finds none of the program's libraries. CUDA is left out to save minutes."""
+    defines = "KEYSIEVE_CUDA=OFF", "CMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"
+    options = [f"--config-settings=cmake.define.{define}" for define in defines]
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *options, ROOT / "app/python")
     step = "import keysieve, torch; x = torch.ones(1, 1, 1, 4); print(keysieve.Sieve(x, x, x, {}).step(x).sum().item())"
-    assert run(sys.executable, "-c", step, env=alone, cwd=packages) == "4.0\n"
+    assert run(sys.executable, "-c", step, env={"PATH": ""}, cwd=tmp_path) == "4.0\n"

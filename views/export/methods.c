@@ -39,7 +39,7 @@ static void write_sources(FILE *file, Runs runs) {
     for (int i = 0; i < runs.count; i++) {
         const Result *run = runs.items[i];
         const char *source = run_text(run, "source"), *model = run_text(run, "model");
-        if (!source || !isnan(run_number(run, "accuracy"))) continue;
+        if (!source || !isnan(run_number(run, "accuracy")) || !isnan(run_number(run, "token_us"))) continue;
         names_add(settings_is(&run->facts, "data", "generated") ? &generated : &recorded, source);
         if (model) names_add(&models, model);
     }
@@ -92,6 +92,19 @@ static void write_timing(FILE *file, Runs runs) {
               file);
 }
 
+static void write_throughput(FILE *file, Runs runs) {
+    static const char *const CLAUSES[][3] = {
+        {"Tokens per second are those of the whole step of ", "model", ""},
+        {", with ", "weights", " weights"},
+        {", as the mean over ", "timed_tokens", " tokens"},
+        {" (loop: ", "loop", ")"},
+        {". The same loop timed the fastest dense attention, which was ", "dense_kernel", ".\n"}};
+    for (int i = 0; i < COUNT_OF(CLAUSES); i++) {
+        const Names values = distinct_values(runs, CLAUSES[i][1], "token_us");
+        write_values(file, CLAUSES[i][0], &values, CLAUSES[i][2]);
+    }
+}
+
 void write_methods(FILE *file, Runs runs) {
     write_sentence(file, runs, "The runs were made with keysieve ", "build", "");
     write_sentence(file, runs, " (back end: ", "backend", ")");
@@ -104,6 +117,7 @@ void write_methods(FILE *file, Runs runs) {
     write_sentence(file, runs,
                    "Metrics are means over heads, layers and queries; queries per run: ", "evaluated_queries", ".\n");
     write_timing(file, runs);
+    write_throughput(file, runs);
     const Names reported = runs_reported(runs);
     if (names_have(&reported, "needle_recall"))
         fputs("Needle retention is the share of needle tokens that were chosen, not a model's accuracy.\n", file);

@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "views/charts/charts.h"
 #include "views/export/methods.h"
+#include "views/model/throughput.h"
 #include "views/text.h"
 
 enum { MOST_OVERLAID = 8, MOST_TABLE_ROWS = 200 };
@@ -65,6 +66,7 @@ static void add_charts(Report *report, Runs runs) {
     const char *x = runs_most_varied(runs);
     for (int i = 0; x && i < COUNT_OF(PLOTTED); i++)
         add_figure(report, PLOTTED[i], &chart, chart_curve(runs, &(CurveSpec){x, PLOTTED[i]}, &chart, &error), &error);
+    add_figure(report, "throughput", &chart, chart_throughput(runs, NULL, &chart, &error), &error);
     if (runs.count > MOST_OVERLAID) {
         fprintf(report->file, "\nThe figures of single runs that follow show the newest %d.\n", MOST_OVERLAID);
         runs = (Runs){MOST_OVERLAID, runs.items + runs.count - MOST_OVERLAID};
@@ -75,6 +77,7 @@ static void add_charts(Report *report, Runs runs) {
             add_figure(report, SERIES[i], &chart, chart_series(runs, SERIES[i], &chart, &error), &error);
     }
     add_figure(report, "latency", &chart, chart_latency(runs, &chart, &error), &error);
+    add_figure(report, "token", &chart, chart_token_time(runs, &chart, &error), &error);
 }
 
 // Runs of one source, and all or none of them in one needle grid.

@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING, Any
 from .errors import BadInputError, KeysieveError
 
 if TYPE_CHECKING:
+    from . import ops
     from .attention import SparseAttention
-    from .library import Sieve
+    from .sieve import Sieve
 
-__all__ = ["BadInputError", "KeysieveError", "Sieve", "SparseAttention"]
+__all__ = ["BadInputError", "KeysieveError", "Sieve", "SparseAttention", "ops"]
 
-_HOMES = {"Sieve": ".library", "SparseAttention": ".attention"}
+_HOMES = {"Sieve": ".sieve", "SparseAttention": ".attention"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports PyTorch only when it is needed, so that the commands can say that it is missing."""
+    if name == "ops":
+        return importlib.import_module(".ops", __name__)
     if name not in _HOMES:
         raise AttributeError(name)
     return getattr(importlib.import_module(_HOMES[name], __name__), name)

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from .arguments import spell_share
 from .errors import BadInputError, KeysieveError
 from .prompts import NeedlePrompts, Prompt, text_prompt
 from .recorders import AttentionRecorder, IndexerRecorder, Recorder
+
+MODEL_FILES = ("*.json", "*.bin", "*.model", "*.jinja", "*model*.safetensors")
 
 Job = tuple[str, Prompt, dict[str, str]]  # a file's stem, its prompt and its metadata
 
@@ -65,6 +68,12 @@ def choose_paths(output: str, jobs: list[Job]) -> list[Path]:
     return [Path(output, f"{stem}.safetensors") for stem, _, _ in jobs]
 
 
+def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
+    for output, given in itertools.product(filter(Path.exists, outputs), filter(Path.exists, inputs)):
+        if output.samefile(given):
+            raise BadInputError(f"{output} is also an input, {given}, which writing it would destroy")
+
+
 def write_whole(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> None:
     temporary = path.with_name(f".keysieve-{os.getpid()}.part")
     try:
@@ -87,10 +96,14 @@ def run(arguments: Namespace) -> None:
         raise BadInputError("--queries must be at least 1")
     if not os.access(output.parent, os.W_OK) or (output.exists() and not (output.is_file() or output.is_dir())):
         raise BadInputError(f"cannot write {output}")
+    inputs = [*arguments.text, *(path for pattern in MODEL_FILES for path in Path(arguments.model).glob(pattern))]
+    refuse_inputs([output], inputs)
     model, tokenizer = models.load(arguments)
     jobs = plan_jobs(arguments, model, tokenizer)
     recorder = attach_recorder(arguments, model)
-    for place, (path, (_, prompt, notes)) in enumerate(zip(choose_paths(arguments.output, jobs), jobs, strict=True)):
+    paths = choose_paths(arguments.output, jobs)
+    refuse_inputs(paths, inputs)
+    for place, (path, (_, prompt, notes)) in enumerate(zip(paths, jobs, strict=True)):
         print(f"[{place + 1}/{len(jobs)}] {len(prompt.tokens)} tokens", file=sys.stderr)
         most = prompt.answer_tokens if arguments.new_tokens is None else arguments.new_tokens
         most = min(most, models.context_limit(model) - len(prompt.tokens) + 1)

@@ -14,7 +14,7 @@ import safetensors
 import torch
 from torch import Tensor
 
-from .capture import write_whole
+from .capture import refuse_inputs, write_whole
 from .errors import BadInputError
 
 SHARPNESS, MARGIN, TOP_SHARE = 64, 3, 0.02
@@ -93,6 +93,7 @@ def run(arguments: Namespace) -> None:
         for given in arguments.workloads
         for path in (sorted(given.glob("*.safetensors")) or [given] if given.is_dir() else [given])
     ]
+    refuse_inputs([arguments.output], paths)
     prefixes = {path: find_layers(path) for path in paths}
     layers = arguments.layer or sorted(prefixes[paths[0]])
     for path, found in prefixes.items():

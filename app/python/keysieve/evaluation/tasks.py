@@ -18,6 +18,7 @@ from ..arguments import share
 from ..errors import BadInputError
 from ..prompts import NEEDLES, NeedlePrompts, Prompt, read_text
 from ..session import Result, Session, Settings
+from ..throughput import task as throughput
 from . import rows, ruler
 
 REVISION = 1  # It goes up when the same settings give other prompts or scores.
@@ -178,6 +179,11 @@ def _row_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
         raise BadInputError(f"{settings['prompts']}, {found.place}: {error}") from error
 
 
+def _expand_throughput(lists: Lists) -> Iterator[Settings]:
+    keys = max(min(USUAL_KEYS, _limit(lists) // 2), 1)
+    return combine(lists, {"weights": ["real"], "text": [], "new-tokens": [], "keys": [keys], "batch": [1]})
+
+
 TASKS: dict[str, Task] = {
     **{name: Task(_expand_needles, _judged(_needle_prompt)) for name in NEEDLES},
     **{
@@ -186,6 +192,7 @@ TASKS: dict[str, Task] = {
     },
     "continue": Task(_expand_continue, _judged(_continue_prompt)),
     "prompts": Task(_expand_rows, _judged(_row_prompt)),
+    "throughput": Task(_expand_throughput, throughput.run),
 }
 GROUPS = {"ruler": list(ruler.RULER_TASKS)}
 

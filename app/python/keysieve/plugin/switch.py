@@ -1,80 +1,108 @@
-"""Switches a model's attention to a method, for callers that say where each cache's prompt ends."""
+"""Switches a model's attention to a method. `SparseAttention` is its public face, and the commands use it directly."""
 
+import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .. import models
 from ..errors import BadInputError
-from ..library import Params, Sieve, check_params
-
-EARLIER_QUERIES = 256
-ROOM = 4096
-
-
-@dataclass
-class _Layer:
-    queries: torch.Tensor
-    sieve: Sieve | None = None
-    keys: int = 0
-
-
-@dataclass
-class _Prompt:
-    length: int
-    layers: dict[int, _Layer] = field(default_factory=dict)
+from ..library import Params, is_dense
+from ..sieve import check_params
+from . import hooks
+from .counts import Counts
+from .demands import is_self_attention
+from .forward import Forward
+from .layer import LayerCall, Setup
+from .own import OwnAttention
+from .state import state_of
+from .steady import Steady
 
 
-class Switch:
+class Switch(hooks.Listener):
+    """transformers' registry keeps a switch for good, so it holds neither the model nor any cache."""
+
     def __init__(
         self, model: Any, params: Params, layers: Mapping[int, Params] | None = None, count_reads: bool = False
-    ):
-        self._layer_count = model.config.get_text_config().num_hidden_layers
-        self._prompt = _Prompt(0)
+    ) -> None:
+        config = model.config.get_text_config()
+        if model.config.is_encoder_decoder or getattr(config, "add_cross_attention", False):
+            raise BadInputError(f"{type(model).__name__} has an encoder; keysieve takes decoder-only models")
+        self._own = OwnAttention(model)
+        self._model = weakref.ref(model)
+        self._removed = False
+        self.setup = Setup(config, self._own, Counts(), count_reads)
         self.configure(params, layers)
-        self.name = models.install_attention(model, self._attend)
+        self.name = self._own.replace(model, self._attend)
+        hooks.install(model, self.name, self)
 
     def configure(self, params: Params, layers: Mapping[int, Params] | None = None) -> None:
-        """Sets the method, with whole settings of their own for some layers, and resets the counts."""
-        self._params, self._exceptions = params, layers or {}
-        for each in (params, *self._exceptions.values()):
+        """Sets the method, with whole settings of their own for some layers. It resets the counts, and each cache's
+        next step builds a new index from its keys."""
+        exceptions = {layer: dict(each) for layer, each in (layers or {}).items()}
+        layer_count = self.setup.config.num_hidden_layers
+        if beyond := [layer for layer in exceptions if not 0 <= layer < layer_count]:
+            raise BadInputError(f"the plan names layer {beyond[0]}, but the model has {layer_count} layers")
+        for each in (params, *exceptions.values()):
             check_params(each)
-        self._steps: dict[int, int] = {}
-        for state in self._prompt.layers.values():
-            state.sieve = None
+        self._params, self._exceptions = dict(params), exceptions
+        self.is_dense = all(is_dense(self.params_of(layer)) for layer in range(layer_count))
+        self.setup.counts = Counts()
+
+    def params_of(self, layer: int) -> Params:
+        return self._exceptions.get(layer, self._params)
 
     def set_prompt(self, cache: Any, length: int) -> None:
         """The cache's prompt has so many tokens. Its last one is the first that goes through the method."""
-        self._prompt = _Prompt(length)
+        state = state_of(cache)
+        if state.prompt_end != length - 1:
+            state.drop_indexes()
+        state.prompt_end, state.declared = length - 1, True
 
     def counts(self) -> dict[str, float]:
-        return {"sparse_layers": len(self._steps), "sparse_steps": max(self._steps.values(), default=0)}
+        """The metrics of all steps since `configure`."""
+        return self.setup.counts.metrics()
+
+    def remove(self) -> None:
+        """Gives the model its own attention back."""
+        model = self._model()
+        if self._removed or model is None:
+            return
+        self._removed = True
+        hooks.remove(model, self.name)
+        if self.setup.config._attn_implementation == self.name:
+            model.set_attn_implementation(self._own.implementation)
+
+    def finish(self, forward: Forward) -> None:
+        self.setup.counts.sparse_steps += forward.sparse_steps
+        forward.state.was_sparse |= forward.sparse_steps > 0
+        excuse = forward.excuse if forward.calls else "no layer of this model calls transformers' attention interface"
+        self.setup.counts.excuse = excuse or self.setup.counts.excuse
+        if excuse and not forward.state.was_sparse and not self.is_dense:
+            raise BadInputError(f"no layer would be sparse: {excuse}")
 
     def require_sparse(self) -> None:
-        if not self._steps and self._params.get("method") != "dense":
-            raise BadInputError("no layer of this model went through the method")
+        """Refuses the steps since `configure` if none was sparse, unless the parameters asked for that."""
+        counts = self.setup.counts
+        if counts.excuse and not counts.sparse_steps and not self.is_dense:
+            raise BadInputError(f"no layer was sparse: {counts.excuse}")
 
-    def _attend(self, module: Any, *tensors: Any, **options: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
-        q, k, v = tensors[:3]
-        output, _ = models.own_attention(module, *tensors, **options)
-        if options.get("sliding_window"):
-            return output, None
-        layer, boundary, before = module.layer_idx, self._prompt.length - 1, k.shape[2] - q.shape[2]
-        own = min(max(boundary - before, 0), q.shape[2])
-        state = self._prompt.layers.setdefault(layer, _Layer(q[:, :, :0]))
-        state.queries = torch.cat([state.queries, q[:, :, :own]], 2)[:, :, -EARLIER_QUERIES:]
-        params = self._exceptions.get(layer, self._params)
-        for place in range(own, q.shape[2]):
-            keys = before + place + 1
-            if state.sieve is None or state.keys >= keys:
-                shape = {"layer": layer, "layer_count": self._layer_count, "scale": options.get("scaling") or 0}
-                state.sieve = Sieve(state.queries, k[:, :, :boundary], v[:, :, :boundary], params, room=ROOM, **shape)
-                state.keys = boundary
-            state.sieve.append(k[:, :, state.keys : keys], v[:, :, state.keys : keys])
-            state.keys = keys
-            output[:, place] = state.sieve.step(q[:, :, place : place + 1])[:, :, 0]
-            if params.get("method") != "dense":
-                self._steps[layer] = self._steps.get(layer, 0) + 1
-        return output, None
+    def steady_after(self, forward: Forward) -> Steady | None:
+        return Steady(forward, self._own, self.setup.counts) if Steady.can_follow(forward) else None
+
+    def _attend(
+        self, module: Any, q: Tensor, k: Tensor, v: Tensor, attention_mask: Tensor | None, **options: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        if not is_self_attention(module):
+            return self._own(module, q, k, v, attention_mask, **options)
+        if hooks.now.attend is not None:
+            return hooks.now.attend(module, q, k, v, attention_mask, **options)
+        return self._attend_in_pass(module, q, k, v, attention_mask, options)
+
+    @torch.compiler.disable
+    def _attend_in_pass(
+        self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: dict[str, Any]
+    ) -> tuple[Tensor, Tensor | None]:
+        params = self.params_of(module.layer_idx)
+        return LayerCall(self.setup, hooks.current_forward(), params, module, q, k, v, mask, options).attend()

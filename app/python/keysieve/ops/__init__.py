@@ -1,0 +1,6 @@
+"""The in-place operations over PyTorch tensors, registered with torch.library. docs/library.md describes them."""
+
+from .plan import Plan
+from .shape import Shape
+
+__all__ = ["Plan", "Shape"]

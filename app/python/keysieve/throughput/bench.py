@@ -1,0 +1,202 @@
+"""A model, and the runs that time it."""
+
+import gc
+import math
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from .. import models
+from ..errors import BadInputError
+from ..plugin import hooks
+from ..plugin.own import AttentionFunction
+from ..plugin.steady import Steady
+from ..plugin.switch import Switch
+from ..session import Result, Session, Settings
+from ..sieve import check_params
+from . import memory
+from .attention import dense_kernels, no_attention
+from .filling import UNTIMED_STEPS, FilledCache, Load, text_tokens
+from .loop import Timing, time_steps
+
+TRIAL_STEPS = 4  # for each dense kernel, to find the fastest
+
+
+class Bench:
+    """It loads the model for the first shape that fits, and keeps the last shape's cache for the next method."""
+
+    def __init__(self, session: Session, name: str, device: str | None, dtype: str | None, random: bool) -> None:
+        self._session, self._name, self._random = session, name, random
+        self._loading = Namespace(model=name, device=device, dtype=dtype)
+        self._devices = [models.choose_device(device)]
+        if self._devices[0].type not in memory.WORKING_BYTES:
+            raise BadInputError(f"throughput times a model on the CPU or on CUDA devices, not on {device}")
+        if device == "auto" and torch.cuda.device_count() > 1:
+            if random:
+                raise BadInputError("--weights random takes one device, and not --device auto")
+            self._devices = [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+        self._on_gpu = self._devices[0].type == "cuda"
+        self.usual_tokens = 256 if self._on_gpu else 32
+        self._skeleton = self._random_model(torch.device("meta"))
+        # Speed does not depend on how far RoPE was trained, so only a table of learned positions limits the length.
+        self._has_rope = any("rotary" in type(module).__name__.lower() for module in self._skeleton.modules())
+        self._model: Any = None
+        self._tokenizer: Any = None
+        self._cache: FilledCache | None = None
+
+    def _random_model(self, device: torch.device) -> Any:
+        try:
+            config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
+            own = (config.dtype or torch.bfloat16) if self._on_gpu else torch.float32
+            dtype = models.DTYPES.get(self._loading.dtype, own)
+            torch.manual_seed(1)
+            with device:
+                model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise BadInputError(f"cannot load the model {self._name}: {error}") from error
+        return model.eval()
+
+    @torch.no_grad()
+    def run(self, load: Load, method: Settings) -> Result:
+        check_params(method)
+        if not self._has_rope and load.capacity > (limit := models.context_limit(self._skeleton)):
+            raise BadInputError(f"{load.keys} keys and the timed tokens are over the model's {limit} positions")
+        try:
+            return self._measure(self._prepare(load, method), method)
+        except torch.OutOfMemoryError as error:
+            self._cache = None
+            raise BadInputError(f"{load.batch} x {load.keys} keys do not fit after all: {error}") from error
+
+    def _release(self) -> None:
+        gc.collect()
+        if self._on_gpu:
+            torch.cuda.empty_cache()
+
+    def _prepare(self, load: Load, method: Settings) -> FilledCache:
+        if self._cache is not None and self._cache.load != load:
+            self._cache = None
+        if self._cache is not None:
+            self._cache.drop_indexes()
+        self._release()
+        self._check_memory(load, method)
+        if self._model is None:
+            self._session.report("workload", 0)
+            loaded = (self._random_model(self._devices[0]), None) if self._random else models.load(self._loading)
+            self._model, self._tokenizer = loaded
+            self._switch = Switch(self._model, method)
+        if self._cache is None:
+            cache = FilledCache(self._model, self._switch, load)
+            if self._random:
+                cache.fill_randomly()
+            else:
+                cache.prefill(text_tokens(self._tokenizer, load), lambda done: self._session.report("workload", done))
+            self._cache = cache
+        return self._cache
+
+    def _check_memory(self, load: Load, method: Settings) -> None:
+        need = memory.estimate(self._skeleton, self._devices[0], load.batch, load.capacity, method)
+        held = (0 if self._model is None else need.weights) + (0 if self._cache is None else need.cache)
+        available = held + sum(map(memory.free_bytes, self._devices))
+        if need.total > available:
+            places = ", ".join(map(str, self._devices))
+            free = memory.spell_bytes(available)
+            raise BadInputError(f"{load.batch} x {load.keys} keys need {need}, but only {free} is free on {places}")
+
+    def _measure(self, cache: FilledCache, method: Settings) -> Result:
+        load = cache.load
+        self._switch.configure(method)
+        kernel_name, kernel = self._fastest_dense(cache)
+        self._release()
+        dense_peak, peak = memory.Peak(self._devices), memory.Peak(self._devices)
+        dense = self._time_plain(cache, kernel, load.tokens, 0.2)
+        dense_peak.sample()
+        floor = self._time_plain(cache, no_attention, load.tokens, 0.5)
+        self._release()
+        # A GPU builds the indexes twice, since a kernel's first launch also loads it.
+        first_us = self._first_step(cache, method, peak)[0] if self._on_gpu else math.inf
+        index_us, steady = self._first_step(cache, method, peak)
+        index_us = min(index_us, first_us)
+        sparse = self._time_method(cache, steady)
+        peak.sample()
+
+        token_us, saved_us = sparse.mean_us, dense.mean_us - sparse.mean_us
+        timings = {
+            "token_us": token_us,
+            "tokens_per_second": load.batch * 1e6 / token_us,
+            "dense_token_us": dense.mean_us,
+            "floor_token_us": floor.mean_us,
+            "speedup": dense.mean_us / token_us,
+            "spread": sparse.spread,
+            "index_us": index_us,
+        }
+        if saved_us > 0:
+            timings["break_even"] = index_us / saved_us
+        metrics = {"peak_bytes": peak.bytes, "dense_peak_bytes": dense_peak.bytes, **self._switch.counts()}
+        loop = "CUDA graph" if sparse.in_graph else "plain, against a CUDA graph" if dense.in_graph else "plain"
+        return Result(self._facts(load) | {"dense_kernel": kernel_name, "loop": loop}, metrics, timings)
+
+    def _facts(self, load: Load) -> dict[str, str]:
+        device = self._devices[0]
+        facts = {
+            "device": torch.cuda.get_device_name(device) if self._on_gpu else device.type,
+            "dtype": str(self._model.dtype).removeprefix("torch."),
+            "timed_tokens": str(load.tokens),
+        }
+        if self._random:
+            return facts | {"data": "generated"}
+        return facts | {"text": ascii(load.text.name)[1:-1] if load.text else "generated sentences"}
+
+    def _reporting(self, done: float) -> Callable[[], None]:
+        return lambda: self._session.report("measure", done)
+
+    def _time_plain(self, cache: FilledCache, attend: AttentionFunction, steps: int, done: float) -> Timing:
+        """Times attention that needs no index."""
+        cache.rewind()
+        masks = cache.masks()
+        with hooks.attending_with(attend), cache.windows_as_rings():
+            return time_steps(self._reporting(done), lambda: cache.step(masks), steps, self._devices, may_capture=True)
+
+    def _fastest_dense(self, cache: FilledCache) -> tuple[str, AttentionFunction]:
+        kernels = dense_kernels(self._devices[0], cache.load.keys + 1)
+        times = {}
+        for name, kernel in kernels.items():
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # PyTorch lists its reasons before it refuses a shape.
+                    times[name] = self._time_plain(cache, kernel, TRIAL_STEPS, 0).median_us
+            except RuntimeError as error:
+                if "kernel" not in str(error) and "backend" not in str(error):
+                    raise
+        fastest = min(times, key=times.__getitem__)
+        return fastest, kernels[fastest]
+
+    def _first_step(self, cache: FilledCache, method: Settings, peak: memory.Peak) -> tuple[float, Steady | None]:
+        """Builds the indexes and counts what a step reads. Returns the indexes' time, and the steps that can follow."""
+        self._session.report("index", 0)
+        self._switch.configure(method)
+        cache.rewind()
+        self._switch.setup.count_reads = True
+        with peak.watching(), hooks.generating(cache.load.keys) as generation:
+            generation.announce(None)
+            cache.step()
+        self._switch.setup.count_reads = False
+        self._switch.require_sparse()
+        steady = self._switch.steady_after(generation.last) if generation.last else None
+        return self._switch.setup.counts.index_seconds * 1e6, steady
+
+    def _time_method(self, cache: FilledCache, steady: Steady | None) -> Timing:
+        report, steps = self._reporting(0.8), cache.load.tokens
+        if steady is None or not steady.holds_for(UNTIMED_STEPS + steps):
+            return time_steps(report, cache.step, steps, self._devices, may_capture=False)
+
+        def before() -> None:
+            report()
+            steady.advance()
+
+        masks = cache.masks()
+        with hooks.attending_with(steady.attend), cache.windows_as_rings():
+            return time_steps(before, lambda: cache.step(masks), steps, self._devices, may_capture=True)
