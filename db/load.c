@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "db/sql.h"
+#include "engine/replay/declared_cost.h"
 
 static Status load_fields(Store *store, Result *result, Error *error) {
     SCOPED_STATEMENT(select);
@@ -58,6 +59,7 @@ static Status load(Store *store, int64_t id, Result *result, bool with_series, E
     result->created = sqlite3_column_int64(select, 0);
     TRY(load_fields(store, result, error));
     TRY(result_check(result, error));
+    TRY(declared_cost_mark(result, error)); // version 0.1 stored no such mark
     return with_series ? load_points(store, result, error) : STATUS_OK;
 }
 

@@ -62,6 +62,7 @@ static Status run_cell(Workbench *workbench, const Settings *cell, const Setting
                        const GridObserver *observer, Error *error) {
     SCOPED_RESULT(result);
     TRY(workbench_run(workbench, cell, labels, &(RunOptions){.progress = observer->progress}, &result, error));
+    engine_trim(workbench->engine);
     return observer->finished(observer->context, place, &result, error);
 }
 

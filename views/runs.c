@@ -123,7 +123,8 @@ Label run_label(const Result *run, const Names *names) {
                         setting_label(names->items[i], value).text);
     }
     const char *method = run_text(run, "method");
-    return *label.text || !method ? label : format_setting(method);
+    if (!*label.text && method) label = format_setting(method);
+    return run_text(run, "omits") ? label_of("%.100s (selection not counted)", label.text) : label;
 }
 
 Label run_label_among(Runs runs, int index) {
@@ -173,10 +174,10 @@ void runs_describe(Runs runs, bool timed, char *text, size_t size) {
     const char *model = source ? NULL : shared_model(runs);
     snprintf(text, size, "%s%s%s%s", source ? format_setting(source).text : "several workloads", model ? " from " : "",
              model ? format_setting(model).text : "",
-             !generated ? ""
+             !generated                     ? ""
              : has_random_weights && source ? " (random weights)"
-             : source   ? " (generated data)"
-                        : " (with generated data)");
+             : source                       ? " (generated data)"
+                                            : " (with generated data)");
     for (int i = 0; i < named.count; i++) {
         const char *value = shared_text(runs, named.items[i], &varies);
         if (value) text_append(text, size, ", %s", setting_label(named.items[i], value).text);
@@ -202,7 +203,9 @@ const char *runs_most_varied(Runs runs) {
             const char *value = run_text(runs.items[run], varying.items[i]);
             if (value) names_add(&values, value);
         }
-        if (values.count <= most || name_is_seed(varying.items[i]) || name_is_version(varying.items[i]) || strcmp(varying.items[i], "timing") == 0) continue;
+        if (values.count <= most || name_is_seed(varying.items[i]) || name_is_version(varying.items[i]) ||
+            strcmp(varying.items[i], "timing") == 0)
+            continue;
         chosen = varying.items[i];
         most = values.count;
     }

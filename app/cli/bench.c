@@ -43,7 +43,7 @@ static void print_point(const BenchPoint *point) {
     for (Setting each = {0}; settings_next(point->shown, &each);)
         add_item(&settings, each.name, format_setting(each.value).text);
     for (Setting each = {0}; settings_next(&result->facts, &each);)
-        if (strcmp(each.name, "chosen_certificate") == 0 || strcmp(each.name, "kernel") == 0)
+        if (param_word_index("chosen_certificate|kernel|omits", each.name) >= 0)
             add_item(&settings, each.name, each.value);
     for (int i = 0; i < result->stages.count; i++)
         add_item(&stages, result->stages.items[i].name,

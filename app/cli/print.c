@@ -92,6 +92,9 @@ void print_run(const Arguments *arguments, const Result *result) {
     for (int i = 0; i < result->stages.count; i++)
         print_field(i ? "" : "stages", "%s %s", result->stages.items[i].name,
                     format_value(UNIT_MICROSECONDS, result->stages.items[i].value).text);
+    if (run_text(result, "omits"))
+        print_field("caution", "the costs leave out the %s: give --selection-bytes and --selection-us",
+                    run_text(result, "omits"));
     if (run_is_noisy(result)) print_field("caution", "the timing is noisy: repeat it on a quieter machine");
 }
 

@@ -7,6 +7,10 @@
 static const Param PARAMS[] = {
     {"indices", PARAM_PATH, STAGE_PLAN, NULL,
      .help = "a file whose tensor 'indices' holds the chosen keys, as --save writes it"},
+    {"selection-bytes", PARAM_REAL, STAGE_PLAN, NULL, 0, 1e6, .steps = "0|4|8|16|32|64|128|256", .unit = "bytes",
+     .help = "what choosing those keys reads for each key of each KV head; it joins bytes_read"},
+    {"selection-us", PARAM_REAL, STAGE_STEP, NULL, 0, 1e9, .steps = "0|10|100|1000", .unit = "microseconds",
+     .help = "what choosing them takes in one step of one layer; it joins step_us"},
     {0},
 };
 
@@ -30,6 +34,7 @@ static Status find_lists(const Prompt *prompt, TensorSet *set, const Tensor **fo
         return FAIL(error, STATUS_BAD_INPUT, "--method imported needs a workload whose queries are known");
     TRY(prompt->files->open_tensors(set, path, error));
     const Tensor *tensor = *found = find_layer_tensor(set, prompt->layer, "indices");
+    if (!tensor) tensor = *found = tensor_set_find(set, ""); // the one array of a bare .npy file
     if (!tensor || tensor->rank == 0)
         return FAIL(error, STATUS_BAD_INPUT, "--indices %s: there is no tensor layers.%d.indices or indices", path,
                     prompt->layer);
@@ -50,6 +55,7 @@ static Status describe(const Prompt *largest, Needs *needs, Error *error) {
     const Tensor *tensor = NULL;
     TRY(find_lists(largest, &set, &tensor, &needs->rule, error));
     needs->list_length = (int)tensor->shape[tensor->rank - 1];
+    needs->bytes_per_key = largest->cache.kv_heads * settings_number(largest->settings, "selection-bytes", 0);
     return STATUS_OK;
 }
 

@@ -60,6 +60,8 @@ const Method QUEST_METHOD = {
     .kind = KIND_ATTENTION,
     .revision = 1,
     .params = {BUDGET_PARAMS, PARAMS, GROUP_PARAMS, FORCED_PARAMS},
-    .departure = "the worst page taken is cut short to meet the budget exactly",
+    .departure =
+        "the worst page taken is cut short to meet the budget exactly; the paper keeps the first two layers dense "
+        "and chooses pages for each query head, which here takes --dense-layers 2 --group head",
     .attention = {.describe = describe, .index = build_index, .append = append, .step = step, .diagnose = diagnose},
 };

@@ -10,6 +10,7 @@
 #include "engine/kernels/backend_set.h"
 #include "engine/replay/attention.h"
 #include "engine/replay/catalog.h"
+#include "engine/replay/declared_cost.h"
 #include "engine/replay/fold.h"
 #include "engine/replay/indexer.h"
 #include "engine/replay/method_files.h"
@@ -153,6 +154,7 @@ static Status run_layer(Job *job, Error *error) {
     Result *result = &job->results[job->done];
     TRY(layer->kind == KIND_ATTENTION ? run_attention(run, result, error) : run_indexer(run, result, error));
     TRY(result_check(result, error));
+    if (layer->number >= settings_int(run->settings, "dense-layers", 0)) declared_cost_add_time(run->settings, result);
     if (*layer->note) TRY(settings_set(&result->facts, "reading", layer->note, error));
     return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
 }
@@ -217,6 +219,7 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     if (options->explain) return result_include(result, job.results, error);
     TRY(fold_layers(job.results, job.layers.numbers, job.layers.count, result, error));
     TRY(result_check(result, error));
+    TRY(declared_cost_mark(result, error));
     return options->save_path ? safetensors_write(options->save_path, job.saved.tensors, job.saved.count, NULL, error)
                               : STATUS_OK;
 }

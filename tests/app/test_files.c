@@ -54,6 +54,24 @@ static void run_and_inspect_name_what_is_unused(void **state) {
     assert_string_equal(KEYSIEVE("run", CLEAN, UNTIMED).err, "");
 }
 
+// The hidden keys hold 1000, so any share of them would show in the output.
+static void a_padded_batch_gives_the_models_output(void **state) {
+    (void)state;
+    static float q[2], k[2 * 90], v[2 * 90], mask[2 * 90];
+    for (int i = 0; i < 2 * 90; i++) {
+        mask[i] = i < 90 || i >= 90 + 50;
+        v[i] = mask[i] ? 3 : 1000;
+    }
+    const char *path =
+        WRITE("padded", "", TENSOR("q", ELEMENT_F32, q, 2, 1, 1, 1), TENSOR("k", ELEMENT_F32, k, 2, 1, 90, 1),
+              TENSOR("v", ELEMENT_F32, v, 2, 1, 90, 1), TENSOR("attention_mask", ELEMENT_F32, mask, 2, 90),
+              TENSOR("output", ELEMENT_F32, ((float[]){3, 3}), 2, 1, 1, 1));
+    json_t *run = KEYSIEVE_JSON("run", path, UNTIMED, "--method", "topk", "--budget", "10");
+    assert_near(json_number_at(run, "metrics.model_error"), 0, 1e-5);
+    assert_near(json_number_at(run, "metrics.mass"), (10.0 / 90 + 10.0 / 40) / 2, 1e-5);
+    assert_near(json_number_at(KEYSIEVE_JSON("inspect", path), "layers.0.output_error"), 0, 1e-5);
+}
+
 static void each_file_of_a_folder_runs_or_is_named(void **state) {
     (void)state;
     const char *folder = scratch_folder("five");
@@ -96,14 +114,54 @@ static void a_files_name_gives_its_layer(void **state) {
     assert_near(json_number_at(both, "series.mass_by_layer.y.1"), json_number_at(runs, "1.metrics.mass"), 0);
 }
 
+// Keys 0 and 1, for each of 2 KV heads and 2 queries.
+static const char *write_bare_indices(void) {
+    static const char HEADER[] = "\x93NUMPY\1\0\x76\0{'descr': '|u1', 'fortran_order': False, 'shape': (2, 2, 2), }";
+    char bytes[128 + 8];
+    memset(bytes, ' ', 128);
+    memcpy(bytes, HEADER, sizeof HEADER - 1);
+    for (int i = 0; i < 8; i++) bytes[128 + i] = (char)(i % 2);
+    return scratch_write("indices.npy", bytes, sizeof bytes);
+}
+
+static void an_imported_selection_has_a_declared_cost_or_a_mark(void **state) {
+    (void)state;
+#define IMPORTED                                                                                                       \
+    "run", CLEAN, "--backend", "cpu", "--queries", "2", "--method", "imported", "--indices", write_bare_indices()
+    json_t *unpriced = KEYSIEVE_JSON(IMPORTED);
+    assert_near(json_number_at(unpriced, "metrics.keys_read"), 2, 0);
+    assert_string_equal(json_text_at(unpriced, "facts.omits"), "selection bytes and time");
+    assert_contains(KEYSIEVE("show", "1").out, "Warning: imported leaves out its selection bytes and time");
+    assert_contains(KEYSIEVE("runs").out, "selection bytes and time");
+    json_t *priced = KEYSIEVE_JSON(IMPORTED, "--selection-bytes", "8", "--selection-us", "1e8");
+    assert_null(json_at(priced, "facts.omits"));
+    assert_near(json_number_at(priced, "metrics.bytes_read") - json_number_at(unpriced, "metrics.bytes_read"),
+                8 * 2 * 95.5, 1e-6);
+    assert_true(json_number_at(priced, "timings.step_us") > 1e8);
+    assert_contains(KEYSIEVE("compare", "1", "2").out, "omits");
+    const char *table = scratch_path("costs.csv");
+    assert_int_equal(KEYSIEVE("export", "curve", "id=1", "--x", "bytes_read", "--y", "mass", "-o", table).status, 0);
+    assert_contains(scratch_read(table, NULL), "imported (selection not counted)");
+}
+
+static void departures_name_the_papers_dense_layers(void **state) {
+    (void)state;
+    json_t *runs = KEYSIEVE_JSON("sweep", CLEAN, UNTIMED, "--method", "quest,magicpig");
+    assert_contains(json_text_at(runs, "0.facts.departure"), "--dense-layers 2 --group head");
+    assert_contains(json_text_at(runs, "1.facts.departure"), "layers 0, 16, 32");
+}
+
 int main(void) {
     counting_fill();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(no_output_replaces_an_input, program_use_new_database),
         cmocka_unit_test_setup(an_earlier_output_beside_the_captures_may_be_written_again, program_use_new_database),
         cmocka_unit_test_setup(run_and_inspect_name_what_is_unused, program_use_new_database),
+        cmocka_unit_test_setup(a_padded_batch_gives_the_models_output, program_use_new_database),
         cmocka_unit_test_setup(each_file_of_a_folder_runs_or_is_named, program_use_new_database),
         cmocka_unit_test_setup(a_files_name_gives_its_layer, program_use_new_database),
+        cmocka_unit_test_setup(an_imported_selection_has_a_declared_cost_or_a_mark, program_use_new_database),
+        cmocka_unit_test_setup(departures_name_the_papers_dense_layers, program_use_new_database),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,7 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/replay/catalog.h"
+
+static bool shows_cost(const Chart *chart) {
+    const Unit units[] = {chart->x.unit, chart->y.unit, chart->heat.unit};
+    for (int i = 0; i < COUNT_OF(units); i++)
+        if (units[i] == UNIT_BYTES || units[i] == UNIT_MICROSECONDS || units[i] == UNIT_RATIO) return true;
+    return false;
+}
 
 Status chart_finish(Chart *chart, const char *title, Runs runs, bool timed, Error *error) {
     char subject[512];
@@ -13,6 +21,10 @@ Status chart_finish(Chart *chart, const char *title, Runs runs, bool timed, Erro
     chart->subject = runs.count ? arena_copy_text(&chart->arena, subject) : NULL;
     chart->runs = ARENA_NEW(&chart->arena, int64_t, runs.count);
     TRY(arena_check(&chart->arena, error));
+    const char *omitted = NULL;
+    for (int i = 0; i < runs.count && shows_cost(chart); i++)
+        if (run_text(runs.items[i], "omits")) omitted = run_text(runs.items[i], "omits");
+    if (omitted) chart_warn(chart, "imported leaves out its %s", omitted);
     for (int i = 0; i < runs.count; i++) {
         if (runs.items[i]->id) chart->runs[chart->run_count++] = runs.items[i]->id;
         chart->generated |= settings_is(&runs.items[i]->facts, "data", "generated");

@@ -110,6 +110,7 @@ void write_methods(FILE *file, Runs runs) {
     write_sentence(file, runs, " (back end: ", "backend", ")");
     write_sentence(file, runs, " on ", "device", ".\n");
     write_revisions(file, runs);
+    write_sentence(file, runs, "The costs of imported leave out its ", "omits", ".\n");
     write_sources(file, runs);
     write_answers(file, runs);
     write_sentence(file, runs, "Generator seeds: ", "seed", ".\n");

@@ -268,6 +268,8 @@ const Method BINARYPC_METHOD = {
     .kind = KIND_ATTENTION,
     .revision = 1,
     .params = {BUDGET_PARAMS, PARAMS, GROUP_PARAMS, FORCED_PARAMS, SEED_PARAMS},
+    .departure = "the paper keeps the first two layers dense and attends to at least 128 keys, which here takes "
+                 "--dense-layers 2 --min-budget 128",
     .attention = {.describe = describe,
                   .index = build_index,
                   .append = append,

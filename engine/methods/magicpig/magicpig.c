@@ -184,7 +184,8 @@ const Method MAGICPIG_METHOD = {
     .revision = 1,
     .params = {PARAMS, SEED_PARAMS},
     .untuned = true,
-    .departure = "every key's buckets are compared with the query's; bytes_read counts table look-ups instead",
+    .departure = "every key's buckets are compared with the query's; bytes_read counts table look-ups instead; "
+                 "its authors keep layers 0, 16, 32 and so on dense, and here only those under --dense-layers are",
     .attention = {.describe = describe,
                   .index = build_index,
                   .plan = make_plan,
