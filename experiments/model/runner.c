@@ -194,6 +194,8 @@ Status model_run(Workbench *workbench, const Settings *given, const RunOptions *
     result->created = time(NULL);
     read_values(json_object_get(reply, "metrics"), &result->metrics);
     read_values(json_object_get(reply, "timings"), &result->timings);
+    if (result->timings.count && method_find(settings_get(&settings.method, "method"))->untuned)
+        TRY(settings_set(&result->facts, "kernel", "untuned", error));
     TRY(settings_of_wire(json_object_get(reply, "facts"), &result->facts, error));
     return read_series(json_object_get(reply, "series"), result, error);
 }

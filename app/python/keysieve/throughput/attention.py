@@ -81,4 +81,4 @@ def dense_kernels(device: torch.device, keys: int) -> dict[str, AttentionFunctio
     kernels: dict[str, AttentionFunction] = {
         name: functools.partial(_sdpa, backend, folded, keys) for name, (backend, folded) in choices.items()
     }
-    return kernels | {"keysieve's dense kernel": _LibraryDense(keys)}
+    return {"keysieve's dense kernel": _LibraryDense(keys), **kernels}

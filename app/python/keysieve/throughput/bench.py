@@ -1,10 +1,10 @@
 """A model, and the runs that time it."""
 
+import functools
 import gc
 import math
 import warnings
 from argparse import Namespace
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from ..sieve import check_params
 from . import memory
 from .attention import dense_kernels, no_attention
 from .filling import UNTIMED_STEPS, FilledCache, Load, text_tokens
-from .loop import Timing, time_steps
+from .loop import Loop, time_in_turn
 
 TRIAL_STEPS = 4  # for each dense kernel, to find the fastest
 
@@ -108,19 +108,18 @@ class Bench:
 
     def _measure(self, cache: FilledCache, method: Settings) -> Result:
         load = cache.load
-        self._switch.configure(method)
+        cache.rewind()
         kernel_name, kernel = self._fastest_dense(cache)
         self._release()
         dense_peak, peak = memory.Peak(self._devices), memory.Peak(self._devices)
-        dense = self._time_plain(cache, kernel, load.tokens, 0.2)
+        loops = [self._baseline(cache, kernel), self._baseline(cache, no_attention)]
         dense_peak.sample()
-        floor = self._time_plain(cache, no_attention, load.tokens, 0.5)
-        self._release()
         # A GPU builds the indexes twice, since a kernel's first launch also loads it.
         first_us = self._first_step(cache, method, peak)[0] if self._on_gpu else math.inf
         index_us, steady = self._first_step(cache, method, peak)
         index_us = min(index_us, first_us)
-        sparse = self._time_method(cache, steady)
+        loops.append(self._method_loop(cache, steady))
+        dense, floor, sparse = time_in_turn(loops, load.tokens, self._devices, self._report)
         peak.sample()
 
         token_us, saved_us = sparse.mean_us, dense.mean_us - sparse.mean_us
@@ -130,13 +129,13 @@ class Bench:
             "dense_token_us": dense.mean_us,
             "floor_token_us": floor.mean_us,
             "speedup": dense.mean_us / token_us,
-            "spread": sparse.spread,
+            "spread": max(sparse.spread, dense.spread),
             "index_us": index_us,
         }
         if saved_us > 0:
             timings["break_even"] = index_us / saved_us
         metrics = {"peak_bytes": peak.bytes, "dense_peak_bytes": dense_peak.bytes, **self._switch.counts()}
-        loop = "CUDA graph" if sparse.in_graph else "plain, against a CUDA graph" if dense.in_graph else "plain"
+        loop = "CUDA graph" if loops[-1].in_graph else "plain, against a CUDA graph" if loops[0].in_graph else "plain"
         return Result(self._facts(load) | {"dense_kernel": kernel_name, "loop": loop}, metrics, timings)
 
     def _facts(self, load: Load) -> dict[str, str]:
@@ -150,28 +149,35 @@ class Bench:
             return facts | {"data": "generated"}
         return facts | {"text": ascii(load.text.name)[1:-1] if load.text else "generated sentences"}
 
-    def _reporting(self, done: float) -> Callable[[], None]:
-        return lambda: self._session.report("measure", done)
+    def _report(self, done: float) -> None:
+        self._session.report("measure", done)
 
-    def _time_plain(self, cache: FilledCache, attend: AttentionFunction, steps: int, done: float) -> Timing:
-        """Times attention that needs no index."""
-        cache.rewind()
-        masks = cache.masks()
-        with hooks.attending_with(attend), cache.windows_as_rings():
-            return time_steps(self._reporting(done), lambda: cache.step(masks), steps, self._devices, may_capture=True)
+    def _baseline(self, cache: FilledCache, attend: AttentionFunction) -> Loop:
+        """Its steps are taken back, so the sequence moves on by the method's alone."""
+        step = functools.partial(cache.step_with, attend, cache.masks())
+        return Loop(self._devices, step, before=_nothing, after=cache.take_back)
+
+    def _method_loop(self, cache: FilledCache, steady: Steady | None) -> Loop:
+        if steady is None or not steady.holds_for(UNTIMED_STEPS + cache.load.tokens):
+            return Loop(self._devices, cache.step, before=_nothing, after=_nothing, may_capture=False)
+        step = functools.partial(cache.step_with, steady.attend, cache.masks())
+        return Loop(self._devices, step, before=steady.advance, after=_nothing)
 
     def _fastest_dense(self, cache: FilledCache) -> tuple[str, AttentionFunction]:
         kernels = dense_kernels(self._devices[0], cache.load.keys + 1)
-        times = {}
+        loops = {}
         for name, kernel in kernels.items():
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # PyTorch lists its reasons before it refuses a shape.
-                    times[name] = self._time_plain(cache, kernel, TRIAL_STEPS, 0).median_us
+                    loops[name] = self._baseline(cache, kernel)
             except RuntimeError as error:
-                if "kernel" not in str(error) and "backend" not in str(error):
+                # Our own kernel comes first and takes any shape, so a failure there is the model's.
+                if not loops or isinstance(error, torch.OutOfMemoryError):
                     raise
-        fastest = min(times, key=times.__getitem__)
+                cache.rewind()
+        trials = time_in_turn(list(loops.values()), TRIAL_STEPS, self._devices, lambda _: self._report(0))
+        fastest = min(zip((trial.median_us for trial in trials), loops, strict=True))[1]
         return fastest, kernels[fastest]
 
     def _first_step(self, cache: FilledCache, method: Settings, peak: memory.Peak) -> tuple[float, Steady | None]:
@@ -188,15 +194,6 @@ class Bench:
         steady = self._switch.steady_after(generation.last) if generation.last else None
         return self._switch.setup.counts.index_seconds * 1e6, steady
 
-    def _time_method(self, cache: FilledCache, steady: Steady | None) -> Timing:
-        report, steps = self._reporting(0.8), cache.load.tokens
-        if steady is None or not steady.holds_for(UNTIMED_STEPS + steps):
-            return time_steps(report, cache.step, steps, self._devices, may_capture=False)
 
-        def before() -> None:
-            report()
-            steady.advance()
-
-        masks = cache.masks()
-        with hooks.attending_with(steady.attend), cache.windows_as_rings():
-            return time_steps(before, lambda: cache.step(masks), steps, self._devices, may_capture=True)
+def _nothing() -> None:
+    pass

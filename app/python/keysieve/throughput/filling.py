@@ -16,6 +16,8 @@ from transformers.cache_utils import StaticCache, StaticLayer
 from transformers.masking_utils import create_masks_for_generate
 
 from ..errors import BadInputError
+from ..plugin import hooks
+from ..plugin.own import AttentionFunction
 from ..plugin.state import REMEMBERED_QUERIES, state_of
 from ..plugin.switch import Switch
 from ..prompts import generated_sentences, read_text
@@ -61,6 +63,7 @@ class FilledCache:
         switch.set_prompt(self._cache, load.keys + 1)
         self._first_tokens = torch.zeros((load.batch, 1), dtype=torch.long, device=model.device)
         self._tokens = self._first_tokens.clone()
+        self._last_tokens = self._first_tokens.clone()
         self._positions = torch.zeros_like(self._tokens)
 
     def _feed(self, tokens: Tensor, positions: Tensor, masks: Any = None) -> Tensor:
@@ -118,14 +121,27 @@ class FilledCache:
 
     def step(self, masks: Any = None) -> None:
         """One greedy token for each request. It uses the same tensors each time, so a CUDA graph can repeat it."""
+        self._last_tokens.copy_(self._tokens)
         self._tokens.copy_(self._feed(self._tokens, self._positions, masks))
         self._positions.add_(1)
 
+    def step_with(self, attend: AttentionFunction, masks: Any) -> None:
+        with hooks.attending_with(attend), self._windows_as_rings():
+            self.step(masks)
+
+    def take_back(self) -> None:
+        """Undoes `step_with`, so that the next step is for the same token."""
+        self._tokens.copy_(self._last_tokens)
+        self._positions.sub_(1)
+        for layer in self._layers:
+            if layer.is_initialized:
+                layer.cumulative_length.sub_(1)
+
     @contextlib.contextmanager
-    def windows_as_rings(self) -> Iterator[None]:
+    def _windows_as_rings(self) -> Iterator[None]:
         """transformers shifts a full window by a key at each step, in a way that no graph can hold. Attention does not
         depend on the order of keys, so for the while each new key overwrites the oldest."""
-        windows = [layer for layer in self._layers if layer.is_sliding and layer.max_cache_len < self.load.capacity]
+        windows = [layer for layer in self._layers if layer.is_sliding]
         for layer in windows:
             layer.update = functools.partial(_write_to_ring, layer)
         try:

@@ -1,5 +1,6 @@
 """The one decoding loop that times every kind of attention."""
 
+import functools
 import itertools
 import statistics
 import time
@@ -15,7 +16,6 @@ Action = Callable[[], object]
 @dataclass(frozen=True)
 class Timing:
     steps_us: list[float]
-    in_graph: bool
 
     @property
     def mean_us(self) -> float:
@@ -34,24 +34,60 @@ class Timing:
         return (high - low) / median
 
 
-def time_steps(before: Action, step: Action, count: int, devices: list[torch.device], may_capture: bool) -> Timing:
-    """Times `count` steps after three untimed ones. `before` is the host's work ahead of each, which is timed with it
-    but stays out of the graph."""
-    before()
-    step()
-    before()
-    in_graph = not _waits_for_gpu(step, devices) and may_capture and [each.type for each in devices] == ["cuda"]
-    if not in_graph:
-        before()
-        step()
-        return Timing(_time_on_host(before, step, count, devices), in_graph)
-    with torch.cuda.device(devices[0]):
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            step()
-        before()
-        graph.replay()
-        return Timing(_time_on_gpu(before, graph.replay, count), in_graph)
+class Loop:
+    """One way to decode. Making it takes three untimed steps, and captures `step` in a CUDA graph if that can be done.
+
+    `before` is the host's work ahead of each step, which is timed with it but stays out of the graph. `after` is not
+    timed.
+    """
+
+    def __init__(
+        self, devices: list[torch.device], step: Action, before: Action, after: Action, may_capture: bool = True
+    ) -> None:
+        self._step, self._before, self.after = step, before, after
+        self.run()
+        after()
+        waits = _waits_for_gpu(self.run, devices)
+        after()
+        self.in_graph = may_capture and not waits and [device.type for device in devices] == ["cuda"]
+        if self.in_graph:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.device(devices[0]), torch.cuda.graph(graph, stream=_capture_stream(devices[0])):
+                step()
+            self._step = graph.replay
+        self.run()
+        after()
+
+    def run(self) -> None:
+        self._before()
+        self._step()
+
+
+def time_in_turn(
+    loops: list[Loop], count: int, devices: list[torch.device], report: Callable[[float], None]
+) -> list[Timing]:
+    """Times `count` steps of each loop. They take turns, so a change of clock or load affects them all alike."""
+    clock = _EventClock(devices[0]) if all(loop.in_graph for loop in loops) else _HostClock(devices)
+    for done in range(count):
+        report(done / count)
+        for loop in loops:
+            clock.mark()
+            loop.run()
+            clock.mark()
+            loop.after()
+    steps_us = clock.intervals_us()[::2]
+    return [Timing(steps_us[place :: len(loops)]) for place in range(len(loops))]
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for each stream, which is made here so that it belongs to no graph."""
+    stream = torch.cuda.Stream(device)
+    with torch.cuda.stream(stream):
+        matrix = torch.ones((16, 16), device=device)
+        torch.addmm(matrix[0], matrix @ matrix, matrix)
+    stream.synchronize()
+    return stream
 
 
 def _waits_for_gpu(step: Action, devices: list[torch.device]) -> bool:
@@ -69,27 +105,30 @@ def _waits_for_gpu(step: Action, devices: list[torch.device]) -> bool:
     return any("called a synchronizing" in str(warning.message) for warning in caught)
 
 
-def _time_on_gpu(before: Action, step: Action, count: int) -> list[float]:
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
-    events[0].record()
-    for event in events[1:]:
-        before()
-        step()
-        event.record()
-    events[-1].synchronize()
-    return [earlier.elapsed_time(later) * 1e3 for earlier, later in itertools.pairwise(events)]
+class _EventClock:
+    """It leaves the host free to run ahead of the GPU, as it does in `generate`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.current_stream(device)
+        self._events: list[torch.cuda.Event] = []
+
+    def mark(self) -> None:
+        self._events.append(self._stream.record_event(torch.cuda.Event(enable_timing=True)))
+
+    def intervals_us(self) -> list[float]:
+        self._stream.synchronize()
+        return [earlier.elapsed_time(later) * 1e3 for earlier, later in itertools.pairwise(self._events)]
 
 
-def _time_on_host(before: Action, step: Action, count: int, devices: list[torch.device]) -> list[float]:
-    def now() -> float:
-        for device in devices:
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
-        return time.perf_counter()
+class _HostClock:
+    def __init__(self, devices: list[torch.device]) -> None:
+        self._gpus = [device for device in devices if device.type == "cuda"]
+        self._times: list[float] = []
 
-    times = [now()]
-    for _ in range(count):
-        before()
-        step()
-        times.append(now())
-    return [(later - earlier) * 1e6 for earlier, later in itertools.pairwise(times)]
+    def mark(self) -> None:
+        for gpu in self._gpus:
+            torch.cuda.synchronize(gpu)
+        self._times.append(time.perf_counter())
+
+    def intervals_us(self) -> list[float]:
+        return [(later - earlier) * 1e6 for earlier, later in itertools.pairwise(self._times)]
