@@ -54,7 +54,7 @@ CONFIGS = {
     ),
 }
 
-# The table of docs/library.md.
+# The table of docs/python.md.
 FAMILIES = [
     "llama",
     "qwen3",

@@ -47,6 +47,13 @@ def test_attention_that_a_workload_cannot_hold_is_refused(kind, cause, saved_mod
     assert cause in capsys.readouterr().err
 
 
+def test_a_model_that_accelerate_places_gives_the_same_capture(saved_model, tmp_path):
+    model, paths = saved_model("llama"), (tmp_path / "auto", tmp_path / "plain")
+    for path, flags in zip(paths, (["--device", "auto"], []), strict=True):
+        assert capture(model, "--keys", 400, "--new-tokens", 2, *flags, "-o", path) == 0
+    torch.testing.assert_close(*map(safetensors.torch.load_file, paths))
+
+
 def test_an_output_never_replaces_an_input(saved_model, tmp_path, capsys):
     model, text, link, workload = saved_model("llama"), tmp_path / "text", tmp_path / "link", tmp_path / "workload"
     text.write_text("words " * 100)

@@ -1,4 +1,4 @@
-"""The in-place operations over PyTorch tensors, registered with torch.library. docs/library.md describes them."""
+"""The in-place operations over PyTorch tensors, registered with torch.library. docs/python.md describes them."""
 
 from .plan import Plan
 from .shape import Shape

@@ -1,4 +1,4 @@
-"""Plan files: a setting for a whole model, with exceptions by layer. docs/library.md gives the format."""
+"""Plan files: a setting for a whole model, with exceptions by layer. docs/python.md gives the format."""
 
 import json
 import os

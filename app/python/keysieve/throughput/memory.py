@@ -74,7 +74,17 @@ def estimate(skeleton: Any, device: torch.device, batch: int, capacity: int, par
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.mem_get_info(device)[0])
-    return int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) << 10
+    available = int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) << 10
+    return min([available, *(limit - _used_bytes(device) for limit in _control_group_limits())])
+
+
+def _control_group_limits() -> Iterator[int]:
+    """Those of a container or a Slurm job, and of the groups above it."""
+    for controller, group in re.findall(r"^\d+:(|memory):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
+        for folder in (Path(group), *Path(group).parents):
+            path = Path("/sys/fs/cgroup", controller, folder, "memory.limit_in_bytes" if controller else "memory.max")
+            if path.exists() and (text := path.read_text().strip()).isdigit():
+                yield int(text)
 
 
 def _used_bytes(device: torch.device) -> int:
