@@ -11,7 +11,8 @@
 #include "views/format.h"
 
 #define UNTIMED "--timing", "off", "--backend", "cpu"
-#define CLEAN TEST_DATA "/same/clean.safetensors"
+
+static const char CLEAN[] = TEST_DATA "/same/clean.safetensors";
 
 static void no_output_replaces_an_input(void **state) {
     (void)state;

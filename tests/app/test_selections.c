@@ -105,6 +105,8 @@ static void lines_over_different_workloads_carry_a_warning(void **state) {
     assert_contains(KEYSIEVE(OVER, "-o", figure).err, "different sets of source (from 1 to 2");
     KEYSIEVE_JSON("sweep", second, UNTIMED, "--method", "quest", "--budget", "4,8");
     assert_null(strstr(KEYSIEVE(OVER).out, "Warning"));
+    KEYSIEVE_JSON("sweep", capture("first", "3"), UNTIMED, "--method", "topk,quest", "--budget", "4,8");
+    assert_contains(KEYSIEVE(OVER).out, "topk, newest data");
 }
 
 static void a_sweep_is_selected_with_the_runs_that_it_reused(void **state) {

@@ -189,8 +189,11 @@ static Status select_last(Backend *backend, const IndexerChunk *chunk, int32_t *
 
 static Status inspect_numbers(Backend *backend, const IndexerChunk *chunk, const Screening *screening, int first_row,
                               int row_count, float *scores, float *bounds, Error *error) {
-    (void)backend, (void)screening, (void)first_row, (void)row_count, (void)bounds, (void)error;
-    for (int key = 0; key < chunk->keys; key++) scores[key] = (float)key;
+    (void)backend, (void)screening, (void)first_row, (void)row_count, (void)error;
+    for (int key = 0; key < chunk->keys; key++) {
+        scores[key] = (float)key;
+        if (bounds) bounds[key] = scores[key];
+    }
     return STATUS_OK;
 }
 

@@ -19,7 +19,8 @@ typedef enum {
 typedef struct {
     double x;
     uint64_t groups[LEVEL_COUNT];
-    bool is_taken; // into a point already, or superseded
+    bool is_outdated; // there is a newer state of its inputs or method
+    bool is_taken;    // into a point already, or superseded
 } Member;
 
 typedef struct {
@@ -88,12 +89,25 @@ static Point take_point(Curve *curve, int first) {
     return point;
 }
 
-static Status add_line(Curve *curve, int first, Chart *chart, Error *error) {
+// A line over several seeds or workloads has no one hash to go by.
+static Label name_line(const Curve *curve, int first) {
     const Result *leader = curve->runs.items[first];
+    Names names = curve->names[LEVEL_LINE];
+    for (int i = first; i < curve->runs.count; i++)
+        for (int place = names.count - 1; place >= 0 && waits_with(curve, i, first, LEVEL_LINE); place--)
+            if (!runs_agree(leader, curve->runs.items[i], &(Names){1, {names.items[place]}}))
+                names_remove(&names, names.items[place]);
+    const Label label = run_label(leader, &names);
+    if (names.count == curve->names[LEVEL_LINE].count) return label;
+    if (!curve->members[first].is_outdated) return label_of("%s, newest data", label.text);
+    return label_of("%s, older data, as in #%" PRId64, label.text, leader->id);
+}
+
+static Status add_line(Curve *curve, int first, Chart *chart, Error *error) {
     const bool unordered = curve->x_is_parameter && !chart->x.places;
     Trace *trace = NULL;
-    TRY(chart_add_trace(chart, run_label(leader, &curve->names[LEVEL_LINE]).text, unordered ? TRACE_DOTS : TRACE_POINTS,
-                        curve->runs.count, &trace, error));
+    TRY(chart_add_trace(chart, name_line(curve, first).text, unordered ? TRACE_DOTS : TRACE_POINTS, curve->runs.count,
+                        &trace, error));
     for (int i = first; i < curve->runs.count; i++)
         if (waits_with(curve, i, first, LEVEL_LINE)) trace->points[trace->count++] = take_point(curve, i);
     trace_sort(trace);
@@ -140,7 +154,8 @@ static Status read_by(Curve *curve, Arena *scratch, Error *error) {
         int holder = 0;
         while (holder < curve->runs.count && !run_text(curve->runs.items[holder], curve->by.items[i])) holder++;
         if (holder == curve->runs.count)
-            return FAIL(error, STATUS_BAD_INPUT, "--by takes parameters or facts of these runs, and none has '%s'", curve->by.items[i]);
+            return FAIL(error, STATUS_BAD_INPUT, "--by takes parameters or facts of these runs, and none has '%s'",
+                        curve->by.items[i]);
     }
     return STATUS_OK;
 }
@@ -187,10 +202,12 @@ static Status choose_groups(Curve *curve, Arena *scratch, Error *error) {
     uint64_t *versions = ARENA_NEW(scratch, uint64_t, curve->runs.count);
     TRY(arena_check(scratch, error));
     TRY(runs_find_versions(curve->runs, versions, error));
+    for (int i = 0; i < curve->runs.count; i++) curve->members[i].is_outdated = versions[i] != 0;
     for (Level level = 0; level < LEVEL_COUNT; level++) {
         Names compared = curve->names[level];
         for (int i = 0; i < varying.count; i++)
-            if (name_is_version(varying.items[i]) && !names_have(&curve->by, varying.items[i])) names_remove(&compared, varying.items[i]);
+            if (name_is_version(varying.items[i]) && !names_have(&curve->by, varying.items[i]))
+                names_remove(&compared, varying.items[i]);
         for (int i = 0; i < curve->runs.count; i++)
             curve->members[i].groups[level] = run_hash(curve->runs.items[i], &compared) + versions[i];
     }

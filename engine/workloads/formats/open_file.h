@@ -4,7 +4,7 @@
 
 #include "engine/base/tensor_set.h"
 
-Status open_file_add(TensorSet *set, const char *path, Storage *file, Error *error);
+Status open_file_add(TensorSet *set, const char *path, Storage *storage, Error *error);
 
 // A descriptor of its own for the file behind such a storage, or -1.
 int open_file_duplicate(const Storage *file);

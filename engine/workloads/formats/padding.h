@@ -13,4 +13,4 @@ bool padding_explains_positions(const Mask *mask, const AttentionLayer *layer, c
 // Applies the mask to a loaded layer. Queries that are padding themselves are dropped, and padding that lies between a
 // request's keys is moved before them; the layer's note says so. Unless `has_positions`, a mask that hides the last
 // keys from every query also moves the queries back, as in a cache that is not full.
-Status padding_apply(const Mask *mask, bool has_positions, Layer *layer, Error *error);
+Status padding_apply(const Mask *mask, bool has_positions, Layer *loaded, Error *error);

@@ -31,15 +31,18 @@ static const char *take_word(const char *text, char word[STEM_SIZE]) {
     return text;
 }
 
+// Moves on to the next word and past it. False at the end of the text.
+static bool next_word(const char **text, char word[STEM_SIZE]) {
+    while (**text && !is_word_character(**text)) ++*text;
+    if (!**text) return false;
+    *text = take_word(*text, word);
+    return true;
+}
+
 TensorName tensor_name_parse(const char *text) {
     TensorName name = {.layer = UNNUMBERED, .last_number = -1};
     bool after_layer_word = false;
-    for (char word[STEM_SIZE]; *text;) {
-        if (!is_word_character(*text)) {
-            text++;
-            continue;
-        }
-        text = take_word(text, word);
+    for (char word[STEM_SIZE]; next_word(&text, word);) {
         const bool is_number = strspn(word, "0123456789") == strlen(word) && strlen(word) < 9;
         name.last_number = is_number ? (int)strtol(word, NULL, 10) : -1;
         if (is_number && !name.says_layer && (after_layer_word || name.layer == UNNUMBERED)) {
@@ -59,12 +62,7 @@ bool stem_ends_in(const char *stem, const char *ending) {
 }
 
 bool name_has_word(const char *text, const char *wanted) {
-    for (char word[STEM_SIZE]; *text;) {
-        if (!is_word_character(*text)) {
-            text++;
-            continue;
-        }
-        text = take_word(text, word);
+    for (char word[STEM_SIZE]; next_word(&text, word);) {
         if (strcmp(word, wanted) == 0) return true;
     }
     return false;
@@ -73,12 +71,7 @@ bool name_has_word(const char *text, const char *wanted) {
 int file_name_layer(const char *path) {
     const char *slash = strrchr(path, '/'), *text = slash ? slash + 1 : path;
     bool after_layer_word = false;
-    for (char word[STEM_SIZE]; *text;) {
-        if (!is_word_character(*text)) {
-            text++;
-            continue;
-        }
-        text = take_word(text, word);
+    for (char word[STEM_SIZE]; next_word(&text, word);) {
         if (after_layer_word && strspn(word, "0123456789") == strlen(word) && strlen(word) < 5)
             return (int)strtol(word, NULL, 10);
         after_layer_word = param_word_index("layer", word) >= 0;
