@@ -149,3 +149,7 @@ def test_the_harness_generates_through_the_method(make_model, tokenizer, tmp_pat
     assert replies() == own
     attention.configure(method="binarypc", budget=2)
     assert all(starved != reply for starved, reply in zip(replies(), own, strict=True))
+
+
+def test_an_answer_is_found_however_its_accents_and_spaces_are_saved():
+    assert share_found("Zo\u00eb of New York", ["Zoe\u0308", "New\u00a0York", "Zoe "]) == 2 / 3

@@ -113,3 +113,10 @@ def test_a_sieve_attends_to_the_exact_top_keys(dtype, device):
         sieve.step(q[:1])
     with pytest.raises(keysieve.BadInputError, match="cannot be copied"):
         copy.copy(sieve)
+
+
+def test_a_budget_may_be_any_python_float():
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(1, 1, tokens, 16) for tokens in (1, 90, 90))
+    third, thirty = (keysieve.Sieve(q[:, :, :0], k, v, {"method": "topk", "budget": each}) for each in (1 / 3, 30))
+    assert torch.equal(third.step(q), thirty.step(q))

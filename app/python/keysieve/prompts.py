@@ -2,6 +2,7 @@
 
 import os
 import random
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -27,9 +28,14 @@ MOST_FITTINGS = 8
 Scorer = Callable[[str, Sequence[str]], float]
 
 
+def _comparable(text: str) -> str:
+    """An accent may be saved apart from its letter, and a space as one that does not break."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").lower()
+
+
 def share_found(reply: str, answers: Sequence[str]) -> float:
     """RULER's string match: the share of the answers that the reply contains, whatever their case."""
-    return sum(answer.lower() in reply.lower() for answer in answers) / len(answers)
+    return sum(_comparable(answer) in _comparable(reply) for answer in answers) / len(answers)
 
 
 def any_found(reply: str, answers: Sequence[str]) -> float:

@@ -26,7 +26,7 @@ def read_plan(path: str | os.PathLike[str], overrides: Params | None = None) -> 
     if not isinstance(plan, dict) or plan.get("format") != FORMAT:
         raise BadInputError(f'{path} is not a plan: it lacks "format": "{FORMAT}"')
     if plan.get("version") != VERSION:
-        raise BadInputError(f"the plan {path} has version {plan.get('version')}, and this keysieve reads {VERSION}")
+        raise BadInputError(f"the plan {path} has version {plan.get('version')!r}, and this keysieve reads {VERSION}")
     if unknown := sorted(plan.keys() - {"format", "version", "params", "layers"}):
         raise BadInputError(f'the plan {path} has an unknown field "{unknown[0]}"')
     params = _read_params(plan.get("params", {}), f'"params" of {path}') | spell_params(overrides or {})
