@@ -68,7 +68,8 @@ Status filter_split(const char *line, Arena *arena, FilterTexts *filters, Error 
     TRY(arena_check(arena, error));
     *filters = (FilterTexts){0};
     for (line += strspn(line, " ,"); *line; out++) {
-        if (filters->count == MOST_FILTERS) return FAIL(error, STATUS_BAD_INPUT, "that is over %d filters", MOST_FILTERS);
+        if (filters->count == MOST_FILTERS)
+            return FAIL(error, STATUS_BAD_INPUT, "that is over %d filters", MOST_FILTERS);
         filters->items[filters->count++] = out;
         for (bool is_quoted = false; *line; line++) {
             const char *next = line + strspn(line, " ,");

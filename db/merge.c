@@ -27,7 +27,8 @@ static const char COPY_RUNS[] =
     "UPDATE pairs SET is_added = 1, new = (SELECT id FROM main.runs WHERE token = pairs.token) WHERE new IS NULL;"
     "INSERT INTO main.fields SELECT new, place, section, name, text, number"
     "  FROM pairs JOIN other.fields ON run = old WHERE is_added;"
-    "INSERT INTO main.points SELECT new, place, series, x, y, z FROM pairs JOIN other.points ON run = old WHERE is_added;";
+    "INSERT INTO main.points SELECT new, place, series, x, y, z FROM pairs JOIN other.points ON run = old WHERE "
+    "is_added;";
 
 // Of two notes, one that contains the other is kept, and otherwise both are. A run that was here also joins the sweeps
 // that its counterpart belongs to.

@@ -1,5 +1,5 @@
-// The SQL view "results", for people who query the database themselves: a row for each run, and a column for each common
-// setting and for every metric and timing.
+// The SQL view "results", for people who query the database themselves: a row for each run, and a column for each
+// common setting and for every metric and timing.
 #pragma once
 
 #include "db/store.h"

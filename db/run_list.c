@@ -49,9 +49,14 @@ Status run_list_load(RunList *list, Store *store, RunIds runs, Error *error) {
     return STATUS_OK;
 }
 
+static void free_item(Result *run) {
+    if (run) arena_free(&run->arena);
+    free(run);
+}
+
 // The list's results are used again, since allocating them would take longer than reading them.
 Status run_list_reload_values(RunList *list, Store *store, RunIds runs, Error *error) {
-    if (list->count > runs.count) run_list_free(list);
+    while (list->count > runs.count) free_item(list->items[--list->count]);
     SCOPED_ROLLBACK(store);
     TRY(sql_execute(store, "BEGIN", error));
     for (int i = 0; i < runs.count; i++) {
@@ -78,10 +83,7 @@ Status run_list_load_grid(RunList *list, Store *store, const Result *run, Error 
 }
 
 void run_list_free(RunList *list) {
-    for (int i = 0; i < list->count; i++) {
-        if (list->items[i]) arena_free(&list->items[i]->arena);
-        free(list->items[i]);
-    }
+    for (int i = 0; i < list->count; i++) free_item(list->items[i]);
     free((void *)list->items);
     *list = (RunList){0};
 }

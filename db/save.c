@@ -77,10 +77,11 @@ Status store_note_reuse(Store *store, int64_t id, const Settings *labels, Error 
     SCOPED_ROLLBACK(store);
     SCOPED_STATEMENT(insert);
     TRY(sql_execute(store, "BEGIN IMMEDIATE", error));
-    TRY(sql_prepare(store,
-                    "INSERT INTO fields SELECT ?1, (SELECT max(place) + 1 FROM fields WHERE run = ?1), 'reuse', ?2, ?3, NULL"
-                    "  WHERE NOT EXISTS (SELECT 1 FROM fields WHERE run = ?1 AND +name = ?2 AND text = ?3)",
-                    &insert, error));
+    TRY(sql_prepare(
+        store,
+        "INSERT INTO fields SELECT ?1, (SELECT max(place) + 1 FROM fields WHERE run = ?1), 'reuse', ?2, ?3, NULL"
+        "  WHERE NOT EXISTS (SELECT 1 FROM fields WHERE run = ?1 AND +name = ?2 AND text = ?3)",
+        &insert, error));
     for (Setting each = {0}; settings_next(labels, &each);) {
         sql_bind(insert, "itt", id, each.name, each.value);
         TRY(sql_run(store, insert, error));

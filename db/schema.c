@@ -77,7 +77,9 @@ Status schema_migrate(Store *store, Error *error) {
     Status status = sql_execute(store, "BEGIN IMMEDIATE", error);
     if (status == STATUS_OK) status = results_view_create(store, error);
     if (status == STATUS_OK) status = sql_execute(store, "COMMIT", error);
-    // No command needs the view, so a folder that cannot be written, or a full disk, must not keep the runs from being read.
+    // No command needs the view, so a folder that cannot be written, or a full disk, must not keep the runs from being
+    // read.
     const int code = sqlite3_errcode(store->db);
-    return code == SQLITE_READONLY || code == SQLITE_CANTOPEN || code == SQLITE_FULL || code == SQLITE_IOERR ? STATUS_OK : status;
+    return code == SQLITE_READONLY || code == SQLITE_CANTOPEN || code == SQLITE_FULL || code == SQLITE_IOERR ? STATUS_OK
+                                                                                                             : status;
 }

@@ -19,8 +19,8 @@ Status store_load(Store *store, int64_t id, Result *result, Error *error);
 // The same without the series, which take most of the time.
 Status store_load_values(Store *store, int64_t id, Result *result, Error *error);
 
-// Notes that a later command reused a stored run, so that the filters of its labels, such as "origin=sweep", find the run
-// too. What the run itself holds stays as it is.
+// Notes that a later command reused a stored run, so that the filters of its labels, such as "origin=sweep", find the
+// run too. What the run itself holds stays as it is.
 Status store_note_reuse(Store *store, int64_t id, const Settings *labels, Error *error);
 
 typedef struct {

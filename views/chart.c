@@ -33,7 +33,8 @@ void chart_warn(Chart *chart, const char *format, ...) {
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    chart->warning = chart->warning ? arena_print(&chart->arena, "%s; %s", chart->warning, text) : arena_copy_text(&chart->arena, text);
+    chart->warning = chart->warning ? arena_print(&chart->arena, "%s; %s", chart->warning, text)
+                                    : arena_copy_text(&chart->arena, text);
 }
 
 void trace_sort(Trace *trace) {

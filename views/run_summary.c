@@ -15,7 +15,8 @@ typedef struct {
 static bool follows(FactRole role, const char *name, const Param *row) {
     if (role == FACT_OF_METHOD) return strcmp(name, "method") == 0;
     const bool is_of_workload = !row || row->stage == STAGE_WORKLOAD;
-    return role == FACT_OF_WORKLOAD ? is_of_workload && strcmp(name, "skip-queries") != 0 : !is_of_workload && row->type == PARAM_PATH;
+    return role == FACT_OF_WORKLOAD ? is_of_workload && strcmp(name, "skip-queries") != 0
+                                    : !is_of_workload && row->type == PARAM_PATH;
 }
 
 uint64_t run_version_key(const Result *run, FactRole role, const ParamList *params) {
@@ -71,7 +72,9 @@ void run_summary_add(RunSummary *summary, const Result *run) {
     for (Setting each = {0}; settings_next(&run->params, &each);) add_field(summary, run, each, true);
     for (Setting each = {0}; settings_next(&run->facts, &each);) add_field(summary, run, each, false);
     const char *device = settings_get(&run->facts, "device");
-    if (device) summary->devices_differ |= contradicts(summary, key_with_text(0, settings_get(&run->params, "backend")), key_with_text(0, device));
+    if (device)
+        summary->devices_differ |=
+            contradicts(summary, key_with_text(0, settings_get(&run->params, "backend")), key_with_text(0, device));
     for (int i = 0; METRICS[i].name; i++)
         if (!summary->reports[i]) summary->reports[i] = !isnan(result_number(run, METRICS[i].name));
 }
@@ -86,7 +89,8 @@ void run_summary_free(RunSummary *summary) {
 static bool separates(const RunSummary *summary, const SummaryField *field) {
     if (!field->is_param) return field->differs && fact_role(field->name) != FACT_DESCRIBES;
     const Param *row = catalog_find(&summary->params, field->name);
-    return field->differs || (field->holders < summary->run_count && row && !row->initial && strcmp(row->name, "method") != 0);
+    return field->differs ||
+           (field->holders < summary->run_count && row && !row->initial && strcmp(row->name, "method") != 0);
 }
 
 Names run_summary_varying(const RunSummary *summary) {

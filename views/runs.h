@@ -27,8 +27,8 @@ bool run_is_noisy(const Result *run);
 Names runs_varying(Runs runs);
 
 // Writes `versions` [runs.count], which are equal for runs made from the same state of their inputs and method. Such a
-// fact as "input_hash" cannot be compared directly, since it also differs from seed to seed. So each run counts how many
-// newer states there are among the runs that should agree with it, and 0 is the newest of everything.
+// fact as "input_hash" cannot be compared directly, since it also differs from seed to seed. So each run counts how
+// many newer states there are among the runs that should agree with it, and 0 is the newest of everything.
 Status runs_find_versions(Runs runs, uint64_t *versions, Error *error);
 
 // Whether this name is of such a fact.

@@ -45,7 +45,8 @@ typedef struct {
 } TableLayout;
 
 void table_measure(const Table *part, TableLayout *layout);
-void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last, FILE *file);
+void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last,
+                      FILE *file);
 
 void table_write(const Table *table, TableFormat format, FILE *file);
 void table_free(Table *table);

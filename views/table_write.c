@@ -115,7 +115,8 @@ static void write_head(const Table *table, const TableLayout *layout, TableForma
     fputs("|\n", file);
 }
 
-void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last, FILE *file) {
+void table_write_part(const Table *part, const TableLayout *layout, TableFormat format, bool is_first, bool is_last,
+                      FILE *file) {
     if (format == TABLE_TEXT) {
         write_aligned(part, layout, is_first ? 0 : 1, file);
         return;

@@ -1,4 +1,5 @@
-// Stored runs as a table or as JSON. They are read a few at a time, so a long list needs no more memory than a short one.
+// Stored runs as a table or as JSON. They are read a few at a time, so a long list needs no more memory than a short
+// one.
 #pragma once
 
 #include "db/store.h"

@@ -8,9 +8,11 @@ static Status merge(const Arguments *arguments, Error *error) {
     SCOPED_WORKBENCH(workbench);
     TRY(arguments_open_store(arguments, &workbench, error));
     MergeCounts counts = {0};
-    for (int i = 0; i < arguments->count; i++) TRY(store_merge(workbench.store, arguments->operands[i], &counts, error));
+    for (int i = 0; i < arguments->count; i++)
+        TRY(store_merge(workbench.store, arguments->operands[i], &counts, error));
     if (arguments_have(arguments, "json")) {
-        json_print(json_pack("{s:I, s:I}", "added", (json_int_t)counts.added, "annotated", (json_int_t)counts.annotated));
+        json_print(
+            json_pack("{s:I, s:I}", "added", (json_int_t)counts.added, "annotated", (json_int_t)counts.annotated));
         return STATUS_OK;
     }
     printf("Added %lld run%s\n", (long long)counts.added, plural(counts.added));

@@ -13,7 +13,8 @@ static const double MICROSECONDS_BETWEEN_LOOKS = 5e5;
 // Whoever asks for runs by one of these wants them, folded or not.
 static bool lifts_fold(const char *text) {
     Filter filter;
-    return filter_parse(text, &filter, &(Error){0}) == STATUS_OK && param_word_index("id|tag|note|grid|origin|sweep", filter.name) >= 0;
+    return filter_parse(text, &filter, &(Error){0}) == STATUS_OK &&
+           param_word_index("id|tag|note|grid|origin|sweep", filter.name) >= 0;
 }
 
 static Status find(const Browser *browser, Store *store, Arena *arena, RunIds *found, Error *warning, Error *error) {

@@ -28,7 +28,8 @@ static bool rewrite(Settings *settings, const char *name, const char *value) {
 
 Status settings_set(Settings *settings, const char *name, const char *value, Error *error) {
     const int used = settings->used;
-    if (!value || settings_get(settings, name) ? rewrite(settings, name, value) : append(settings, name) && append(settings, value))
+    if (!value || settings_get(settings, name) ? rewrite(settings, name, value)
+                                               : append(settings, name) && append(settings, value))
         return STATUS_OK;
     settings->used = used;
     return FAIL(error, STATUS_BAD_INPUT, "with --%s the settings are over %zu bytes long", name, sizeof settings->text);

@@ -43,7 +43,8 @@ static void fill_tiles(Runs runs, const MapSpec *spec, Chart *chart) {
 
 // What sets apart two runs of one cell, other than their seeds and how they were timed. Recorded prompts are repeats
 // of a cell, as seeds are.
-static Names find_differences(Runs runs, const MapSpec *spec, const Chart *chart, const uint64_t *versions, int *leaders) {
+static Names find_differences(Runs runs, const MapSpec *spec, const Chart *chart, const uint64_t *versions,
+                              int *leaders) {
     const Names varying = runs_varying(runs);
     const bool is_timed = !isnan(values_get(&runs.items[0]->timings, spec->value));
     Names differences = {0};
@@ -62,8 +63,8 @@ static Names find_differences(Runs runs, const MapSpec *spec, const Chart *chart
     return differences;
 }
 
-// A cell has room for one value. Runs on other data are refused. A mean over a method's settings can be asked for with a
-// filter, but must not pass for the result of one setting.
+// A cell has room for one value. Runs on other data are refused. A mean over a method's settings can be asked for with
+// a filter, but must not pass for the result of one setting.
 static Status check_cells(Runs runs, const MapSpec *spec, Chart *chart, Error *error) {
     if (!runs.count) return STATUS_OK;
     SCOPED_ARENA(scratch);
@@ -78,8 +79,9 @@ static Status check_cells(Runs runs, const MapSpec *spec, Chart *chart, Error *e
         const char *name = differences.items[i], *newest = run_text(runs.items[runs.count - 1], name);
         const Param *row = catalog_find(&all, name);
         if (fact_role(name) != FACT_DESCRIBES || (row && !row->initial && row->stage == STAGE_WORKLOAD))
-            return FAIL(error, STATUS_BAD_INPUT, "a cell would average runs that differ in %s; choose with a filter, such as %s%s%s",
-                        name, name, newest ? "=" : "~", newest ? newest : "");
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "a cell would average runs that differ in %s; choose with a filter, such as %s%s%s", name, name,
+                        newest ? "=" : "~", newest ? newest : "");
         text_append(list, sizeof list, "%s%s", i ? ", " : "", name);
     }
     if (*list) chart_warn(chart, "a cell averages runs that differ in %s", list);

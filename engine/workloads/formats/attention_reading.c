@@ -209,7 +209,9 @@ static Status load_vectors(const LayerTensors *tensors, Layout layout, Arena *ar
     const float *scales[COUNT_OF(arrays)] = {0};
     Tensor aligned[COUNT_OF(arrays)];
     for (Role role = ROLE_Q; role <= ROLE_V; role++) {
-        if (!reading_scale(tensors, role) || !view_scale(tensors, role, layout, &aligned[role])) continue;
+        if (!tensors->tensors[role] || !reading_scale(tensors, role) ||
+            !view_scale(tensors, role, layout, &aligned[role]))
+            continue;
         TRY(scale_read(&aligned[role], &scratch, &scales[role], error));
         const int64_t count = tensor_count(&aligned[role]);
         if (count == 1 && *scales[role] == 1)
