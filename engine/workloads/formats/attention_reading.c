@@ -96,8 +96,9 @@ static Status check_scales(const LayerTensors *tensors, Layout layout, Error *er
     const bool is_like_indexer = tensors->tensors[ROLE_Q]->rank > tensors->tensors[ROLE_K]->rank;
     for (Role role = ROLE_Q; role <= ROLE_V; role++) {
         const Tensor *scale = reading_scale(tensors, role), *tensor = tensors->tensors[role];
-        if (!scale || (view_scale(tensors, role, layout, &(Tensor){0}) &&
-                       !(is_like_indexer && scale->rank == 1 && tensor_count(scale) > 1)))
+        if (!scale || !tensor ||
+            (view_scale(tensors, role, layout, &(Tensor){0}) &&
+             !(is_like_indexer && scale->rank == 1 && tensor_count(scale) > 1)))
             continue;
         return FAIL(
             error, STATUS_BAD_INPUT,
