@@ -55,11 +55,11 @@ class Sieve:
             raise BadInputError("q and k must have four axes, and be fp32, fp16 or bf16")
         batch, kv_heads, keys, dim = k.shape
         self._dtype, self._shape, self._heads = k.dtype, k.shape, q.shape[1]
-        on_gpu = k.is_cuda and library.device_for(params, k.device).type == "cuda"
-        self._device = torch.device("cuda:0" if on_gpu else "cpu")  # keysieve.h knows only the first GPU.
+        self._device = library.device_for(params, k.device) if k.is_cuda else torch.device("cpu")
         shape = _Layer(DTYPES.index(k.dtype), batch, self._heads, kv_heads, dim, layer, layer_count, window)
         shape.scale, shape.softcap = scale, softcap
-        self._handle = _create(shape, params)
+        with torch.cuda.device_of(k):  # The library takes the current GPU.
+            self._handle = _create(shape, params)
         weakref.finalize(self, library.load().keysieve_destroy, self._handle)
         count = q.shape[2]
         q, k, v = self._place(q, self._heads, count), self._place(k, kv_heads, keys), self._place(v, kv_heads, keys)

@@ -61,6 +61,9 @@ class _Now(threading.local):
 
 
 now = _Now()
+outside_graphs = torch.compiler.disable(
+    reason="SparseAttention compiles only generate's steps on a static cache; keysieve.ops compiles anywhere"
+)
 _listeners: dict[str, Listener] = {}  # by the name of the attention implementation
 
 
@@ -113,7 +116,7 @@ def _find_cache(values: Any) -> Cache | None:
     return next((value for value in values if isinstance(value, Cache)), None)
 
 
-@torch.compiler.disable
+@outside_graphs
 def _begin_forward(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not _listener_of(decoder):
         return
@@ -129,7 +132,7 @@ def _begin_forward(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         now.generation.last = now.forward
 
 
-@torch.compiler.disable
+@outside_graphs
 def _end_forward(decoder: Any, output: Any) -> None:
     """This also runs, with no output, after a pass that raised."""
     forward, now.forward = now.forward, None

@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..errors import BadInputError
@@ -100,7 +99,7 @@ class Switch(hooks.Listener):
             return hooks.now.attend(module, q, k, v, attention_mask, **options)
         return self._attend_in_pass(module, q, k, v, attention_mask, options)
 
-    @torch.compiler.disable
+    @hooks.outside_graphs
     def _attend_in_pass(
         self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: dict[str, Any]
     ) -> tuple[Tensor, Tensor | None]:
