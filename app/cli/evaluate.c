@@ -22,6 +22,8 @@ static Status plan_runs(const Arguments *arguments, Workbench *workbench, Sweep 
     SCOPED_ARENA(arena);
     Settings lists = arguments->params;
     TRY(add_further_texts(arguments, &arena, &lists, error));
+    if (settings_get(&lists, "task") && strcasestr(settings_get(&lists, "task"), "throughput"))
+        return FAIL(error, STATUS_BAD_INPUT, "evaluate judges quality; 'keysieve throughput' times a model");
     const char *model = arguments->operands[0], *typed = settings_get(&lists, "method");
     const char *source = model_source_name(model) ? model : arena_print(&arena, MODEL_PREFIX "%s", model);
     const char *methods = arena_print(&arena, "dense,%s", typed ? typed : "binarypc");

@@ -67,10 +67,14 @@ shoot compare
 
 [[ ${1:-} == --answers ]] || exit 0
 terminal kill-server
-keysieve evaluate HuggingFaceTB/SmolLM2-135M-Instruct --method topk,binarypc --fit greedy,refined --keys 512,1K,2K,4K
+keysieve evaluate HuggingFaceTB/SmolLM2-135M-Instruct --method topk,binarypc --fit greedy,refined --keys 512,1K,2K,4K \
+    --new-tokens 11
 maps=()
 for map in 'method=dense:Dense' 'method=topk:Exact top-k' 'fit=greedy:BinaryPC, greedy fit' 'fit=refined:BinaryPC, refined fit'; do
     maps+=("$work/map${#maps[@]}.png")
     keysieve export niah origin=evaluate "${map%:*}" --title "${map#*:}" -o "${maps[-1]}"
 done
 montage "${maps[@]}" -tile 2x -geometry 700x+0+0 -depth 8 -strip "$images/accuracy.png"
+keysieve evaluate HuggingFaceTB/SmolLM2-135M-Instruct --task continue --text /usr/share/common-licenses/GPL-3 \
+    --method topk,binarypc,quest --budget 1%..8%:x2
+figure kl kl

@@ -12,7 +12,7 @@
 enum { WORDS_SIZE = 512, ANY_KIND = KIND_INDEXER + 1 };
 
 // Filled once from the registries.
-static char source_words[WORDS_SIZE], method_words[ANY_KIND + 1][WORDS_SIZE];
+static char source_words[WORDS_SIZE], method_words[ANY_KIND + 1][WORDS_SIZE], model_method_words[WORDS_SIZE];
 static pthread_once_t words_filled = PTHREAD_ONCE_INIT;
 
 static const Param SOURCE = {"source",
@@ -31,6 +31,8 @@ static const Param METHOD[] = {
     [ANY_KIND] = {"method", PARAM_CHOICE, STAGE_INDEX, NULL, .words = method_words[ANY_KIND],
                   .help = "how keys are chosen: binarypc by default, or dosa for an indexer"},
 };
+
+static const Param MODEL_METHOD = {"method", PARAM_CHOICE, STAGE_INDEX, "binarypc", .words = model_method_words, .help = METHOD_HELP};
 
 static const Param COMMON[] = {
     {"layer", PARAM_COUNT, STAGE_WORKLOAD, "all", 0, 1 << 16, "all", "all|0|1|2|3|4|5|6|7|8|12|16|20|24|28|31", NULL,
@@ -69,11 +71,17 @@ static void add_word(char *words, const char *word) {
     snprintf(words + used, WORDS_SIZE - used, "%s%s", used > 0 ? "|" : "", word);
 }
 
+// Imported choices belong to a recording's queries, and a model makes its own.
+static bool runs_in_model(const Method *method) {
+    return method->kind == KIND_ATTENTION && strcmp(method->name, "imported") != 0;
+}
+
 static void fill_words(void) {
     for (int i = 0; workload_builtin(i); i++) add_word(source_words, workload_builtin(i));
     for (int i = 0; method_at(i); i++) {
         add_word(method_words[method_at(i)->kind], method_at(i)->name);
         add_word(method_words[ANY_KIND], method_at(i)->name);
+        if (runs_in_model(method_at(i))) add_word(model_method_words, method_at(i)->name);
     }
 }
 
@@ -116,6 +124,7 @@ ParamList catalog_all(void) {
 static ParamList adapt_to_model(const ParamList *replay) {
     ParamList list = {.count = 1, .rows = {&SOURCE}};
     add_table(&list, MODEL_PARAMS);
+    add_row(&list, &MODEL_METHOD);
     for (int i = 0; i < replay->count; i++) {
         const Param *row = replay->rows[i];
         if ((row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE) || strcmp(row->name, "backend") == 0)
@@ -140,7 +149,7 @@ ParamList catalog_for(const Settings *settings, Kind kind) {
 ParamList catalog_of_model(const char *left_out) {
     ParamList list = catalog_for(&(Settings){0}, KIND_ATTENTION);
     for (int i = 0; method_at(i); i++)
-        if (method_at(i)->kind == KIND_ATTENTION) add_method(&list, method_at(i));
+        if (runs_in_model(method_at(i))) add_method(&list, method_at(i));
     const ParamList adapted = adapt_to_model(&list);
     ParamList kept = {0};
     for (int i = 0; i < adapted.count; i++)

@@ -14,6 +14,7 @@
 #include "engine/workloads/formats/recording.h"
 #include "engine/workloads/formats/samples.h"
 #include "engine/workloads/generators/generator.h"
+#include "engine/workloads/model_source.h"
 
 static const Generator *const GENERATORS[] = {&NEEDLE_GENERATOR, &INDEXER_GENERATOR};
 
@@ -118,6 +119,8 @@ static Status open_source(Workload *workload, const Settings *settings, Error *e
     const char *source = settings_get(settings, "source");
     workload->generator = generator_named(source);
     if (workload->generator) return open_generated(workload, error);
+    if (model_source_name(source))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is a whole model, and this needs layers; 'keysieve capture' records some", source);
     if (strncmp(source, "gen:", 4) == 0)
         return FAIL(error, STATUS_BAD_INPUT, "there is no generator '%s'; there are gen:needle and gen:indexer",
                     source);

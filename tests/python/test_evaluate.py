@@ -55,6 +55,7 @@ def test_bad_flags_are_refused_before_anything_runs(saved_model, program, tmp_pa
         (["--keys", 400, "--heads", 8], "--heads does not apply"),
         (["--task", "vt", "--depth", "0%"], "--depth does not apply"),
         (["--task", "contine"], "did you mean continue?"),
+        (["--keys", 400, "--method", "imported"], "not 'imported'"),
         (["--task", "continue"], "needs --text"),
         (["--task", "qa_1"], "--prompts"),
         (["--keys", "400,1024"], "no room to answer"),
@@ -64,7 +65,7 @@ def test_bad_flags_are_refused_before_anything_runs(saved_model, program, tmp_pa
         assert cause in program("evaluate", model, *words, status=2)
     assert program("runs") == []
     usage = printed("help", "evaluate")
-    assert [flag in usage for flag in ("--prompts", "--bits", "--heads", "--timing", "--top-k")] == [1, 1, 0, 0, 0]
+    assert [flag in usage for flag in ("--prompts", "--bits", "--heads", "--timing", "--indices")] == [1, 1, 0, 0, 0]
 
 
 @pytest.mark.usefixtures("program")

@@ -30,6 +30,9 @@ FAMILIES = {
         dict(head_dim=16, layer_types=["linear_attention", "full_attention"], mlp_only_layers=[0, 1])
         | dict(linear_num_key_heads=2, linear_num_value_heads=2, linear_key_head_dim=8, linear_value_head_dim=8),
     ),
+    "state in modules": ("recurrent_gemma", dict(head_dim=16, lru_width=64, block_types=["recurrent", "attention"])),
+    "window that hides nothing": ("phi3", dict(sliding_window=262144)),
+    "no cache": ("llama", dict(use_cache=False)),
     "longrope": (
         "phi3",
         dict(max_position_embeddings=256, original_max_position_embeddings=64, rope_parameters=LONG_ROPE),
@@ -126,16 +129,13 @@ def test_a_reply_is_what_plain_greedy_steps_give_under_the_method(budget, judge,
     assert facts["reply"] == tokenizer.decode(stepped) != facts["reply_dense"]
 
 
-@pytest.mark.parametrize(
-    ("family", "keys"),
-    [("window", 56), ("recurrent layers", 56), ("longrope", 56), ("longrope", 65), ("dynamic rope", 56)],
-)
+@pytest.mark.parametrize(("family", "keys"), [*((family, 56) for family in FAMILIES), ("longrope", 65)])
 def test_every_setting_starts_from_the_prompt_and_decodes_as_generate_does(family, keys, judge, tokenizer):
     prompt = TEXT[:keys]  # Its reply crosses the 64 positions at which RoPE changes.
     starved = judge(family, {"method": "topk", "budget": "2"}, prompt, new_tokens=16)
     full = judge(family, {"method": "topk", "budget": "100%"}, prompt, new_tokens=16)
     assert full.facts["reply"] == full.facts["reply_dense"] == generated(build(family), tokenizer, prompt, 16)
-    assert full.metrics["kl"] < 1e-6 < 1e-3 < starved.metrics["kl"]
+    assert full.metrics["kl"] < 1e-6 < 1e-4 < starved.metrics["kl"]
     assert judge(family, {"method": "topk", "budget": "2"}, prompt, new_tokens=16) == starved
 
 

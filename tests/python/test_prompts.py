@@ -152,6 +152,7 @@ def test_own_rows_read_the_same_however_they_are_saved(content, tokenizer, tmp_p
         ('{"prompt": "a", "answers": [{"text": "b"}]}', "list of strings"),
         ('{"prompt": "a", "max_new_tokens": 0}', "whole number"),
         ('{"messages": [{"content": "a"}]}', "role"),
+        ('{"messages": [{"role": "User", "content": "a"}]}', "lower case"),
         ('{"messages": [{"role": "assistant", "content": "a"}]}', "assistant's turn"),
         ('{"input": "a", "outputs": []}', "no answer"),
         ('{"context": "a", "input": "b", "answer": "c"}', "file's name"),

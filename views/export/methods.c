@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/workloads/model_source.h"
 #include "views/table.h"
 
 enum { MOST_LISTED = 12 };
@@ -39,7 +40,7 @@ static void write_sources(FILE *file, Runs runs) {
     for (int i = 0; i < runs.count; i++) {
         const Result *run = runs.items[i];
         const char *source = run_text(run, "source"), *model = run_text(run, "model");
-        if (!source || !isnan(run_number(run, "accuracy")) || !isnan(run_number(run, "token_us"))) continue;
+        if (!source || model_source_name(source) || !isnan(run_number(run, "accuracy"))) continue;
         names_add(settings_is(&run->facts, "data", "generated") ? &generated : &recorded, source);
         if (model) names_add(&models, model);
     }
@@ -48,16 +49,29 @@ static void write_sources(FILE *file, Runs runs) {
     write_values(file, "They were captured from ", &models, ".\n");
 }
 
-static void write_answers(FILE *file, Runs runs) {
-    static const char *const CLAUSES[][3] = {
-        {"Accuracy is the share of the asked-for numbers in the greedy replies of ", "model", ""},
-        {" (", "dtype", ")"},
-        {", with needles hidden in ", "text", ""},
-        {" and the task ", "task", ".\n"}};
-    for (int i = 0; i < COUNT_OF(CLAUSES); i++) {
-        const Names values = distinct_values(runs, CLAUSES[i][1], "accuracy");
-        write_values(file, CLAUSES[i][0], &values, CLAUSES[i][2]);
+// One sentence from the runs that have the metric. Each clause is the text before a name's values, and the text after.
+static void write_clauses(FILE *file, Runs runs, const char *metric, const char *const (*clauses)[3], int count) {
+    for (int i = 0; i < count; i++) {
+        const Names values = distinct_values(runs, clauses[i][1], metric);
+        write_values(file, clauses[i][0], &values, clauses[i][2]);
     }
+    if (distinct_values(runs, clauses[0][1], metric).count) fputs(".\n", file);
+}
+
+static void write_answers(FILE *file, Runs runs) {
+    static const char *const ACCURACY[][3] = {
+        {"Accuracy is each task's own score of the greedy replies of ", "model", ""},
+        {" (", "dtype", ")"},
+        {", for the task ", "task", ""},
+        {", with needles hidden in ", "text", ""},
+        {", on the rows of ", "prompts", ""},
+        {" (", "benchmark", ")"}};
+    static const char *const DIVERGENCE[][3] = {
+        {"KL, agreement and perplexity compare the next-token predictions of ", "model", " with those under its own attention"},
+        {", for the task ", "task", ", on the same tokens: a text's true continuation, or else the model's own reply"}};
+    write_clauses(file, runs, "accuracy", ACCURACY, COUNT_OF(ACCURACY));
+    write_clauses(file, runs, "kl", DIVERGENCE, COUNT_OF(DIVERGENCE));
+    if (distinct_values(runs, "cut", NULL).count) fputs("Prompts that were too long lost their middle.\n", file);
 }
 
 static void write_revisions(FILE *file, Runs runs) {

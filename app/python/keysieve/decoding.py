@@ -76,6 +76,16 @@ def _copy_state(layer: Any) -> dict[str, Any]:
     return {name: value if name in ("keys", "values") else copy.deepcopy(value) for name, value in vars(layer).items()}
 
 
+def _loose_tensors(model: Any) -> dict[tuple[Any, str], torch.Tensor]:
+    """The tensors that are attributes of a module, but neither its parameters nor its buffers."""
+    return {
+        (module, name): value
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
 class PrefilledPrompt:
     """A prompt that is prefilled once, up to its last token, and continued many times by up to `room` tokens."""
 
@@ -83,15 +93,19 @@ class PrefilledPrompt:
         self._model = model
         self._tokens = tokens
         self.decoder = Decoder(model, on_new_cache=on_new_cache)
-        layers = self.decoder.cache.layers
-        only_attends = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
-        has_state_outside_cache = only_attends and getattr(model, "_is_stateful", False)
         self._rope_changes = self.decoder.rope_changes_within(len(tokens) - 1, len(tokens) + room)
-        self._shares_prefill = len(tokens) > 1 and not self._rope_changes and not has_state_outside_cache
-        # Whether one pass over several tokens gives the logits that a step for each would.
-        self.takes_one_pass = only_attends and not self._rope_changes and not has_state_outside_cache
+        self._shares_prefill = len(tokens) > 1 and not self._rope_changes
+        before = _loose_tensors(model)
         if self._shares_prefill:
             self.decoder.feed(tokens[:-1])
+        # RecurrentGemma keeps its recurrent state in its modules, and not in the cache.
+        self._module_states = {
+            place: tensor.clone() for place, tensor in _loose_tensors(model).items() if tensor is not before.get(place)
+        }
+        layers = self.decoder.cache.layers
+        only_attends = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+        # Whether one pass over several tokens gives the logits that a step for each would.
+        self.takes_one_pass = self._shares_prefill and only_attends and not self._module_states
         # A layer that holds every key is cropped. One with a window or a recurrent state needs a copy.
         self._states = [None if type(layer) is DynamicLayer else _copy_state(layer) for layer in layers]
 
@@ -107,6 +121,8 @@ class PrefilledPrompt:
             self.decoder.restart()
             return self._tokens
         self.decoder.tokens = self._tokens[:-1]
+        for (module, name), tensor in self._module_states.items():
+            setattr(module, name, tensor.clone())
         for layer, state in zip(self.decoder.cache.layers, self._states, strict=False):
             if state is not None:
                 vars(layer).update(state)

@@ -76,12 +76,10 @@ def _sought(answers: list[str]) -> list[str]:
 
 
 def _reply_tokens(fields: Fields) -> int:
-    count = fields.get("max_new_tokens")
-    if count is None:
-        return USUAL_REPLY_TOKENS
-    if isinstance(count, bool) or not isinstance(count, int | float) or count < 1 or count % 1 != 0:
+    count = re.fullmatch(r"([1-9][0-9]*)(\.0)?", str(fields.get("max_new_tokens", USUAL_REPLY_TOKENS)))
+    if not count:
         raise BadInputError("'max_new_tokens' must be a whole number from 1 up")
-    return int(count)
+    return int(count[1])
 
 
 def _named_in(path: Path, names: Sequence[str]) -> str:
@@ -100,6 +98,8 @@ def _messages(fields: Fields) -> Messages:
     for message in messages:
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise BadInputError("each of 'messages' must be an object with a 'role'")
+        if not re.fullmatch("[a-z_]+", message["role"]):  # Many templates would pass over such a message in silence.
+            raise BadInputError(f"a role is a word in lower case, such as 'user', and not '{message['role']}'")
         if not isinstance(message.get("content"), str | list) and not message.get("tool_calls"):
             raise BadInputError("each of 'messages' must have a 'content'")
     if messages[-1]["role"] == "assistant":
