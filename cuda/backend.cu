@@ -2,9 +2,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <new>
 
-#include "cuda/device.cuh"
+#include "cuda/attention/team.cuh"
 #include "cuda/timing.cuh"
 
 // The least shared memory that any supported GPU gives a block (sm_86 and sm_89).
@@ -20,11 +21,16 @@ Status cuda_check(cudaError_t result, Error *error) {
     return STATUS_BAD_INPUT;
 }
 
-Status Buffer::reserve(size_t wanted, Error *error) {
-    if (wanted <= size) return STATUS_OK;
-    CUDA_TRY(cudaFree(memory));
+// Even freeing nothing would spoil a graph that some thread is capturing.
+void Buffer::release() {
+    if (memory) cudaFree(memory);
     memory = nullptr;
     size = 0;
+}
+
+Status Buffer::reserve(size_t wanted, Error *error) {
+    if (wanted <= size) return STATUS_OK;
+    release();
     const Status status = cuda_check(cudaMalloc(&memory, wanted), error);
     if (status == STATUS_OK)
         size = wanted;
@@ -33,16 +39,46 @@ Status Buffer::reserve(size_t wanted, Error *error) {
     return status;
 }
 
+Status find_scratch(Cuda &cuda, size_t bytes, char *&memory, Error *error) {
+    Workspace *workspace = cuda.workspace;
+    if (!workspace) {
+        TRY(cuda.scratch.reserve(bytes, error));
+        memory = cuda.scratch.memory;
+        return STATUS_OK;
+    }
+    const size_t end = outbox_bytes(cuda) + bytes;
+    if (workspace->measuring) workspace->bytes = std::max(workspace->bytes, end);
+    if (end > workspace->bytes)
+        return FAIL(error, STATUS_FAILED,
+                    "with the SMs that it can have, this step needs a larger workspace than planned");
+    memory = workspace->memory ? workspace->memory + outbox_bytes(cuda) : nullptr;
+    return STATUS_OK;
+}
+
 Status launch_kernel(Cuda &cuda, const void *kernel, const Grid &grid, void **arguments, Error *error) {
     if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return STATUS_OK;
-    if (grid.shared_bytes > 0)
-        CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(grid.shared_bytes)));
-    if (grid.cooperative)
-        CUDA_TRY(
-            cudaLaunchCooperativeKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, cuda.stream));
-    else
-        CUDA_TRY(cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, cuda.stream));
-    return STATUS_OK;
+    if (cuda.workspace && cuda.workspace->measuring) {
+        // Any workspace has outboxes. Asking about the kernel also loads it, which a step should not have to do.
+        cuda.workspace->bytes = std::max(cuda.workspace->bytes, outbox_bytes(cuda));
+        cudaFuncAttributes attributes;
+        return cuda_check(cudaFuncGetAttributes(&attributes, kernel), error);
+    }
+    if (grid.shared_bytes > 0) {
+        // The limit is the kernel's and not the launch's, so threads that share a kernel must agree on it.
+        cudaFuncAttributes attributes;
+        CUDA_TRY(cudaFuncGetAttributes(&attributes, kernel));
+        if (size_t(attributes.maxDynamicSharedSizeBytes) < grid.shared_bytes)
+            CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          cuda.shared_limit - int(attributes.sharedSizeBytes)));
+    }
+    if (!grid.cooperative)
+        return cuda_check(
+            cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, cuda.stream), error);
+    const cudaError_t result =
+        cudaLaunchCooperativeKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, cuda.stream);
+    // MPS or a green context may leave this process fewer SMs than the card has.
+    if (result == cudaErrorCooperativeLaunchTooLarge) cuda.team_blocks = int(grid.blocks.x) * 7 / 8;
+    return cuda_check(result, error);
 }
 
 static void *allocate_block(Allocator *allocator, size_t size) {
@@ -83,23 +119,74 @@ size_t cuda_free_bytes(Backend *) {
     return cudaMemGetInfo(&free, &total) == cudaSuccess ? free : 0;
 }
 
+static Status enter_device(Backend *backend, void *stream, Error *error) {
+    Cuda &cuda = cuda_of(backend);
+    CUDA_TRY(cudaGetDevice(&cuda.callers_device));
+    if (cuda.callers_device != cuda.device_number) CUDA_TRY(cudaSetDevice(cuda.device_number));
+    cuda.stream = static_cast<cudaStream_t>(stream);
+    return STATUS_OK;
+}
+
+static void leave_device(Backend *backend, bool release_scratch) {
+    Cuda &cuda = cuda_of(backend);
+    if (release_scratch) {
+        cuda.scratch.release();
+        cuda.own_outboxes.release();
+    }
+    cuda.stream = cuda.own_stream;
+    if (cuda.callers_device != cuda.device_number) cudaSetDevice(cuda.callers_device);
+}
+
 static void close_backend(Backend *backend) {
     Cuda *cuda = &cuda_of(backend);
-    cudaStreamDestroy(cuda->stream);
+    if (cuda->own_stream) cudaStreamDestroy(cuda->own_stream);
     delete cuda;
 }
 
-static Status find_device(cudaDeviceProp &properties, Error *error) {
-    int device = 0, driver = 0;
+static Status check_driver(int &devices, Error *error) {
+    int driver = 0;
     if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
         return FAIL(error, STATUS_BAD_INPUT, "no NVIDIA driver is installed");
-    cudaError_t result = cudaGetDevice(&device);
-    if (result == cudaSuccess) result = cudaGetDeviceProperties(&properties, device);
+    const cudaError_t result = cudaGetDeviceCount(&devices);
+    cudaGetLastError();
+    if (result == cudaErrorInsufficientDriver)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the NVIDIA driver supports CUDA %d.%d, and keysieve was built with %d.%d: update the driver, or "
+                    "build with an older toolkit",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    if (const char *visible = getenv("CUDA_VISIBLE_DEVICES"); result == cudaErrorNoDevice && visible)
+        return FAIL(error, STATUS_BAD_INPUT, "no GPU is visible, with CUDA_VISIBLE_DEVICES='%s'", visible);
     if (result != cudaSuccess) return FAIL(error, STATUS_BAD_INPUT, "no usable GPU: %s", cudaGetErrorString(result));
-    if (properties.major < 8)
-        return FAIL(error, STATUS_BAD_INPUT, "the %s is sm_%d%d, and the CUDA back end needs sm_80 or newer",
-                    properties.name, properties.major, properties.minor);
     return STATUS_OK;
+}
+
+static Status find_device(int &device, cudaDeviceProp &properties, Error *error) {
+    int devices = 0;
+    TRY(check_driver(devices, error));
+    if (device >= devices) return FAIL(error, STATUS_BAD_INPUT, "there is no GPU %d: %d are visible", device, devices);
+    if (device == CUDA_CURRENT_DEVICE) CUDA_TRY(cudaGetDevice(&device));
+    CUDA_TRY(cudaGetDeviceProperties(&properties, device));
+    if (properties.major >= 8) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the %s is sm_%d%d, and the CUDA back end needs sm_80 or newer",
+                properties.name, properties.major, properties.minor);
+}
+
+static __global__ void do_nothing() {}
+
+// Asking about a kernel is the first call that needs a context on the device, and code that runs on it.
+static Status check_usable(Cuda &cuda, const cudaDeviceProp &properties, Error *error) {
+    cudaFuncAttributes attributes;
+    TRY(enter_device(&cuda, nullptr, error));
+    const cudaError_t result = cudaFuncGetAttributes(&attributes, do_nothing);
+    cudaGetLastError();
+    leave_device(&cuda, false);
+    if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
+        result == cudaErrorUnsupportedPtxVersion)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "this build has no code for the %s: build with -DKEYSIEVE_CUDA_CODE=%d%d-real", properties.name,
+                    properties.major, properties.minor);
+    if (result == cudaSuccess) return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the %s cannot be opened: %s", properties.name, cudaGetErrorString(result));
 }
 
 static void fill_tables(Cuda &cuda) {
@@ -108,6 +195,8 @@ static void fill_tables(Cuda &cuda) {
     cuda.memory = &cuda;
     cuda.attention = &CUDA_ATTENTION;
     cuda.indexer = &CUDA_INDEXER;
+    cuda.enter = enter_device;
+    cuda.leave = leave_device;
     cuda.upload = cuda_upload;
     cuda.download = cuda_download;
     cuda.copy = copy_bytes;
@@ -119,24 +208,35 @@ static void fill_tables(Cuda &cuda) {
     cuda.close = close_backend;
 }
 
-Status cuda_backend_open(Backend **backend, Error *error) {
+Status cuda_backend_open_device(int device, Backend **backend, Error *error) {
     *backend = nullptr;
     cudaDeviceProp properties;
-    TRY(find_device(properties, error));
-    cudaStream_t stream = nullptr;
-    CUDA_TRY(cudaStreamCreate(&stream));
-    Cuda *cuda = new (std::nothrow) Cuda();
+    TRY(find_device(device, properties, error));
+    std::unique_ptr<Cuda> cuda(new (std::nothrow) Cuda());
     if (!cuda) return FAIL(error, STATUS_FAILED, "out of memory");
 
     const char *path = getenv("KEYSIEVE_CUDA_PATH");
-    const bool portable = path && strcmp(path, "portable") == 0;
+    const bool portable = path && strcmp(path, "portable") == 0, crowded = path && strcmp(path, "crowded") == 0;
     fill_tables(*cuda);
     snprintf(cuda->device, sizeof cuda->device, "%.200s%s", properties.name, portable ? " (portable path)" : "");
-    cuda->stream = stream;
+    cuda->device_number = device;
     cuda->multiprocessors = properties.multiProcessorCount;
+    cuda->outbox_count = cuda->team_blocks = properties.multiProcessorCount * (crowded ? 2 : 1);
     cuda->shared_limit = portable ? PORTABLE_SHARED_LIMIT : int(properties.sharedMemPerBlockOptin);
     cuda->l2_bytes = properties.l2CacheSize;
     cuda->hopper = properties.major == 9 && !portable;
-    *backend = cuda;
+    TRY(check_usable(*cuda, properties, error));
+    *backend = cuda.release();
     return STATUS_OK;
+}
+
+Status cuda_backend_open(Backend **backend, Error *error) {
+    TRY(cuda_backend_open_device(CUDA_CURRENT_DEVICE, backend, error));
+    Cuda &cuda = cuda_of(*backend);
+    const Status status = cuda_check(cudaStreamCreate(&cuda.own_stream), error);
+    cuda.stream = cuda.own_stream;
+    if (status == STATUS_OK) return STATUS_OK;
+    close_backend(*backend);
+    *backend = nullptr;
+    return status;
 }

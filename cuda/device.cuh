@@ -26,37 +26,35 @@ struct Buffer {
     Buffer(const Buffer &) = delete;
     Buffer &operator=(const Buffer &) = delete;
     ~Buffer() {
-        cudaFree(memory);
+        release();
     }
+    void release();
     // The contents are lost if it grows.
     Status reserve(size_t wanted, Error *error);
-};
-
-// The mailboxes of one shape of team; see attention/team.cuh.
-struct MailRoom {
-    Buffer buffer;
-    int teams = 0, peers = 0, outputs = 0;
-    int turn = 0;
-    uint64_t last_use = 0;
 };
 
 struct Stopwatch;
 
 struct Cuda : Backend, Allocator {
-    cudaStream_t stream = nullptr;
+    int device_number = 0;
+    int callers_device = 0;            // between `enter` and `leave`
+    cudaStream_t stream = nullptr;     // where work goes now
+    cudaStream_t own_stream = nullptr; // and outside those two calls; may be NULL
     int multiprocessors = 0;
     int shared_limit = 0; // bytes of shared memory that a block can have
     size_t l2_bytes = 0;
     bool hopper = false;
-    Buffer scratch, cache_filler;
-    MailRoom mail_rooms[6];
-    uint64_t mail_uses = 0;
+    int outbox_count = 0; // see attention/team.cuh
+    int team_blocks = 0;  // that a cooperative launch asks for; it falls when one finds fewer SMs
+    Buffer scratch, own_outboxes, cache_filler;
     Stopwatch *stopwatch = nullptr; // set only while stages are being timed
 };
 
 inline Cuda &cuda_of(Backend *backend) {
     return *static_cast<Cuda *>(backend);
 }
+
+constexpr size_t SCRATCH_ALIGNMENT = 1024;
 
 // Hands out consecutive parts of the scratch memory.
 struct Carver {
@@ -65,16 +63,19 @@ struct Carver {
 
     template <class T> void operator()(T *&part, size_t count) {
         part = base ? reinterpret_cast<T *>(base + used) : nullptr;
-        used += ROUND_UP(count * sizeof(T), 1024);
+        used += ROUND_UP(count * sizeof(T), SCRATCH_ALIGNMENT);
     }
 };
+
+// So many bytes of the caller's workspace if there is one, and otherwise of the back end's own scratch memory.
+Status find_scratch(Cuda &cuda, size_t bytes, char *&memory, Error *error);
 
 // Calls `layout(carve)` once to measure and once for real. The parts hold junk, and last until the next call.
 template <class Layout> Status carve_scratch(Cuda &cuda, Error *error, Layout layout) {
     Carver measure = {nullptr, 0};
     layout(measure);
-    TRY(cuda.scratch.reserve(measure.used, error));
-    Carver carve = {cuda.scratch.memory, 0};
+    Carver carve = {nullptr, 0};
+    TRY(find_scratch(cuda, measure.used, carve.base, error));
     layout(carve);
     return STATUS_OK;
 }

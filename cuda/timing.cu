@@ -6,6 +6,9 @@
 
 namespace {
 
+// A cold graph holds about this many runs, so that the events around it cost each run next to nothing.
+constexpr int GRAPH_RUNS = 32;
+
 // Data comes back cold once this many times the size of L2 has been read since.
 constexpr int EVICTION_FACTOR = 4;
 constexpr int MOST_SAMPLES = 101;
@@ -186,14 +189,14 @@ void add_to(Values &values, const char *name, double amount) {
 
 struct Stopwatch {
     Events events;
-    std::vector<const char *> marks; // NULL stands for a fused kernel
+    std::vector<const char *> stages; // NULL stands for a fused kernel
     const char *const *inner_names = nullptr;
     Buffer inner_totals;
 };
 
 Status mark_stage(Cuda &cuda, const char *name, Error *error) {
     if (!cuda.stopwatch) return STATUS_OK;
-    cuda.stopwatch->marks.push_back(name);
+    cuda.stopwatch->stages.push_back(name);
     return cuda.stopwatch->events.record(cuda, error);
 }
 
@@ -208,7 +211,7 @@ static Status add_staged_run(Cuda &cuda, const TimedWork &work, int copy, Stopwa
     if (!work.sustained) TRY(work.cold ? evict_l2(cuda, error) : work.run(work.context, copy, error));
     CUDA_TRY(cudaMemsetAsync(watch.inner_totals.memory, 0, sizeof(InnerTotals), cuda.stream));
     watch.events.rewind();
-    watch.marks.clear();
+    watch.stages.clear();
     TRY(watch.events.record(cuda, error));
     cuda.stopwatch = &watch;
     const Status status = work.run(work.context, copy, error);
@@ -220,10 +223,10 @@ static Status add_staged_run(Cuda &cuda, const TimedWork &work, int copy, Stopwa
     for (int stage = 0; totals.blocks > 0 && watch.inner_names[stage]; stage++)
         if (totals.nanoseconds[stage] > 0)
             add_to(sums, watch.inner_names[stage], double(totals.nanoseconds[stage]) / 1000 / double(totals.blocks));
-    for (size_t i = 0; i < watch.marks.size(); i++) {
+    for (size_t i = 0; i < watch.stages.size(); i++) {
         double microseconds = 0;
         TRY(watch.events.interval(i, microseconds, error));
-        if (watch.marks[i]) add_to(sums, watch.marks[i], microseconds);
+        if (watch.stages[i]) add_to(sums, watch.stages[i], microseconds);
     }
     return STATUS_OK;
 }

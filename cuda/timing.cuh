@@ -3,9 +3,6 @@
 
 #include "cuda/device.cuh"
 
-// A cold graph holds about this many runs, so that the events around it cost each run next to nothing.
-constexpr int GRAPH_RUNS = 32;
-
 int cuda_cold_copies(Backend *backend, double held, double read);
 Status cuda_time(Backend *backend, const TimedWork *work, Timing *timing, Error *error);
 Status cuda_read_bandwidth(Backend *backend, double *bytes_per_second, Error *error);
@@ -35,9 +32,11 @@ class InnerClock {
 
   public:
     __device__ explicit InnerClock(InnerTotals *all) : totals(threadIdx.x == 0 ? all : nullptr) {
-        if (!totals) return;
-        last = now();
-        atomicAdd(&totals->blocks, 1);
+        if (totals) last = now();
+    }
+    // By each block that goes through the stages.
+    __device__ void count_block() const {
+        if (totals) atomicAdd(&totals->blocks, 1);
     }
     __device__ void end_stage(int stage) {
         if (!totals) return;

@@ -107,6 +107,22 @@ DEVICE void prefetch_line(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
+// The same for a run of bytes, by all threads of the block.
+DEVICE void prefetch_lines(const void *from, unsigned bytes) {
+    for (unsigned at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
+        prefetch_line(static_cast<const char *>(from) + at);
+}
+
+// The same in one instruction where there is one. Start and size are multiples of 16.
+DEVICE void prefetch_span(const void *from, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == blockDim.x - 32)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#else
+    prefetch_lines(from, bytes);
+#endif
+}
+
 // Four 8 x 8 matrices of 16-bit items; lane l gives the address of row l % 8 of matrix l / 8.
 DEVICE uint4 load_matrices(uint32_t row) {
     uint4 to;

@@ -1,90 +1,131 @@
 // Dense and listed attention on tensor cores: output = softmax(scale * q K^T + bias) V.
+//
+// A team takes up to eight heads of one list. Its rows are cut into tiles of sixteen, which are dealt round-robin to
+// the peers and then to their warps. Each warp keeps a running softmax over its tiles, and then warps and peers are
+// merged.
+#include "cuda/attention/attend_plain.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/attention/team_attend.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
 
-struct AttendJob {
-    KvCache cache;
-    Decode decode;
-    Mail mail;
-    bool listed;
-    const float *bias;
-    int rows;
-    int warps;         // that have a tile
-    int teams_of_list; // a team takes up to TILE_HEADS of a list's heads
+struct TeamJob : AttendJob {
+    Teams teams;
+    int warps; // that have a tile
+    int teams_of_list;
 };
 
-template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(const __grid_constant__ AttendJob job) {
+// Reading the request's length takes a trip to DRAM. Where the first tiles lie in one place whatever it turns out to
+// be, they make that trip at the same time.
+DEVICE void prefetch_first_tiles(const TeamJob &job, const Team &team, int kv_head) {
+    const KvCache &cache = job.cache;
+    const Ragged &ragged = job.decode.ragged;
+    if (job.source != ALL_VISIBLE || !ragged.lengths || cache.page_table || ragged.first_tokens || ragged.window)
+        return;
+    const int key = (warp_id() * team.peers + team.peer) * TILE_ROWS + lane_id() % TILE_ROWS;
+    if (warp_id() >= job.warps || key >= cache.page_keys) return;
+    const bool values = lane_id() >= TILE_ROWS;
+    const Strides &strides = values ? cache.v_strides : cache.k_strides;
+    const uint16_t *row = static_cast<const uint16_t *>(values ? cache.v : cache.k) + team.request * strides.page +
+                          kv_head * strides.head + key * strides.token;
+    for (int column = 0; column < (values ? cache.value_dim : cache.dim); column += 64) prefetch_line(row + column);
+}
+
+template <int Dim> DEVICE void attend_in_team(const TeamJob &job, Team &team) {
     extern __shared__ __align__(16) char tiles[];
     __shared__ typename TeamAttend<Dim>::Shared shared;
-    Team team(job.mail);
-    team.prefetch();
-    const int list = Team::number() / job.teams_of_list, skipped = Team::number() % job.teams_of_list * TILE_HEADS;
-    const int list_heads = heads_of_list(job.cache, job.decode);
-    const int first_head = list * list_heads + skipped, heads = min(list_heads - skipped, TILE_HEADS);
-    shared.request_queries(job.cache, job.decode.q, first_head, heads);
-    TeamAttend<Dim> attention(job.cache, shared, sequence_of_list(job.cache, job.decode, list), tiles);
+    const int own_list = job.teams_of_list == 1 ? team.member : team.member / job.teams_of_list;
+    const int skipped = (team.member - own_list * job.teams_of_list) * TILE_HEADS;
+    const List list(job.cache, job.decode, team.request, own_list);
+    const Heads heads = {team.request, list.kv_head, list.first_head + skipped,
+                         min(heads_of_list(job.cache, job.decode) - skipped, TILE_HEADS)};
+    prefetch_first_tiles(job, team, list.kv_head);
+    const Request request(job.cache, job.decode, team.request);
+    const int slot = slot_of(job.decode, team.request);
+    const AttendedRows rows(job, request, slot, list.number);
+    shared.request_inputs(job.cache, job.decode, heads, slot);
+    team.open_outbox(heads.count * Dim, false);
+    if (!team.takes_part(rows.count)) return await_copies<0>();
 
-    const int tile_count = CEIL_DIV(job.rows, TILE_ROWS), warp = uniform(warp_id());
-    const int own_tiles = CEIL_DIV(tile_count - Team::peer(), Team::peers());
-    const int used_warps = min(own_tiles, job.warps);
-    // Requests a tile's rows, and returns the lane's bias.
-    const auto request = [&](int tile) {
-        const int row = (tile * Team::peers() + Team::peer()) * TILE_ROWS + lane_id() % TILE_ROWS;
-        const size_t place = size_t(list) * job.rows + row;
-        const int key = row >= job.rows ? -1 : job.listed ? job.decode.indices[place] : job.decode.first + row;
-        job.listed ? attention.request(key) : attention.template request<true>(key);
-        return key < 0 ? -INFINITY : job.bias ? job.bias[place] : 0;
+    TeamAttend<Dim> attention(job.cache, request, heads, shared, tiles);
+    const unsigned tile_count = CEIL_DIV(unsigned(rows.count), TILE_ROWS), warp = uniform(warp_id());
+    const unsigned stride = job.warps * team.peers;
+    const int used_warps = __popc(
+        __ballot_sync(ALL_LANES, lane_id() < job.warps && unsigned(lane_id() * team.peers + team.peer) < tile_count));
+    // A tile is located one turn before it is fetched, so that reading a list or a page table delays nothing.
+    float next_bias = 0;
+    const auto locate = [&](unsigned tile) {
+        const int row = int(tile * TILE_ROWS) + lane_id() % TILE_ROWS, key = rows.key_at(row);
+        next_bias = rows.bias_at(row, key);
+        return attention.locate(key);
     };
-    float bias = warp < used_warps ? request(warp) : 0;
+    const auto fetch = [&](const char *row) {
+        job.source == ALL_VISIBLE ? attention.template request<true>(row) : attention.request(row);
+    };
+    unsigned tile = int(warp) < used_warps ? warp * team.peers + team.peer : tile_count;
+    if (tile < tile_count) fetch(locate(tile));
     await_copies<0>();
     __syncthreads();
-    for (int tile = warp; tile < own_tiles && warp < used_warps;) {
+    while (tile < tile_count) {
+        const float bias = next_bias;
+        tile += stride;
+        const char *next = locate(tile);
         attention.add(bias);
-        tile += used_warps;
-        if (tile < own_tiles) bias = request(tile);
+        if (tile < tile_count) fetch(next);
     }
-    attention.merge_warps(heads, used_warps);
-    attention.merge_peers(team, first_head, heads, used_warps, job.decode);
+    attention.merge_warps(used_warps);
+    attention.merge_peers(team, used_warps, job.decode);
+}
+
+template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(const __grid_constant__ TeamJob job) {
+    Team team(job.teams, [&](int number) { return Request(job.cache, job.decode, number).visible(); });
+    if (team.request >= 0)
+        attend_in_team<Dim>(job, team);
+    else
+        team.open_outbox(0, false);
     team.leave();
 }
 
-template <int Dim> Status launch_attend(Cuda &cuda, AttendJob job, Error *error) {
+template <int Dim> Status launch_attend(Cuda &cuda, const AttendJob &given, Error *error) {
     constexpr int TILE_BYTES = TeamAttend<Dim>::TILE_BYTES;
-    const int heads = heads_of_list(job.cache, job.decode);
-    job.rows = job.listed ? job.decode.budget : job.decode.end - job.decode.first;
+    const KvCache &cache = given.cache;
+    TeamJob job = {given};
     job.warps = std::min(
         TEAM_WARPS, (cuda.shared_limit - ROUND_UP(int(sizeof(typename TeamAttend<Dim>::Shared)), 128)) / TILE_BYTES);
-
-    job.teams_of_list = CEIL_DIV(heads, TILE_HEADS);
-    Grid grid = {};
-    TRY(form_teams(cuda, decode_lists(&job.cache, job.decode.rule) * job.teams_of_list,
-                   size_t(job.rows) * 4 * job.cache.dim, TeamAttend<Dim>::outputs(heads), job.mail, grid, error));
-    grid.shared_bytes = size_t(job.warps) * TILE_BYTES;
-    return launch(cuda, error, grid, attend<Dim>, job);
-}
-
-Status attend_rows(Cuda &cuda, const AttendJob &job, Error *error) {
-    if (fits_tensor_cores(job.cache, 128))
-        TRY(launch_attend<128>(cuda, job, error));
-    else if (fits_tensor_cores(job.cache, 256))
-        TRY(launch_attend<256>(cuda, job, error));
-    else
-        TRY(attend_plainly(cuda, job.cache, job.decode, job.listed, job.bias, error));
-    return mark_stage(cuda, "attend", error);
+    job.teams_of_list = CEIL_DIV(heads_of_list(cache, job.decode), TILE_HEADS);
+    TeamDemand demand = {};
+    demand.requests = cache_requests(&cache);
+    demand.teams_of_request = lists_of_request(cache, job.decode) * job.teams_of_list;
+    demand.most_keys = job.most_rows();
+    demand.bytes_of_key = cache_key_bytes(&cache) + cache_value_bytes(&cache);
+    return with_available_sms(cuda, [&] {
+        Grid grid = {};
+        TRY(form_teams(cuda, demand, job.teams, grid, error));
+        grid.shared_bytes = size_t(job.warps) * TILE_BYTES;
+        return launch(cuda, error, grid, attend<Dim>, job);
+    });
 }
 
 } // namespace
 
+Status attend_rows(Cuda &cuda, const AttendJob &job, Error *error) {
+    if (fits_tensor_cores(job.cache, 128))
+        TRY(launch_attend<128>(cuda, job, error));
+    else if (fits_tensor_cores(job.cache, MOST_TILE_DIM))
+        TRY(launch_attend<MOST_TILE_DIM>(cuda, job, error));
+    else
+        TRY(attend_plainly(cuda, job, error));
+    return mark_stage(cuda, "attend", error);
+}
+
 Status cuda_attend_dense(Backend *backend, const KvCache *cache, const Decode *decode, Error *error) {
-    AttendJob job = {*cache, *decode};
+    AttendJob job = {*cache, *decode, ALL_VISIBLE, nullptr};
     job.decode.rule = GROUP_MAX; // the heads of a sequence read its keys together
     return attend_rows(cuda_of(backend), job, error);
 }
 
 Status cuda_attend_listed(Backend *backend, const KvCache *cache, const Decode *decode, const float *bias,
                           Error *error) {
-    return attend_rows(cuda_of(backend), {*cache, *decode, {}, true, bias}, error);
+    return attend_rows(cuda_of(backend), {*cache, *decode, LISTED, bias}, error);
 }

@@ -3,7 +3,6 @@
 #include "cuda/attention/codes.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/elements.cuh"
-#include "cuda/timing.cuh"
 
 namespace {
 
@@ -123,7 +122,7 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
                        float norm) {
     const Codes codes(job.index);
     const int word = job.first_bit / 32, count = min(job.index.bits - job.first_bit, SPAN);
-    float &stored_error = job.index.errors[size_t(sequence) * job.index.capacity + key];
+    const float &stored_error = job.index.errors[size_t(sequence) * job.index.capacity + key];
     float error = job.visit != SWEEP && job.first_bit == 0 ? norm : stored_error;
     uint32_t code[2] = {};
     if (job.visit != CHOOSE)
@@ -139,7 +138,7 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
     }
     codes.at(sequence, key, word) = code[0];
     if (count > 32) codes.at(sequence, key, word + 1) = code[1];
-    stored_error = fmaxf(error, 0);
+    store_error(job.index, sequence, key, error);
 }
 
 template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_span(SpanJob job) {
@@ -181,9 +180,18 @@ Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, V
 Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,
                           Error *error) {
     Cuda &cuda = cuda_of(backend);
-    if (keys->count == 1 && !keep_codes && can_encode_one(cuda, *index))
-        TRY(encode_one(cuda, *keys, *index, sweeps, error));
-    else
-        TRY(encode_many(cuda, *keys, *index, keep_codes ? REPLAY : CHOOSE, sweeps, error));
-    return mark_stage(cuda, "encode", error);
+    const Visit visit = keep_codes ? REPLAY : CHOOSE;
+    if (!index->whitening) return encode_many(cuda, *keys, *index, visit, sweeps, error);
+    // Whitened keys are fp32, so they pass through a buffer that L2 can hold.
+    constexpr size_t BUFFER_FLOATS = 8 << 20;
+    const size_t channels = size_t(keys->sequences) * keys->dim;
+    const int slice_count = int(std::min<size_t>(std::max<size_t>(BUFFER_FLOATS / channels, 256), keys->count));
+    float *buffer = nullptr;
+    TRY(carve_scratch(cuda, error, [&](Carver &carve) { carve(buffer, channels * slice_count); }));
+    for (int start = 0; start < keys->count; start += slice_count) {
+        const KeyRange slice = slice_keys(keys, start, slice_count);
+        TRY(cuda_transform_keys(backend, &slice, index->center, index->whitening, buffer, error));
+        TRY(encode_many(cuda, transformed_keys(&slice, buffer), *index, visit, sweeps, error));
+    }
+    return STATUS_OK;
 }

@@ -35,7 +35,7 @@ struct alignas(16) Weights {
 //
 // The constructor starts the first loads.
 class Projector {
-    static constexpr int PARTS = 8, SPAN = 16 * PARTS, ROUND_BITS = 8 * TEAM_WARPS;
+    static constexpr int PARTS = 8, SPAN = 16 * PARTS, BITS_AT_ONCE = 8 * TEAM_WARPS;
     const BinaryIndex &index;
     const float *basis;
     const uint16_t *query; // of head lane / 4
@@ -45,10 +45,10 @@ class Projector {
     float2 projections[2] = {}; // of heads 2 (lane % 4) and the next
 
     DEVICE bool has_bits(int round) const {
-        return round * ROUND_BITS + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
+        return round * BITS_AT_ONCE + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
     }
     static DEVICE int own_bit(int round) {
-        return round * ROUND_BITS + int(threadIdx.x / 4);
+        return round * BITS_AT_ONCE + int(threadIdx.x / 4);
     }
 
     DEVICE void load(int round, int start) {
@@ -77,10 +77,10 @@ class Projector {
     }
 
   public:
-    DEVICE Projector(const BinaryIndex &given, int sequence, const void *q, int first_head, int heads)
-        : index(given), basis(given.basis + size_t(sequence) * (given.bits * given.dim)),
-          query(static_cast<const uint16_t *>(q) + (first_head + lane_id() / 4) * given.dim),
-          has_query(lane_id() / 4 < heads) {
+    // `first_query` is the list's.
+    DEVICE Projector(const BinaryIndex &given, int sequence, const uint16_t *first_query, int heads)
+        : index(given), basis(given.scan_basis + size_t(sequence) * (given.bits * given.dim)),
+          query(first_query + lane_id() / 4 * given.dim), has_query(lane_id() / 4 < heads) {
         if (has_bits(0)) load(0, 0);
     }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/attention/binary_scorers.cuh"
-#include "cuda/attention/sample_marks.cuh"
+#include "cuda/attention/sample_thresholds.cuh"
 #include "cuda/attention/team_select.cuh"
 
 constexpr unsigned RING_WORDS = 8, WORD_BYTES = sizeof(uint32_t) * CODE_TILE, RING_BYTES = RING_WORDS * WORD_BYTES;
@@ -15,13 +15,11 @@ struct ScanInput {
     unsigned words;
     unsigned first, end;
     int free_first, free_end; // keys outside these are sink or recent
-    unsigned first_tile, turns;
+    unsigned first_tile, tile_stride, turns;
+    bool awaits_newest; // the key at `end` belongs to the last tile of this warp; see newest_key.cuh
 
-    static DEVICE unsigned tile_stride() {
-        return TEAM_WARPS * gridDim.y;
-    }
     DEVICE unsigned tile_at(unsigned turn) const {
-        return first_tile + turn * tile_stride();
+        return first_tile + turn * tile_stride;
     }
 };
 
@@ -31,7 +29,7 @@ template <int FixedWords> class CodeStream {
     static constexpr unsigned UNIT = FixedWords ? FixedWords : 1;
     const uint4 *next;
     uint32_t ring, offset = 0;
-    unsigned words, next_word = 0;
+    unsigned words, stride, next_word = 0;
     int turns_left;
 
     DEVICE void request(uint32_t to) {
@@ -42,13 +40,14 @@ template <int FixedWords> class CodeStream {
         if (!FixedWords && ++next_word < words) return;
         next_word = 0;
         turns_left--;
-        next += ScanInput::tile_stride() * 32 * (FixedWords ? FixedWords : words);
+        next += stride;
     }
 
   public:
     DEVICE CodeStream(const ScanInput &input, char *warp_ring, unsigned first, unsigned end)
         : next(input.codes + input.tile_at(first) * input.words * 32 + lane_id()),
-          ring(shared_address(warp_ring) + 16 * lane_id()), words(input.words), turns_left(int(end - first)) {}
+          ring(shared_address(warp_ring) + 16 * lane_id()), words(input.words),
+          stride(input.tile_stride * 32 * input.words), turns_left(int(end - first)) {}
 
     // Requests the ring's words [First, End). All of them must be requested, in order, before any is taken.
     template <unsigned First = 0, unsigned End = RING_WORDS> DEVICE void fill_ring() {
@@ -93,11 +92,12 @@ class SampleCodes {
     uint4 first_words[2];
 
   public:
-    DEVICE explicit SampleCodes(const ScanInput &input) {
-        const unsigned first = input.first / 4, quad = first + sample_site(CEIL_DIV(input.end, 4) - first);
-        codes = input.codes + quad / 32 * input.words * 32 + quad % 32;
+    // Of a sequence's keys [first_key, end), but for the last four unless there are no others.
+    DEVICE SampleCodes(const uint4 *all, unsigned words, unsigned first_key, unsigned end) {
+        const unsigned first = first_key / 4, quad = first + sample_site(max((end - 1) / 4 - first, 1U));
+        codes = all + quad / 32 * words * 32 + quad % 32;
         first_words[0] = __ldg(codes);
-        first_words[1] = input.words > 1 ? __ldg(codes + 32) : uint4{};
+        first_words[1] = words > 1 ? __ldg(codes + 32) : uint4{};
     }
 
     DEVICE void prefetch_later_words(unsigned words) const {
@@ -113,7 +113,7 @@ class SampleCodes {
 struct EntryFormat {
     int bound;                    // on the magnitude of a score; a forced key scores one more
     int place_bits, place_values; // both, since a multiplication spares the busy integer pipe a shift
-    unsigned room;                // entries in a warp's list, besides a spare tile's
+    unsigned capacity;            // entries in a warp's list, besides a spare tile's
 };
 
 template <class Scorer> struct Scan {
@@ -136,7 +136,7 @@ template <class Scorer> struct Scan {
         }
     }
 
-    // Returns the number of entries, which stops at the list's room.
+    // Returns the number of entries, which stops at the list's capacity.
     DEVICE unsigned run(const Scorer &scorer, const EntryFormat &format, int threshold, int *list) {
         const uint32_t lower_lanes = (1U << lane_id()) - 1;
 
@@ -159,7 +159,7 @@ template <class Scorer> struct Scan {
                 store_shared_if(scores[i] >= threshold, list + count + __popc(passed & lower_lanes), entry);
                 count += __popc(passed);
             }
-            count = min(count, format.room);
+            count = min(count, format.capacity);
         }
         __syncwarp();
         return count;
@@ -176,7 +176,7 @@ template <class Rescan> struct Candidates {
     unsigned count;
     int threshold;
     Rescan rescan;
-    bool complete = count < format.room;
+    bool complete = count < format.capacity;
 
     template <class Visit> DEVICE void visit_list(Visit visit) const {
 #pragma unroll 1
@@ -190,7 +190,7 @@ template <class Rescan> struct Candidates {
     template <class Visit> DEVICE void for_each(Visit visit) {
         unsigned turn = 0;
         do {
-            const unsigned end = complete ? input.turns : min(turn + format.room / CODE_TILE, input.turns);
+            const unsigned end = complete ? input.turns : min(turn + format.capacity / CODE_TILE, input.turns);
             if (__builtin_expect(!complete, 0)) count = rescan(turn, end, threshold);
             visit_list(visit);
             turn = end;

@@ -1,39 +1,52 @@
-// A whole BinaryPC decode step in one kernel: project, sample a threshold, scan, agree on the exact cut, then gather
-// and attend. Each peer attends to the winners that it scanned itself, so no list of keys crosses between blocks.
+// A whole BinaryPC decode step in one kernel. A team of blocks takes one list of keys through these stages:
+//
+//   project  the queries on the basis, and quantise them into weights
+//   sample   the codes, for a threshold that a few budgets of keys will pass
+//   scan     all the codes, listing the keys that pass
+//   agree    on the exact cut, by adding up the peers' histograms
+//   list     the winners
+//   attend   to them, and combine the peers' outputs
+//
+// The step's new key has no code yet. Blocks that no team needs encode it meanwhile, and the warp that would have
+// scanned it takes its code from them when its scan is over.
 //
 // An instruction that all warps run costs 2 ns, and a short step is 10 us: so the host works out all that it can.
+#include "cuda/attention/attend_winners.cuh"
 #include "cuda/attention/binary_scan.cuh"
 #include "cuda/attention/kernels.cuh"
+#include "cuda/attention/newest_key.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
 
-using Attention = TeamAttend<128>;
-
 enum { PROJECT, SAMPLE, SCAN, AGREE, LIST, ATTEND, COMBINE };
 const char *const STAGE_NAMES[] = {"project", "sample", "scan", "agree", "list", "attend", "combine", nullptr};
+
+// More than this many keys would keep a helper busy for longer than a launch of their own takes.
+constexpr int MOST_HELPER_KEYS = 8;
 
 struct StepJob {
     KvCache cache;
     BinaryIndex index;
     Decode decode;
-    Mail mail;
+    Teams teams;
     ScorerShape shape;
     EntryFormat format;
-    SampleMarks marks;
-    size_t sequence_codes;              // 16-byte units
-    unsigned whole_turns, longer_warps; // the team's first `longer_warps` warps take one turn more
-    int attend_warps;                   // 0 to select only
+    size_t sequence_codes; // 16-byte units
+    float prefetched_rows; // that a list can afford to fetch early
+    int attend_warps;      // 0 to select only
+    int helper_keys;       // new keys that each helper encodes
     InnerTotals *totals;
 };
 
 // Dynamic shared memory holds each warp's ring and list, and after the scan its tile of rows.
 struct StepShared {
     SelectShared select;
-    Attention::Shared attend;
+    FusedAttention::Shared attend;
     Weights weights;
+    NewestKey::Shared newest;
 
-    // The popcount scan is over before there are any ties, so its table borrows their room.
+    // The popcount scan is over before there are any ties, so its table borrows their memory.
     DEVICE PlaneTable &planes() {
         static_assert(sizeof(PlaneTable) <= sizeof select.ties, "the table must fit");
         return reinterpret_cast<PlaneTable &>(select.ties);
@@ -44,25 +57,33 @@ extern __shared__ __align__(16) char warp_memory[];
 __shared__ StepShared shared;
 
 DEVICE char *own_ring(const StepJob &job) {
-    return warp_memory + warp_id() * (RING_BYTES + sizeof(int) * (job.format.room + CODE_TILE));
+    return warp_memory + warp_id() * (RING_BYTES + sizeof(int) * (job.format.capacity + CODE_TILE));
 }
 
 DEVICE int *own_list(const StepJob &job) {
     return reinterpret_cast<int *>(own_ring(job) + RING_BYTES);
 }
 
-DEVICE ScanInput scan_input(const StepJob &job, unsigned sequence) {
-    const Decode &decode = job.decode;
-    const unsigned first = decode.first, warp = uniform(warp_id()) * Team::peers() + Team::peer();
-    return {static_cast<const uint4 *>(job.index.codes) + sequence * job.sequence_codes,
-            decode.protect ? decode.protect + size_t(sequence) * CEIL_DIV(unsigned(job.cache.capacity), 32) : nullptr,
-            unsigned(job.shape.words),
-            first,
-            unsigned(decode.end),
-            decode.first + decode.sink,
-            decode.end - decode.recent,
-            first / CODE_TILE + warp,
-            job.whole_turns + (warp < job.longer_warps)};
+DEVICE ScanInput scan_input(const StepJob &job, const Team &team, const Request &request, Budget budget,
+                            unsigned sequence) {
+    const uint32_t *protect = job.decode.protect;
+    ScanInput input = {};
+    input.codes = static_cast<const uint4 *>(job.index.codes) + sequence * job.sequence_codes;
+    input.protect = protect ? protect + size_t(sequence) * CEIL_DIV(unsigned(job.cache.capacity), 32) : nullptr;
+    input.words = job.shape.words;
+    input.first = request.first;
+    input.end = request.end;
+    input.free_first = request.first + budget.sink;
+    input.free_end = request.end - budget.recent;
+    input.tile_stride = TEAM_WARPS * team.peers;
+    input.first_tile = input.first / CODE_TILE + uniform(warp_id()) * team.peers + team.peer;
+    input.turns = (CEIL_DIV(input.end, CODE_TILE) + input.tile_stride - 1 - input.first_tile) / input.tile_stride;
+    // A forced key needs no code.
+    if (job.teams.helpers > 0 && budget.recent == 0 && request.end > input.free_first) {
+        input.free_end = int(--input.end);
+        input.awaits_newest = input.turns > 0 && input.tile_at(input.turns - 1) == input.end / CODE_TILE;
+    }
+    return input;
 }
 
 struct ScanAgain {
@@ -73,75 +94,87 @@ struct ScanAgain {
         __syncwarp();
         Scan<SparseScorer<0>> scan(input, own_ring(job), first, end);
         scan.codes.fill_ring();
-        return scan.run(SparseScorer<0>(shared.weights, shared.planes(), job.shape), job.format, threshold,
-                        own_list(job));
+        const unsigned count =
+            scan.run(SparseScorer<0>(shared.weights, shared.planes(), job.shape), job.format, threshold, own_list(job));
+        if (!input.awaits_newest || end < input.turns) return count;
+        return NewestKey::add_to_list(shared.newest, input, job.format, threshold, own_list(job), count);
     }
 };
 
 // DRAM would idle while the peers agree, so rows that will probably win are fetched into L2 meanwhile.
-DEVICE void prefetch_rows(const KvCache &cache, unsigned sequence, const Candidates<ScanAgain> &candidates,
-                          int likely) {
-    constexpr unsigned LINE_BYTES = 128;
-    const unsigned row_bytes = 2 * cache.dim, last_line = (row_bytes - 1) / LINE_BYTES * LINE_BYTES;
+DEVICE void prefetch_rows(const KvCache &cache, const Request &request, int kv_head,
+                          const Candidates<ScanAgain> &candidates, int likely) {
+    constexpr unsigned LINE = 64; // elements
+    const auto prefetch = [&](const void *rows, const Strides &strides, unsigned dim, int key) {
+        const uint16_t *row = static_cast<const uint16_t *>(rows) + request.row_place(cache, strides, kv_head, key);
+        prefetch_line(row);
+        prefetch_line(row + (dim - 1) / LINE * LINE);
+    };
     candidates.visit_list([&](uint32_t score, int key) {
         if (int(score) < likely + candidates.format.bound) return;
-        const size_t offset = (size_t(sequence) * cache.capacity + key) * row_bytes;
-        const char *k = static_cast<const char *>(cache.k) + offset, *v = static_cast<const char *>(cache.v) + offset;
-        prefetch_line(k), prefetch_line(k + last_line), prefetch_line(v), prefetch_line(v + last_line);
+        prefetch(cache.k, cache.k_strides, cache.dim, key);
+        prefetch(cache.v, cache.v_strides, cache.value_dim, key);
     });
 }
 
-DEVICE SampleMarks mean_of_warps(SampleMarks marks) {
+// The team's blocks bring the request's part of the page table into L2, long before they look anything up in it.
+DEVICE void prefetch_page_table(const KvCache &cache, const Team &team, const Request &request) {
+    constexpr int LINE = 32; // entries
+    if (!cache.page_table) return;
+    const int entry = (int(threadIdx.x) * team.peers + team.peer) * LINE;
+    if (int64_t(entry) * cache.page_keys < request.first_token + request.end)
+        prefetch_line(cache.page_table + size_t(request.number) * cache.table_stride + entry);
+}
+
+// A helper may be writing the last code, and peers must all see the same sample. So it leaves out the last four keys,
+// and is not used at all where there are hardly any others.
+DEVICE SampleThresholds sample_ranks(const StepJob &job, int visible, int need) {
+    const float each = __frcp_rn(float(visible)), share = visible <= 8 ? 1 : fminf(float(need) * each, 1);
+    SampleThresholds ranks = SampleThresholds::ranks_for(share);
+    ranks.likely = int(WARP_SAMPLE * fminf(share, job.prefetched_rows * each) + 0.25F);
+    return ranks;
+}
+
+DEVICE SampleThresholds mean_of_warps(SampleThresholds scores) {
     const auto mean = [](int score) { return int(__reduce_add_sync(ALL_LANES, score)) >> 5; };
-    return {mean(marks.candidate), mean(marks.likely), mean(marks.sure)};
+    return {mean(scores.candidate), mean(scores.likely), mean(scores.sure)};
 }
 
 // The first window has as few scores to a bin as will do.
-DEVICE Window first_window(SampleMarks scores, int bound) {
+DEVICE Window first_window(SampleThresholds scores, int bound) {
     const unsigned spread = window_top(scores.candidate, scores.sure) - scores.candidate;
     return {uint64_t(scores.candidate + bound) << INDEX_BITS, INDEX_BITS + 32 - __clz(int(spread / BINS))};
 }
 
-// Ties are fetched before they are settled and the losers masked, which hides their exchange behind the gather. They
-// come first, because they take longest.
-DEVICE void attend_winners(const StepJob &job, Team &team, const TeamSelect &selection, unsigned sequence,
-                           InnerClock &clock) {
-    Attention attention(job.cache, shared.attend, sequence, warp_memory);
-    const int tie_tiles = uniform(CEIL_DIV(unsigned(shared.select.tie_count), TILE_ROWS));
-    const int tile_count = tie_tiles + uniform(CEIL_DIV(unsigned(shared.select.winner_count), TILE_ROWS));
-    const int used_warps = min(tile_count, job.attend_warps), warp = uniform(warp_id());
-    static_assert(TIE_BATCH == TILE_ROWS, "a tile of ties is settled at once");
-#pragma unroll 1
-    for (int tile = warp; tile < tile_count && warp < used_warps; tile += used_warps) {
-        const bool tied = tile < tie_tiles;
-        const int first = (tied ? tile : tile - tie_tiles) * TILE_ROWS, place = first + lane_id() % TILE_ROWS;
-        const int key = tied ? selection.tie(place) : selection.winner(place);
-        attention.request(key);
-        const bool wins = tied ? selection.settle_ties(first) : key >= 0;
-        attention.add(wins ? 0 : -INFINITY);
-    }
-    attention.merge_warps(job.shape.heads, used_warps);
-    clock.end_stage(ATTEND);
-    attention.merge_peers(team, Team::number() * job.shape.heads, job.shape.heads, used_warps, job.decode);
-    clock.end_stage(COMBINE);
-}
-
-template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ StepJob job) {
-    InnerClock clock(job.totals);
+template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team) {
+    const KvCache &cache = job.cache;
     const Decode &decode = job.decode;
-    const int list = Team::number(), sequence = sequence_of_list(job.cache, decode, list), heads = job.shape.heads;
+    InnerClock clock(job.totals);
+    const List list(cache, decode, team.request, team.member);
+    const Heads heads = {team.request, list.kv_head, list.first_head, job.shape.heads};
+    const int slot = slot_of(decode, team.request), sequence = slot * cache.kv_heads + list.kv_head;
 
-    Projector projector(job.index, sequence, decode.q, list * heads, heads);
-    const ScanInput input = scan_input(job, sequence);
-
-    Team team(job.mail);
-    team.prefetch();
-    if (job.attend_warps > 0) shared.attend.request_queries(job.cache, decode.q, list * heads, heads);
+    // Nothing waits for the length until the basis and the queries have been asked for.
+    Projector projector(job.index, sequence,
+                        static_cast<const uint16_t *>(decode.q) + query_place(cache, decode, team.request, heads.first),
+                        heads.count);
+    if (job.attend_warps > 0) shared.attend.request_inputs(cache, decode, heads, slot);
+    team.open_outbox(job.attend_warps > 0 ? FusedAttention::outputs(heads.count) : 0, true);
     shared.select.clear();
+    shared.newest.clear();
+    const Request request(cache, decode, team.request);
+    const Budget budget = budget_of(decode, slot);
+    if (!team.takes_part(request.visible())) return await_copies<0>();
+    clock.count_block();
+
+    const ScanInput input = scan_input(job, team, request, budget, sequence);
     Scan<Scorer> scan(input, own_ring(job), 0, input.turns);
-    const SampleCodes sample(input);
+    const SampleCodes sample(input.codes, input.words, request.first, request.end);
     if (!Scorer::FIXED_WORDS) sample.prefetch_later_words(input.words);
-    projector.project(job.cache.type, shared.weights);
+    prefetch_page_table(cache, team, request);
+    const int need = min(budget.keys, request.visible());
+    const SampleThresholds ranks = sample_ranks(job, request.visible(), need);
+    projector.project(cache.type, shared.weights);
 
     // Any earlier, and the basis would wait in DRAM's queues behind megabytes of codes. Any more, and the copies would
     // hold up the shared-memory traffic of the next steps.
@@ -153,71 +186,113 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
     int sample_scores[4];
     scorer.score(sample_scores, sample);
     scan.codes.template fill_ring<2, 4>();
-    const SampleMarks sampled = mean_of_warps(scores_at(job.marks, sample_scores, job.format.bound));
+    const SampleThresholds sampled = mean_of_warps(scores_at(ranks, sample_scores, job.format.bound));
     scan.codes.template fill_ring<4>();
     clock.end_stage(SAMPLE);
 
-    const unsigned count = scan.run(scorer, job.format, sampled.candidate, own_list(job));
+    // The new key's code has usually come by now, and scoring it then costs nothing: the other codes are still on their
+    // way.
+    const NewestKey newest = {shared.newest, shared.weights,
+                              job.shape,     job.format,
+                              input,         job.teams.outboxes + team.request * cache.kv_heads + list.kv_head,
+                              team.launch};
+    const bool is_pending = input.awaits_newest && !newest.try_to_score(1);
+    unsigned count = scan.run(scorer, job.format, sampled.candidate, own_list(job));
+    if (is_pending) newest.try_to_score(MOST_POLLS);
+    if (input.awaits_newest)
+        count = NewestKey::add_to_list(shared.newest, input, job.format, sampled.candidate, own_list(job), count);
     await_copies<0>();
     if (job.totals) __syncthreads();
     clock.end_stage(SCAN);
 
     Candidates<ScanAgain> candidates = {input, job.format, own_list(job), count, sampled.candidate, {job, input}};
-    if (job.marks.likely > 0) prefetch_rows(job.cache, sequence, candidates, sampled.likely);
-    TeamSelect selection(team, shared.select, decode.indices + size_t(list) * decode.budget,
-                         min(decode.budget, decode.end - decode.first));
-
+    if (ranks.likely > 0) prefetch_rows(cache, request, list.kv_head, candidates, sampled.likely);
+    TeamSelect selection(team, shared.select, decode.indices + size_t(list.number) * decode.budget, need);
     selection.find_cut(candidates, first_window(sampled, job.format.bound));
     clock.end_stage(AGREE);
     selection.list(candidates);
     selection.pad(decode.budget);
-    if (decode.slow_lists && !candidates.complete) decode.slow_lists[list] = 1;
+    if (decode.slow_lists && !candidates.complete) decode.slow_lists[list.number] = 1;
     clock.end_stage(LIST);
+    if (job.attend_warps == 0) return selection.settle_all_ties();
 
-    if (job.attend_warps > 0)
-        attend_winners(job, team, selection, sequence, clock);
-    else
-        selection.settle_all_ties();
+    FusedAttention attention(cache, request, heads, shared.attend, warp_memory);
+    const int used_warps = attend_winners(attention, selection, job.attend_warps);
+    attention.merge_warps(used_warps);
+    clock.end_stage(ATTEND);
+    attention.merge_peers(team, used_warps, decode, selection.has_failed() ? NAN : shared.newest.taint);
+    clock.end_stage(COMBINE);
+}
+
+template <class Gram> DEVICE void help(const StepJob &job, const Team &team) {
+    const int first = team.helper() * job.helper_keys, count = min(job.helper_keys, job.cache.sequences - first);
+    if (count <= 0) return;
+    NewKeys<Gram>(job.cache, job.decode, job.index, warp_memory, first, count)
+        .encode(0, [&](int sequence, uint32_t word) {
+            if (lane_id() <= TAINT_WORD) send(job.teams.outboxes[sequence].new_code[lane_id()], word, team.launch);
+        });
+}
+
+template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ StepJob job) {
+    // In a batch a block must read the lengths to learn its team, and the bases can come from DRAM meanwhile.
+    if (job.teams.requests > 1 && !job.decode.ragged.slots && int(blockIdx.x) < job.cache.sequences) {
+        const unsigned floats = job.index.bits * job.index.dim;
+        prefetch_span(job.index.scan_basis + size_t(blockIdx.x) * floats, sizeof(float) * floats);
+    }
+    Team team(job.teams, [&](int number) { return Request(job.cache, job.decode, number).visible(); });
+    if (team.request >= 0) {
+        step_in_team<Scorer>(job, team);
+    } else {
+        team.open_outbox(0, false);
+        if (team.helper() >= 0 && (Scorer::FIXED_WORDS || job.shape.words <= 2))
+            help<SharedGram<2>>(job, team);
+        else if (team.helper() >= 0)
+            help<SharedGram<4>>(job, team);
+    }
     team.leave();
 }
 
-__global__ void mark_slow(int32_t *slow_lists) {
-    slow_lists[blockIdx.x] = 1;
-}
-
-SampleMarks sample_ranks(const StepJob &job) {
+// Fills in what does not depend on the teams. False if the shape does not fit the kernel on this card.
+bool plan_step(const Cuda &cuda, StepJob &job, size_t &shared_bytes) {
     constexpr float PREFETCH_BYTES = 12 << 20;
-    const float visible = float(job.decode.end - job.decode.first),
-                share = std::min(float(job.decode.budget) / visible, 1.0F);
-    const float affordable =
-        PREFETCH_BYTES / (visible * 4 * float(job.cache.dim * decode_lists(&job.cache, job.decode.rule)));
-    SampleMarks ranks = SampleMarks::ranks_for(share);
-    if (job.attend_warps > 0) ranks.likely = int(WARP_SAMPLE * std::min(share, affordable) + 0.25F);
-    return ranks;
+    const KvCache &cache = job.cache;
+    const Codes codes(job.index);
+    job.shape = {codes.words, heads_of_list(cache, job.decode), job.decode.rule == GROUP_SUM};
+    job.sequence_codes = size_t(codes.tiles) * codes.words * 32;
+
+    const int static_bytes = ROUND_UP(int(sizeof(StepShared) + TEAM_WARPS * sizeof(SampleThresholds)) + 64, 128);
+    const int warp_bytes = (cuda.shared_limit - static_bytes) / TEAM_WARPS / 16 * 16;
+    job.format.bound = 127 * job.index.bits * (job.shape.sums ? job.shape.heads : 1);
+    job.format.place_bits = __builtin_clz(job.format.bound + 1) - 1;
+    job.format.place_values = 1 << job.format.place_bits;
+    job.format.capacity = unsigned((warp_bytes - RING_BYTES) / sizeof(int) - CODE_TILE);
+    shared_bytes = size_t(TEAM_WARPS) * warp_bytes;
+    job.attend_warps = fused_attend_warps(cache, job.decode, shared_bytes);
+    const size_t row_bytes = cache_key_bytes(&cache) + cache_value_bytes(&cache);
+    if (job.attend_warps > 0)
+        job.prefetched_rows = PREFETCH_BYTES / float(row_bytes * decode_lists(&cache, job.decode.rule));
+    return job.format.capacity >= CODE_TILE && job.shape.heads <= TILE_HEADS && cache.type != DTYPE_F32 &&
+           cache.dim % 4 == 0;
 }
 
-// Fills in the rest of the job. False if its shape does not fit the kernel on this card.
-bool plan_step(const Cuda &cuda, StepJob &job, Grid &grid) {
-    const Codes codes(job.index);
-    const int tiles = CEIL_DIV(job.decode.end, CODE_TILE) - job.decode.first / CODE_TILE,
-              warps = TEAM_WARPS * job.mail.peers;
-    job.sequence_codes = size_t(codes.tiles) * codes.words * 32;
-    job.whole_turns = tiles / warps;
-    job.longer_warps = tiles % warps;
+TeamDemand demand_of(const StepJob &job, size_t shared_bytes) {
+    const KvCache &cache = job.cache;
+    TeamDemand demand = {};
+    demand.requests = cache_requests(&cache);
+    demand.teams_of_request = lists_of_request(cache, job.decode);
+    demand.most_keys = most_visible(cache, job.decode);
+    demand.bytes_of_key = sizeof(uint32_t) * job.shape.words;
+    if (job.decode.new_keys != 1 || job.shape.words > 4) return demand;
+    const int bytes = job.shape.words <= 2 ? NewKeys<SharedGram<2>>::bytes_of_key(cache.dim)
+                                           : NewKeys<SharedGram<4>>::bytes_of_key(cache.dim);
+    demand.helpers_at_least = CEIL_DIV(cache.sequences, std::min(MOST_HELPER_KEYS, int(shared_bytes) / bytes));
+    return demand;
+}
 
-    const int bound = 127 * job.index.bits * (job.shape.sums ? job.shape.heads : 1);
-    const int warp_bytes =
-        (cuda.shared_limit - ROUND_UP(int(sizeof(StepShared) + TEAM_WARPS * sizeof(SampleMarks)) + 64, 128)) /
-        TEAM_WARPS / 16 * 16;
-    const int place_bits = __builtin_clz(bound + 1) - 1;
-    job.format = {bound, place_bits, 1 << place_bits, unsigned((warp_bytes - RING_BYTES) / sizeof(int) - CODE_TILE)};
-    grid.shared_bytes = size_t(TEAM_WARPS) * warp_bytes;
-    if (job.decode.output && fits_tensor_cores(job.cache, 128))
-        job.attend_warps = std::min(TEAM_WARPS, int(grid.shared_bytes) / Attention::TILE_BYTES);
-    job.marks = sample_ranks(job);
-    const int warp_keys = CEIL_DIV(tiles, warps) * CODE_TILE;
-    return job.format.room >= CODE_TILE && job.shape.heads <= TILE_HEADS && job.cache.type != DTYPE_F32 &&
-           job.cache.dim % 4 == 0 && warp_keys <= std::min(job.format.place_values, MOST_PEER_KEYS / TEAM_WARPS);
+// Whether an entry of a warp's list can name any of the warp's keys, and a count fits its word.
+bool fits_entries(const StepJob &job, int most_keys) {
+    const int warp_keys = (CEIL_DIV(most_keys_of_peer(job.teams, most_keys), TEAM_WARPS * CODE_TILE) + 1) * CODE_TILE;
+    return warp_keys <= std::min(job.format.place_values, MOST_PEER_KEYS / TEAM_WARPS);
 }
 
 auto choose_kernel(ScanKernel scan, ScorerShape shape) {
@@ -226,25 +301,33 @@ auto choose_kernel(ScanKernel scan, ScorerShape shape) {
     return shape.words == 2 ? step<SparseScorer<2>> : shape.words == 1 ? step<SparseScorer<1>> : step<SparseScorer<0>>;
 }
 
+Status launch_step(Cuda &cuda, StepJob job, ScanKernel scan, Error *error) {
+    size_t shared_bytes = 0;
+    Grid grid = {};
+    bool is_fused = plan_step(cuda, job, shared_bytes);
+    if (is_fused) {
+        const TeamDemand demand = demand_of(job, shared_bytes);
+        TRY(form_teams(cuda, demand, job.teams, grid, error));
+        is_fused = fits_entries(job, demand.most_keys);
+    }
+    if (is_fused && job.teams.helpers > 0)
+        job.helper_keys = CEIL_DIV(job.cache.sequences, job.teams.helpers);
+    else if (job.decode.new_keys > 0)
+        TRY(encode_new_keys(cuda, job.cache, job.index, job.decode, error));
+    if (!is_fused) return binary_step_plainly(cuda, job.cache, job.index, job.decode, error);
+
+    grid.shared_bytes = shared_bytes;
+    job.totals = inner_stages(cuda, STAGE_NAMES);
+    TRY(launch(cuda, error, grid, choose_kernel(scan, job.shape), job));
+    TRY(mark_stage(cuda, nullptr, error));
+    if (!job.decode.output || job.attend_warps > 0) return STATUS_OK;
+    return cuda_attend_listed(&cuda, &job.cache, &job.decode, nullptr, error);
+}
+
 } // namespace
 
 Status cuda_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                         ScanKernel scan, Error *error) {
     Cuda &cuda = cuda_of(backend);
-    StepJob job = {*cache, *index, *decode};
-    job.shape = {Codes(*index).words, heads_of_list(*cache, *decode), decode->rule == GROUP_SUM};
-    Grid grid = {};
-    TRY(form_teams(cuda, decode_lists(cache, decode->rule),
-                   sizeof(uint32_t) * job.shape.words * (decode->end - decode->first),
-                   Attention::outputs(job.shape.heads), job.mail, grid, error));
-    if (plan_step(cuda, job, grid)) {
-        job.totals = inner_stages(cuda, STAGE_NAMES);
-        TRY(launch(cuda, error, grid, choose_kernel(scan, job.shape), job));
-        TRY(mark_stage(cuda, nullptr, error));
-        if (job.attend_warps > 0) return STATUS_OK;
-    } else {
-        if (decode->slow_lists) TRY(launch(cuda, error, {dim3(grid.blocks.x), 1}, mark_slow, decode->slow_lists));
-        TRY(binary_select_plainly(cuda, *cache, *index, *decode, error));
-    }
-    return decode->output ? cuda_attend_listed(backend, cache, decode, nullptr, error) : STATUS_OK;
+    return with_available_sms(cuda, [&] { return launch_step(cuda, {*cache, *index, *decode}, scan, error); });
 }

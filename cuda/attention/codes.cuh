@@ -24,3 +24,9 @@ struct Codes {
         return at(sequence, key, bit / 32) >> bit % 32 & 1 ? -1.0F : 1.0F;
     }
 };
+
+// Records the squared error of a key's code, which rounding may have made negative.
+DEVICE void store_error(const BinaryIndex &index, int sequence, int key, float error) {
+    index.errors[size_t(sequence) * index.capacity + key] = fmaxf(error, 0);
+    if (!isfinite(error) && index.taints) index.taints[sequence] = NAN;
+}

@@ -1,7 +1,7 @@
 // What the team selections over float scores in memory share. Scores are taken as ordered bits.
 #pragma once
 
-#include "cuda/attention/sample_marks.cuh"
+#include "cuda/attention/sample_thresholds.cuh"
 #include "cuda/attention/team_select.cuh"
 
 // Where the last winner's score probably lies.
@@ -22,17 +22,17 @@ DEVICE ScoreRange range_of_sample(const float *scores, int count, float share) {
 #pragma unroll
     for (int i = 0; i < 4; i++)
         sampled[i] = int(ordered_bits(__ldg(scores + min(first + i, count - 1))) >> DROPPED_BITS) - BOUND;
-    const SampleMarks ranks = SampleMarks::ranks_for(share), marks = scores_at(ranks, sampled, BOUND);
-    const auto mean = [](int mark) {
-        return lanes_sum(from_ordered_bits(uint32_t(mark + BOUND) << DROPPED_BITS) / TEAM_WARPS, 1, TEAM_WARPS);
+    const SampleThresholds ranks = SampleThresholds::ranks_for(share), scores_there = scores_at(ranks, sampled, BOUND);
+    const auto mean = [](int score) {
+        return lanes_sum(from_ordered_bits(uint32_t(score + BOUND) << DROPPED_BITS) / TEAM_WARPS, 1, TEAM_WARPS);
     };
-    const float lowest = mean(marks.candidate), highest = window_top(lowest, mean(marks.sure));
+    const float lowest = mean(scores_there.candidate), highest = window_top(lowest, mean(scores_there.sure));
     if (ranks.candidate > WARP_SAMPLE || !(lowest <= highest)) return {0, UINT32_MAX};
     return {ordered_bits(lowest), ordered_bits(highest)};
 }
 
 // The dynamic shared memory of a kernel that uses FloatCandidates.
-constexpr int FLOAT_ROOM = 8192, FLOAT_LIST_BYTES = FLOAT_ROOM * sizeof(uint2);
+constexpr int LISTED_CANDIDATES = 8192, FLOAT_LIST_BYTES = LISTED_CANDIDATES * sizeof(uint2);
 
 // A Source for TeamSelect over scores.for_each(lowest, visit), which visits at least this thread's keys that score
 // `lowest`. One pass lists the block's candidates; if they do not fit, or are too few, every visit reads the scores.
@@ -53,7 +53,8 @@ template <class Scores> class FloatCandidates {
         if (threadIdx.x == 0) length = 0;
         __syncthreads();
         scores.for_each(lowest, [&](uint32_t score, int key) {
-            if (const unsigned place = atomicAdd(&length, 1); place < FLOAT_ROOM) list[place] = {score, uint32_t(key)};
+            if (const unsigned place = atomicAdd(&length, 1); place < LISTED_CANDIDATES)
+                list[place] = {score, uint32_t(key)};
         });
         __syncthreads();
         count = int(length);
@@ -63,7 +64,7 @@ template <class Scores> class FloatCandidates {
         return count;
     }
     template <class Visit> DEVICE void for_each(Visit visit) const {
-        if (widened || count > FLOAT_ROOM) return scores.for_each(lowest, visit);
+        if (widened || count > LISTED_CANDIDATES) return scores.for_each(lowest, visit);
 #pragma unroll 1
         for (unsigned i = threadIdx.x; i < unsigned(count); i += TEAM_THREADS) visit(list[i].x, int(list[i].y));
     }

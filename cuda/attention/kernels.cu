@@ -7,6 +7,7 @@ static AttentionKernels make_table() noexcept {
     table.score_keys = cuda_score_keys;
     table.select_top = cuda_select_top;
     table.rerank = cuda_rerank;
+    table.gather_rows = cuda_gather_rows;
     table.transform_keys = cuda_transform_keys;
     table.key_moments = cuda_key_moments;
     table.code_bytes = cuda_code_bytes;
@@ -17,6 +18,7 @@ static AttentionKernels make_table() noexcept {
     table.binary_step = cuda_binary_step;
     table.page_bounds = cuda_page_bounds;
     table.page_step = cuda_page_step;
+    table.reads_lengths = true;
     return table;
 }
 

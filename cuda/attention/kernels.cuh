@@ -10,6 +10,7 @@ Status cuda_score_keys(Backend *backend, const KvCache *cache, const Decode *dec
 Status cuda_select_top(Backend *backend, const KvCache *cache, const Decode *decode, const float *scores, Error *error);
 Status cuda_rerank(Backend *backend, const KvCache *cache, const Decode *decode, const int32_t *candidates, int count,
                    Error *error);
+Status cuda_gather_rows(Backend *backend, const KvCache *cache, const RowSample *sample, void *to, Error *error);
 Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
                            Error *error);
 Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
@@ -28,29 +29,12 @@ Status cuda_page_bounds(Backend *backend, const KvCache *cache, const PageIndex 
 Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
                       Error *error);
 
-// The query heads that share one list of keys.
-__host__ __device__ inline int heads_of_list(const KvCache &cache, const Decode &decode) {
-    return decode.rule == GROUP_HEAD ? 1 : cache.group;
-}
-
-__host__ __device__ inline int sequence_of_list(const KvCache &cache, const Decode &decode, int list) {
-    return decode.rule == GROUP_HEAD ? list / cache.group : list;
-}
-
-// attend_dense or attend_listed for the shapes that tensor cores cannot take.
-Status attend_plainly(Cuda &cuda, const KvCache &cache, const Decode &decode, bool listed, const float *bias,
-                      Error *error);
-
-// binary_step as separate kernels, for the shapes that the fused one cannot take.
-Status binary_select_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
-                             Error *error);
+// binary_step without its new keys and as separate kernels, for the shapes that the fused one cannot take.
+Status binary_step_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
+                           Error *error);
 
 // The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
 Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);
-
-// binary_encode for one new key of each sequence, where the shape and the card allow it.
-bool can_encode_one(const Cuda &cuda, const BinaryIndex &index);
-Status encode_one(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, int sweeps, Error *error);
 
 // Writes each sequence's basis times its transpose.
 Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error);

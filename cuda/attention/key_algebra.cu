@@ -35,27 +35,6 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void transform(KeyRange keys, cons
     });
 }
 
-// A decode step's one key: a lane to each column, and the terms spread over warps so that all loads fly at once.
-constexpr int ONE_WARPS = 16;
-
-template <DType Type>
-__global__ __launch_bounds__(32 * ONE_WARPS, 1) void transform_one(KeyRange keys, const float *center,
-                                                                   const float *matrix, float *to) {
-    __shared__ float sums[ONE_WARPS][32];
-    const int sequence = int(blockIdx.y), dim = keys.dim, column = int(blockIdx.x) * 32 + lane_id();
-    float sum = 0;
-#pragma unroll 8
-    for (int term = warp_id(); term < dim; term += ONE_WARPS)
-        sum = fmaf(load_element(Type, keys.rows, size_t(sequence) * keys.pitch * dim + term) -
-                       center[sequence * dim + term],
-                   matrix[(size_t(sequence) * dim + term) * dim + min(column, dim - 1)], sum);
-    sums[warp_id()][lane_id()] = sum;
-    __syncthreads();
-    if (warp_id() > 0 || column >= dim) return;
-    for (int warp = 1; warp < ONE_WARPS; warp++) sum += sums[warp][lane_id()];
-    to[size_t(sequence) * dim + column] = sum;
-}
-
 __global__ __launch_bounds__(PRODUCT_THREADS) void basis_gram(BinaryIndex index) {
     const int first_row = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE,
               bits = index.bits;
@@ -121,11 +100,6 @@ Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error) {
 
 Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
                            Error *error) {
-    if (keys->count == 1)
-        return with_cache_type(keys->type, [&](auto type) {
-            return launch(cuda_of(backend), error, {dim3(CEIL_DIV(keys->dim, 32), keys->sequences), 32 * ONE_WARPS},
-                          transform_one<type()>, *keys, center, matrix, to);
-        });
     const dim3 blocks(CEIL_DIV(keys->count, PRODUCT_TILE), CEIL_DIV(keys->dim, PRODUCT_TILE), keys->sequences);
     return launch(cuda_of(backend), error, {blocks, PRODUCT_THREADS}, transform, *keys, center, matrix, to);
 }

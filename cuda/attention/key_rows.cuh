@@ -1,6 +1,7 @@
 // Rows of any type and length spread over a warp's lanes, for kernels that stream keys in fp32 arithmetic.
 #pragma once
 
+#include "cuda/attention/request.cuh"
 #include "cuda/elements.cuh"
 
 constexpr int CHUNK_DIM = 128, BATCH_KEYS = 8;
@@ -40,6 +41,16 @@ template <int Chunks> struct WarpRow {
     }
 };
 
+template <DType Type> DEVICE const void *element_at(const void *items, size_t place) {
+    return static_cast<const char *>(items) + place * (Type == DTYPE_F32 ? 4 : 2);
+}
+
+template <DType Type, int Chunks>
+DEVICE WarpRow<Chunks> load_query(const KvCache &cache, const Decode &decode, int request, int head) {
+    return WarpRow<Chunks>::template load<Type>(element_at<Type>(decode.q, query_place(cache, decode, request, head)),
+                                                0, cache.dim);
+}
+
 // Which key of a batch this lane speaks for: four lanes share each.
 DEVICE int batch_slot() {
     return lane_id() / 4;
@@ -64,23 +75,36 @@ template <DType Type, int Chunks> class KeyBatch {
     static constexpr int UNROLLED = WarpRow<Chunks>::UNROLLED;
     WarpRow<Chunks> rows[BATCH_KEYS];
 
-  public:
-    // Loads row `start + key` for each slot's key. A negative key stands for row `start`, to be ignored.
-    DEVICE KeyBatch(const void *all, size_t start, int key, int dim) {
-        int keys[BATCH_KEYS];
-#pragma unroll
-        for (int i = 0; i < BATCH_KEYS; i++) keys[i] = __shfl_sync(ALL_LANES, max(key, 0), 4 * i);
+    // `places` are where the rows start, in elements.
+    DEVICE void load(const void *all, const size_t (&places)[BATCH_KEYS], int dim) {
         // Loads without branches between them are all in flight at once.
         if constexpr (Chunks == 1) {
             const int column = min(4 * lane_id(), dim - 4); // a repeated part meets zeros in dots() and is never stored
 #pragma unroll
-            for (int i = 0; i < BATCH_KEYS; i++)
-                rows[i].parts[0] = load_aligned_four<Type>(all, (start + keys[i]) * dim + column);
+            for (int i = 0; i < BATCH_KEYS; i++) rows[i].parts[0] = load_aligned_four<Type>(all, places[i] + column);
         } else {
 #pragma unroll UNROLLED
             for (int i = 0; i < BATCH_KEYS; i++)
-                rows[i] = WarpRow<Chunks>::template load<Type>(all, start + keys[i], dim);
+                rows[i] = WarpRow<Chunks>::template load<Type>(element_at<Type>(all, places[i]), 0, dim);
         }
+    }
+
+  public:
+    // Loads row `start + key` of plain rows for each slot's key.
+    DEVICE KeyBatch(const void *all, size_t start, int key, int dim) {
+        size_t places[BATCH_KEYS];
+#pragma unroll
+        for (int i = 0; i < BATCH_KEYS; i++) places[i] = (start + __shfl_sync(ALL_LANES, max(key, 0), 4 * i)) * dim;
+        load(all, places, dim);
+    }
+
+    // Loads each slot's key from the cache, or its value. The row of a negative key must be ignored.
+    DEVICE KeyBatch(const KvCache &cache, bool values, const Request &request, int kv_head, int key) {
+        const size_t own = request.row_or_newest(cache, values ? cache.v_strides : cache.k_strides, kv_head, key);
+        size_t places[BATCH_KEYS];
+#pragma unroll
+        for (int i = 0; i < BATCH_KEYS; i++) places[i] = __shfl_sync(ALL_LANES, own, 4 * i);
+        load(values ? cache.v : cache.k, places, values ? cache.value_dim : cache.dim);
     }
 
     // Adds the lane's part of each key's product with `other`.
@@ -110,15 +134,15 @@ template <DType Type, int Chunks> class KeyBatch {
     }
 };
 
-// Scores the slot's key with each of `heads` heads, by score(head), and writes what the rule makes of them to the
-// key's place in `scores` [lists, pitch]. The heads are those of block `blockIdx.x`.
+// Scores the slot's key with each of `heads` heads, by score(0) and so on, and writes what the rule makes of them to
+// the key's place in `scores` [lists, pitch]. The heads are those of block `blockIdx.x`.
 template <class Score>
 DEVICE void write_scores(GroupRule rule, int heads, float *scores, int pitch, int place, bool real, Score score) {
     const bool writes = real && lane_id() % 4 == 0;
     float combined = 0;
     for (int i = 0; i < heads; i++) {
         const size_t head = size_t(blockIdx.x) * heads + i;
-        const float value = score(head);
+        const float value = score(i);
         combined = i == 0 ? value : rule == GROUP_SUM ? combined + value : fmaxf(combined, value);
         if (writes && rule == GROUP_HEAD) scores[head * pitch + place] = value;
     }

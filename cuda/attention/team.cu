@@ -1,44 +1,54 @@
 #include "cuda/attention/team.cuh"
 
-#include "cuda/timing.cuh"
+constexpr size_t LONG_LIST_BYTES = 2 << 20;
 
-// Tags tell a fresh word from a stale one only if every launch on a mailbox writes the same words, so each shape of
-// team has a room of its own. The least recently used room is cleared for a new shape.
-static Status find_room(Cuda &cuda, int teams, const Mail &mail, size_t bytes, MailRoom *&found, Error *error) {
-    found = &cuda.mail_rooms[0];
-    for (MailRoom &room : cuda.mail_rooms) {
-        if (room.teams == teams && room.peers == mail.peers && room.outputs == mail.outputs) {
-            found = &room;
-            return STATUS_OK;
-        }
-        if (room.last_use < found->last_use) found = &room;
+size_t outbox_bytes(const Cuda &cuda) {
+    return ROUND_UP(cuda.outbox_count * (sizeof(Outbox) + sizeof(uint32_t)), SCRATCH_ALIGNMENT);
+}
+
+// The outboxes open the caller's workspace. Without one the back end has its own.
+static Status find_outboxes(Cuda &cuda, Teams &teams, Error *error) {
+    if (!cuda.workspace && !cuda.own_outboxes.memory) {
+        TRY(cuda.own_outboxes.reserve(outbox_bytes(cuda), error));
+        CUDA_TRY(cudaMemsetAsync(cuda.own_outboxes.memory, 0, outbox_bytes(cuda), cuda.stream));
     }
-    found->teams = 0;
-    TRY(found->buffer.reserve(bytes, error));
-    CUDA_TRY(cudaMemsetAsync(found->buffer.memory, 0, bytes, cuda.stream));
-    found->teams = teams;
-    found->peers = mail.peers;
-    found->outputs = mail.outputs;
+    char *memory = cuda.workspace ? cuda.workspace->memory : cuda.own_outboxes.memory;
+    if (!memory) return STATUS_OK; // the workspace is only being measured
+    teams.outboxes = reinterpret_cast<Outbox *>(memory);
+    teams.launches = reinterpret_cast<uint32_t *>(teams.outboxes + cuda.outbox_count);
+    teams.outbox_count = cuda.outbox_count;
     return STATUS_OK;
 }
 
-Status form_teams(Cuda &cuda, int teams, size_t bytes, int outputs, Mail &mail, Grid &grid, Error *error) {
-    // More peers than one batch of polls slow each exchange, which only long lists repay.
-    const int most_peers = bytes > (2 << 20) ? MOST_PEERS : Team::POLL_BATCH;
-    const int peers = std::clamp(cuda.multiprocessors / teams, 1, most_peers);
-    mail = {nullptr, peers, outputs, unsigned(Mail::COUNTS_AT + sizeof(uint32_t) * 2 * peers * BINS)};
-    mail.team_bytes = mail.partials_at + unsigned(sizeof(uint64_t)) * peers * outputs;
-    mail.share_bytes = ROUND_UP(mail.team_bytes / peers, 128);
-    grid = {dim3(teams, mail.peers), TEAM_THREADS, 0, mail.peers > 1};
+Status form_teams(Cuda &cuda, const TeamDemand &demand, Teams &teams, Grid &grid, Error *error) {
+    const int width = demand.teams_of_request, blocks = cuda.team_blocks;
+    teams = {};
+    teams.requests = demand.requests;
+    teams.teams_of_request = width;
+    teams.team_reciprocal = CEIL_DIV(uint64_t(1) << 32, uint64_t(width));
+    teams.long_from = int(LONG_LIST_BYTES / demand.bytes_of_key);
 
-    // Launches take turns over several mailboxes. In a model the other layers would push a mailbox out of L2 between
-    // steps, and a timing must not find it there either.
-    const size_t box_bytes = size_t(teams) * mail.team_bytes;
-    const int boxes = int(std::clamp<size_t>(cuda.l2_bytes / box_bytes, 1, GRAPH_RUNS));
-    MailRoom *room = nullptr;
-    TRY(find_room(cuda, teams, mail, boxes * box_bytes, room, error));
-    room->last_use = ++cuda.mail_uses;
-    room->turn = (room->turn + 1) % boxes;
-    mail.memory = room->buffer.memory + room->turn * box_bytes;
-    return STATUS_OK;
+    const int least = demand.helpers_at_least;
+    const bool has_helpers = least > 0 && (blocks - least) / width >= demand.requests;
+    const int most_peers = demand.most_keys > teams.long_from ? MOST_PEERS : POLL_BATCH;
+    teams.shares =
+        std::clamp((blocks - (has_helpers ? least : 0)) / width, demand.requests, demand.requests * most_peers);
+    if (has_helpers) teams.helpers = std::min(blocks - teams.shares * width, demand.requests * width);
+
+    grid = {};
+    grid.blocks = dim3(teams.shares * width + teams.helpers);
+    grid.threads = TEAM_THREADS;
+    grid.cooperative = teams.shares > teams.requests || has_helpers;
+    return grid.cooperative ? find_outboxes(cuda, teams, error) : STATUS_OK;
+}
+
+int most_keys_of_peer(const Teams &teams, int most_keys) {
+    const int spare = teams.shares - teams.requests;
+    if (spare == 0) return most_keys;
+    // Every request has one share and its part of the spare ones, and a team that is not long has one batch of peers.
+    const int64_t dealt = teams.requests == 1 ? CEIL_DIV(most_keys, teams.shares)
+                                              : CEIL_DIV(int64_t(most_keys + 128) * teams.requests, spare);
+    const int64_t capped =
+        std::max(CEIL_DIV(most_keys, MOST_PEERS), CEIL_DIV(std::min(most_keys, teams.long_from), POLL_BATCH));
+    return int(std::min<int64_t>(most_keys, std::max(dealt, capped)));
 }

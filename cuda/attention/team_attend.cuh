@@ -2,14 +2,23 @@
 // base 2. Keys are the wide operand of both products: logits = K q^T, and then output^T += V^T p.
 #pragma once
 
+#include "cuda/attention/request.cuh"
 #include "cuda/attention/softmax.cuh"
 #include "cuda/attention/team.cuh"
 #include "cuda/elements.cuh"
 
-constexpr int TILE_ROWS = 16, TILE_HEADS = 8;
+constexpr int TILE_ROWS = 16;
+
+// The heads that a team attends with.
+struct Heads {
+    int request, kv_head;
+    int first; // within the request
+    int count;
+};
 
 inline bool fits_tensor_cores(const KvCache &cache, int most_dim) {
-    return cache.type != DTYPE_F32 && cache.dim % 8 == 0 && cache.dim <= most_dim;
+    return cache.type != DTYPE_F32 && cache.dim % 8 == 0 && cache.value_dim % 8 == 0 &&
+           std::max(cache.dim, cache.value_dim) <= most_dim;
 }
 
 // Shorter rows are padded with zeros up to Dim. Lane l keeps the softmax of heads 2 (l % 4) and the next.
@@ -25,29 +34,35 @@ template <int Dim> class TeamAttend {
         uint4 queries[TILE_HEADS][Dim / 8 + 1];
         float2 log_sums[TEAM_WARPS][TILE_HEADS / 2];
         float block_log_sums[TILE_HEADS];
+        float sink_logits[TILE_HEADS];
+        float taint;
 
-        // `first_head` counts over all sequences. The copies must be awaited, and a barrier passed, before any add().
-        DEVICE void request_queries(const KvCache &cache, const void *q, int first_head, int heads) {
+        // The copies must be awaited, and a barrier passed, before any add().
+        DEVICE void request_inputs(const KvCache &cache, const Decode &decode, const Heads &heads, int slot) {
             const int own = TEAM_THREADS - 1 - int(threadIdx.x), head = own / (Dim / 8), chunk = own % (Dim / 8);
             if (head >= TILE_HEADS) return;
-            const bool real = head < heads && 8 * chunk < cache.dim;
-            const uint16_t *from =
-                static_cast<const uint16_t *>(q) + (real ? (first_head + head) * cache.dim + 8 * chunk : 0);
-            copy_async_16(shared_address(&queries[head][chunk]), from, real);
+            const bool real = head < heads.count && 8 * chunk < cache.dim;
+            const size_t place = real ? query_place(cache, decode, heads.request, heads.first + head) + 8 * chunk : 0;
+            copy_async_16(shared_address(&queries[head][chunk]), static_cast<const uint16_t *>(decode.q) + place, real);
+            if (own < heads.count && decode.sink_logits)
+                copy_async_4(shared_address(&sink_logits[own]), decode.sink_logits + heads.first + own);
+            if (own == 0 && decode.taints)
+                copy_async_4(shared_address(&taint), decode.taints + slot * cache.kv_heads + heads.kv_head);
             commit_copies();
         }
     };
 
-    // What a team's mailbox needs room for.
-    static int outputs(int heads) {
-        return std::min(heads, TILE_HEADS) * Dim;
+    // The means that a peer sends.
+    static DEVICE int outputs(int heads) {
+        return heads * Dim;
     }
 
   private:
     const KvCache &cache;
+    const Request &owner;
+    const Heads &heads;
     Shared &shared;
     char *tiles;
-    const char *source; // this lane's part of the sequence's first key or value
     float output[STEPS][4] = {};
     float top[2] = {NO_WEIGHT, NO_WEIGHT};
     float sum[2] = {}, rounded_sum[2] = {}; // the second is of the weights as the values were multiplied by them
@@ -110,7 +125,7 @@ template <int Dim> class TeamAttend {
     }
 
     // Leaves the warp's share of the block's mean in its tile.
-    DEVICE void store_share(const float (&own_log_sums)[2], int heads) const {
+    DEVICE void store_share(const float (&own_log_sums)[2]) const {
         const float2 low = shared.log_sums[lane_id() / 4][lane_id() % 4],
                      high = shared.log_sums[lane_id() / 4 + 8][lane_id() % 4];
         float factors[2];
@@ -121,33 +136,54 @@ template <int Dim> class TeamAttend {
             factors[head] = __fdividef(power_of_two(own_log_sums[head] - largest), total * rounded_sum[head]);
             if (threadIdx.x < 4) shared.block_log_sums[2 * threadIdx.x + head] = largest + __log2f(total);
         }
-        if (lane_id() % 4 * 2 >= heads) return;
+        if (lane_id() % 4 * 2 >= heads.count) return;
         float *to = partial_of(warp_id()) + lane_id() % 4 * 2 * OUTPUT_PITCH + lane_id() / 4;
 #pragma unroll
         for (int i = 0; i < 4 * STEPS; i++)
             to[i % 2 * OUTPUT_PITCH + i / 2 * 8] = output[i / 4][i % 4] * factors[i % 2];
     }
 
-  public:
-    // `memory` holds TILE_BYTES for each warp that takes rows.
-    DEVICE TeamAttend(const KvCache &kv, Shared &own_shared, unsigned sequence, char *memory)
-        : cache(kv), shared(own_shared), tiles(memory) {
-        const size_t sequence_start = size_t(sequence) * unsigned(cache.capacity) * (2U * cache.dim);
-        source = static_cast<const char *>(lane_id() < 16 ? cache.k : cache.v) + sequence_start + lane_id() % 16 * 16;
+    DEVICE void finish(const Decode &decode, unsigned place, WeighedMean whole) const {
+        if (decode.sink_logits) whole = merge_means(whole, {0, shared.sink_logits[place / Dim] * LOG2_E});
+        const unsigned head = heads.request * cache.kv_heads * cache.group + heads.first + place / Dim;
+        write_output(cache, decode, head, place % Dim, whole);
     }
 
-    // Starts fetching the keys that the first TILE_ROWS lanes name. For -1 it fetches key 0, which add() must leave
-    // out. Keys are `Streamed` if they are part of one long run.
-    template <bool Streamed = false> DEVICE void request(int key) const {
+  public:
+    // `memory` holds TILE_BYTES for each warp that takes rows.
+    DEVICE TeamAttend(const KvCache &kv, const Request &request, const Heads &own_heads, Shared &own_shared,
+                      char *memory)
+        : cache(kv), owner(request), heads(own_heads), shared(own_shared), tiles(memory) {}
+
+    // Both halves of a warp name the same TILE_ROWS keys. The first half gets their rows of K and the second those of
+    // V, or NULL for -1.
+    DEVICE const char *locate(int key) const {
+        if (key < 0) return nullptr;
+        const bool values = lane_id() >= TILE_ROWS;
+        const Strides strides = {values ? cache.v_strides.page : cache.k_strides.page,
+                                 values ? cache.v_strides.head : cache.k_strides.head,
+                                 values ? cache.v_strides.token : cache.k_strides.token};
+        return static_cast<const char *>(values ? cache.v : cache.k) +
+               2 * owner.row_place(cache, strides, heads.kv_head, key);
+    }
+
+    // Starts fetching the located rows. In place of NULL it reads nothing and leaves zeros, which add() must leave out.
+    // Rows are `Streamed` if they are part of one long run.
+    template <bool Streamed = false> DEVICE void request(const char *own_row) const {
         const uint32_t to = own_tile() + lane_id() / 16 * 2 * Dim + lane_id() % 16 * 16;
+        const uint32_t located = __ballot_sync(ALL_LANES, own_row != nullptr);
+        const int columns = (lane_id() >= TILE_ROWS ? cache.value_dim : cache.dim) - lane_id() % 16 * 8;
+        const uint64_t address = reinterpret_cast<uint64_t>(own_row ? own_row : cache.k);
         __syncwarp();
 #pragma unroll
         for (int row = 0; row < TILE_ROWS; row++) {
-            const char *from = source + size_t(__shfl_sync(ALL_LANES, unsigned(max(key, 0)), row)) * (2U * cache.dim);
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer can only be shuffled as a number
+            const char *from =
+                reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, address, row, TILE_ROWS)) + lane_id() % 16 * 16;
 #pragma unroll
             for (int part = 0; part < Dim / 128; part++)
                 (Streamed ? stream_async_16 : copy_async_16)(to + row * PITCH + 256 * part, from + 256 * part,
-                                                             128 * part + lane_id() % 16 * 8 < cache.dim);
+                                                             (128 * part < columns ? located : 0) >> row & 1);
         }
         commit_copies();
     }
@@ -163,42 +199,46 @@ template <int Dim> class TeamAttend {
     }
 
     // Merges the warps, of which the first `used_warps` took rows.
-    DEVICE void merge_warps(int heads, int used_warps) {
+    DEVICE void merge_warps(int used_warps) {
         const bool takes_part = warp_id() < max(used_warps, 1);
         float own[] = {NO_WEIGHT, NO_WEIGHT};
         if (takes_part)
 #pragma unroll
             for (int head = 0; head < 2; head++) {
-                own[head] = top[head] + __log2f(fmaxf(lanes_sum(sum[head], 4), 1));
+                // Only an empty sum is below 1. A NaN must stay one.
+                const float total = lanes_sum(sum[head], 4);
+                own[head] = top[head] + __log2f(total < 1 ? 1 : total);
                 rounded_sum[head] = fmaxf(lanes_sum(rounded_sum[head], 4), 1);
             }
         if (lane_id() < 4) shared.log_sums[warp_id()][lane_id()] = {own[0], own[1]};
         __syncthreads();
-        if (takes_part) store_share(own, heads);
+        if (takes_part) store_share(own);
         __syncthreads();
     }
 
-    // Merges the peers, which take turns to finish 32 outputs each. Every word of the mailbox is written.
-    DEVICE void merge_peers(Team &team, int first_head, int heads, int used_warps, const Decode &decode) const {
-        team.epoch.merges++;
+    // Merges the peers, which take turns to finish 32 outputs each. A `taint` of NaN makes all of them NaN.
+    DEVICE void merge_peers(const Team &team, int used_warps, const Decode &decode, float taint = 0) const {
+        const unsigned count = outputs(heads.count);
+        const bool is_alone = team.peers == 1;
+        if (decode.taints) taint += shared.taint;
+        if (!is_alone && int(threadIdx.x) < heads.count)
+            send(team.outbox(team.peer).log_sums[threadIdx.x],
+                 __float_as_uint(shared.block_log_sums[threadIdx.x] + taint), team.launch);
 #pragma unroll 1
-        for (unsigned place = threadIdx.x; place < unsigned(team.mail.outputs); place += TEAM_THREADS) {
-            const unsigned head = min(place / Dim, heads - 1U);
-            const float *shares = partial_of(0) + head * OUTPUT_PITCH + place % Dim;
-            float mean = 0;
+        for (unsigned place = threadIdx.x; place < count; place += TEAM_THREADS) {
+            const float *shares = partial_of(0) + place / Dim * OUTPUT_PITCH + place % Dim;
+            float mean = taint;
 #pragma unroll
             for (int warp = 0; warp < TEAM_WARPS; warp++)
                 if (warp < used_warps) mean += shares[warp * (TILE_BYTES / sizeof(float))];
-            send_mean(team, place, {mean, shared.block_log_sums[head]});
+            if (is_alone)
+                finish(decode, place, {mean, shared.block_log_sums[place / Dim] + taint});
+            else
+                send(team.outbox(team.peer).means[place], __float_as_uint(mean), team.launch);
         }
 #pragma unroll 1
-        for (unsigned place = 32 * (warp_id() * Team::peers() + Team::peer()) + lane_id(); place < heads * Dim;
-             place += TEAM_THREADS * Team::peers()) {
-            const WeighedMean merged = receive_means(team, place);
-            const unsigned head = first_head + place / Dim, column = place % Dim;
-            if (column < unsigned(cache.dim)) decode.output[head * cache.dim + column] = merged.mean;
-            if (decode.log_sums && column == 0)
-                decode.log_sums[head] = merged.log_sum > NO_WEIGHT ? merged.log_sum * LN_2 : -INFINITY;
-        }
+        for (unsigned place = 32 * (warp_id() * team.peers + team.peer) + lane_id(); !is_alone && place < count;
+             place += TEAM_THREADS * team.peers)
+            finish(decode, place, receive_means(team, place, place / Dim));
     }
 };

@@ -43,13 +43,16 @@ struct SelectShared {
     int histogram[BINS];
     int totals[BINS + 1], before[BINS + 1]; // keys in a bin or above: of all peers, and of the peers before this one
     int winner_count, tie_count;
+    bool has_failed;                      // a peer never answered
     alignas(16) uint32_t ties[MOST_TIES]; // ranks above Cut::ties_from
     int winners[HELD_WINNERS];
 
     // A barrier must follow before the selection starts.
     DEVICE void clear() {
         if (threadIdx.x < BINS) histogram[threadIdx.x] = 0;
-        if (threadIdx.x == 0) winner_count = tie_count = totals[BINS] = before[BINS] = 0;
+        if (threadIdx.x > 0) return;
+        winner_count = tie_count = totals[BINS] = before[BINS] = 0;
+        has_failed = false;
     }
 };
 
@@ -64,10 +67,11 @@ struct Cut {
 //   widen()          makes every visible key a candidate, after the first window turned out to start too high
 //   ceiling()        a rank above all others
 class TeamSelect {
-    Team &team;
+    const Team &team;
     SelectShared &shared;
     int32_t *indices;
     int need;
+    int round = 0;
     Cut cut = {};
 
     DEVICE int exchange_bin(int bin) {
@@ -75,18 +79,21 @@ class TeamSelect {
 #pragma unroll
         for (int step = 32; step < BINS; step += 32) higher += bin + step < BINS ? shared.histogram[bin + step] : 0;
         const int own = suffix_sum(shared.histogram[bin]) + __reduce_add_sync(ALL_LANES, higher);
-        const uint32_t round = team.epoch.rounds;
-        send(team.counts(round, Team::peer())[bin], uint32_t(own) << TAG_BITS | (round & TAG_MASK));
+        const uint32_t tag_mask = (1U << COUNT_TAG_BITS) - 1, tag = (team.launch << ROUND_BITS | round) & tag_mask;
+        const bool is_alone = team.peers == 1;
+        if (!is_alone) send(team.outbox(team.peer).counts[round % 2][bin], uint32_t(own) << COUNT_TAG_BITS | tag);
 
-        int total = 0, before = 0;
+        int total = is_alone ? own : 0, before = 0;
 #pragma unroll 1
-        for (int first = 0; first < Team::peers(); first += Team::POLL_BATCH) {
-            uint32_t words[Team::POLL_BATCH];
-            receive(words, team.counts(round, first) + bin, BINS, Team::peers() - first, round, TAG_MASK);
+        for (int first = 0; !is_alone && first < team.peers; first += POLL_BATCH) {
+            const uint32_t *counts = &team.outbox(first).counts[round % 2][bin];
+            const auto address = [&](int i) { return counts + i * (sizeof(Outbox) / sizeof *counts); };
+            uint32_t words[POLL_BATCH];
+            if (!receive(words, team.peers - first, tag, tag_mask, address)) shared.has_failed = true;
 #pragma unroll
-            for (int i = 0; i < Team::POLL_BATCH; i++) {
-                total += int(words[i] >> TAG_BITS);
-                if (first + i < Team::peer()) before += int(words[i] >> TAG_BITS);
+            for (int i = 0; i < POLL_BATCH; i++) {
+                total += int(words[i] >> COUNT_TAG_BITS);
+                if (first + i < team.peer) before += int(words[i] >> COUNT_TAG_BITS);
             }
         }
         shared.totals[bin] = total;
@@ -108,7 +115,7 @@ class TeamSelect {
             }
         });
         __syncthreads();
-        team.epoch.rounds++;
+        round++;
         const int own_bin = int(threadIdx.x % TEAM_THREADS), total = own_bin < BINS ? exchange_bin(own_bin) : 0;
         return __syncthreads_count(total >= need) - 1;
     }
@@ -128,12 +135,18 @@ class TeamSelect {
 
   public:
     // `list` has room for `need` keys, and the team has at least that many.
-    DEVICE TeamSelect(Team &own_team, SelectShared &memory, int32_t *list, int count)
+    DEVICE TeamSelect(const Team &own_team, SelectShared &memory, int32_t *list, int count)
         : team(own_team), shared(memory), indices(list), need(count) {}
 
+    // If a peer never answers, or the peers cannot agree, nothing is selected.
     template <class Source> DEVICE void find_cut(Source &source, Window window) {
         for (;;) {
             const int bin = find_bin(source, window);
+            if (shared.has_failed || round == MOST_ROUNDS) {
+                cut.sure_from = cut.ties_from = UINT64_MAX;
+                need = 0;
+                return;
+            }
             if (bin >= 0 && try_cut(window, bin)) return;
             if (bin < 0) source.widen();
             if (bin < 0)
@@ -147,47 +160,67 @@ class TeamSelect {
         }
     }
 
-    // Writes this peer's sure winners and publishes its ties.
+    // Writes this peer's sure winners and publishes its ties. They can outnumber what it counted only if its inputs
+    // changed in between, and are then cut short.
     template <class Source> DEVICE void list(Source &source) {
         source.for_each([&](uint32_t score, int key) {
             const uint64_t rank = rank_of(score, key);
             if (rank >= cut.sure_from) {
                 const int place = atomicAdd(&shared.winner_count, 1);
-                indices[cut.sure_before + place] = key;
+                if (cut.sure_before + place < need) indices[cut.sure_before + place] = key;
                 if (place < HELD_WINNERS) shared.winners[place] = key;
             } else if (rank >= cut.ties_from) {
                 const int place = atomicAdd(&shared.tie_count, 1);
+                if (cut.ties_before + place >= MOST_TIES) return;
                 shared.ties[place] = uint32_t(rank - cut.ties_from);
-                send(team.ties()[cut.ties_before + place], (rank - cut.ties_from) << 32 | team.epoch.rounds);
+                if (team.peers > 1) send(team.outbox(0).ties[cut.ties_before + place], shared.ties[place], team.launch);
             }
         });
         __syncthreads();
     }
 
+    DEVICE bool has_failed() const {
+        return need == 0 || shared.has_failed;
+    }
+    DEVICE int winner_count() const {
+        return min(shared.winner_count, need - cut.sure_before);
+    }
+    DEVICE int tie_count() const {
+        return min(shared.tie_count, MOST_TIES - cut.ties_before);
+    }
+
     DEVICE int winner(int place) const {
-        if (place >= shared.winner_count) return -1;
+        if (place >= winner_count()) return -1;
         return place < HELD_WINNERS ? shared.winners[place] : __ldcg(indices + cut.sure_before + place);
     }
 
     DEVICE int tie(int place) const {
-        return place < shared.tie_count ? key_of(cut.ties_from + shared.ties[place]) : -1;
+        return place < tie_count() ? key_of(cut.ties_from + shared.ties[place]) : -1;
     }
 
     // One warp ranks this peer's ties from `first` on, one for each of its first TIE_BATCH lanes, and writes those that
     // win. Returns whether the lane's does.
     DEVICE bool settle_ties(int first) const {
         constexpr int BATCH = 8;
-        const int count = min(TIE_BATCH, shared.tie_count - first);
+        const int count = min(TIE_BATCH, tie_count() - first);
         int place = cut.sure_total;
 #pragma unroll 1
         for (int from = 0; from < cut.tie_total; from += 32 * BATCH) {
             uint64_t rivals[BATCH];
             const int mine = from + lane_id();
-            receive(rivals, team.ties() + mine, 32, CEIL_DIV(cut.tie_total - mine, 32), team.epoch.rounds, ALL_LANES);
+            const int count_of_lane = CEIL_DIV(cut.tie_total - mine, 32);
+            if (team.peers == 1) {
+#pragma unroll
+                for (int i = 0; i < BATCH; i++)
+                    rivals[i] = i < count_of_lane ? uint64_t(shared.ties[mine + 32 * i]) << 32 : 0;
+            } else if (!receive(rivals, count_of_lane, team.launch, UINT32_MAX,
+                                [&](int i) { return &team.outbox(0).ties[mine + 32 * i]; })) {
+                shared.has_failed = true;
+            }
 #pragma unroll 2
             for (int i = 0; i < count; i++) {
                 int better = 0;
-                for (const uint64_t rival : rivals) better += uint32_t(rival >> 32) > shared.ties[first + i];
+                for (const uint64_t rival : rivals) better += data_of(rival) > shared.ties[first + i];
                 better = __reduce_add_sync(ALL_LANES, better);
                 if (lane_id() == i) place += better;
             }
@@ -198,14 +231,13 @@ class TeamSelect {
     }
 
     DEVICE void settle_all_ties() const {
-        for (int first = warp_id() * TIE_BATCH; first < shared.tie_count; first += TEAM_WARPS * TIE_BATCH)
+        for (int first = warp_id() * TIE_BATCH; first < tie_count(); first += TEAM_WARPS * TIE_BATCH)
             settle_ties(first);
     }
 
     DEVICE void pad(int width) const {
 #pragma unroll 1
-        for (int i = need + Team::peer() * TEAM_THREADS + int(threadIdx.x); i < width;
-             i += Team::peers() * TEAM_THREADS)
+        for (int i = need + team.peer * TEAM_THREADS + int(threadIdx.x); i < width; i += team.peers * TEAM_THREADS)
             indices[i] = -1;
     }
 };

@@ -22,19 +22,20 @@ struct DecodeJob {
     int known_count;
     int32_t *ids;
     RowOutcome *outcomes; // may be NULL
-    Mail mail;
+    Teams teams;
 };
 
 struct RequestScores {
+    const Team &team;
     const float *scores;
     int2 visible;
 
     // A thread first notes which of a batch of its keys pass, so that lanes take their few such keys together.
     template <class Visit> DEVICE void for_each(uint32_t lowest, Visit visit) const {
         constexpr int BATCH = 8;
-        const int stride = 4 * Team::peers() * TEAM_THREADS, last_four = (visible.y - 1) / 4 * 4;
+        const int stride = 4 * team.peers * TEAM_THREADS, last_four = (visible.y - 1) / 4 * 4;
         const float threshold = lowest < ordered_bits(-INFINITY) ? -INFINITY : from_ordered_bits(lowest);
-        for (int first = visible.x / 4 * 4 + 4 * (Team::peer() * TEAM_THREADS + int(threadIdx.x)); first < visible.y;
+        for (int first = visible.x / 4 * 4 + 4 * (team.peer * TEAM_THREADS + int(threadIdx.x)); first < visible.y;
              first += BATCH * stride) {
             uint32_t wanted = 0;
 #pragma unroll
@@ -55,7 +56,7 @@ struct RequestScores {
 };
 
 // The least of the known seeds' scores is a safe cutoff if there are `need` distinct ones. Has barriers.
-DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need, int &seeds) {
+DEVICE ScoreRange range_of_known(const DecodeJob &job, int row, int2 visible, int need, int &seeds) {
     __shared__ ScoreRange range;
     __shared__ int total;
     if (threadIdx.x == 0) range = {UINT32_MAX, 0}, total = 0;
@@ -63,7 +64,7 @@ DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need, i
     int count = 0;
 #pragma unroll 4
     for (int i = int(threadIdx.x); i < job.known_count; i += TEAM_THREADS) {
-        const int key = job.known[size_t(Team::number()) * job.known_count + i];
+        const int key = job.known[size_t(row) * job.known_count + i];
         const bool seen = key >= visible.x && key < visible.y;
         const uint32_t score = ordered_bits(job.scores[seen ? key : visible.x]);
         if (seen) own = {min(own.lowest, score), max(own.highest, score)}, count++;
@@ -78,36 +79,46 @@ DEVICE ScoreRange range_of_known(const DecodeJob &job, int2 visible, int need, i
     return total >= need ? range : ScoreRange{0, UINT32_MAX};
 }
 
-__global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_constant__ DecodeJob job) {
+// A row that sees no key still has its list to pad.
+DEVICE int keys_of_row(const RowSet &rows, int row) {
+    return max(rows.ke[row] - rows.ks[row], 1);
+}
+
+DEVICE void select_in_team(const DecodeJob &job, Team &team) {
     __shared__ SelectShared shared;
-    Team team(job.mail);
-    team.prefetch();
     shared.clear();
-    const int2 visible = {job.rows.ks[Team::number()], job.rows.ke[Team::number()]};
-    const int need = min(job.top_k, visible.y - visible.x);
-    TeamSelect selection(team, shared, job.ids + size_t(Team::number()) * job.top_k, need);
+    const int2 visible = {job.rows.ks[team.request], job.rows.ke[team.request]};
+    const int need = max(min(job.top_k, visible.y - visible.x), 0);
+    if (!team.takes_part(keys_of_row(job.rows, team.request))) return;
+    TeamSelect selection(team, shared, job.ids + size_t(team.request) * job.top_k, need);
     selection.pad(job.top_k);
     if (need == 0) return;
 
     const int count = visible.y - visible.x;
     int seeds = 0;
-    const ScoreRange range = job.known ? range_of_known(job, visible, need, seeds)
+    const ScoreRange range = job.known ? range_of_known(job, team.request, visible, need, seeds)
                                        : range_of_sample(job.scores + visible.x, count, float(need) / float(count));
-    const RequestScores scores = {job.scores, visible};
+    const RequestScores scores = {team, job.scores, visible};
     FloatCandidates source(scores, range.lowest);
     selection.find_cut(source, range.window());
     selection.list(source);
     selection.settle_all_ties();
-    team.leave();
     if (!job.outcomes || threadIdx.x > 0) return;
 
-    RowOutcome &outcome = job.outcomes[Team::number()];
+    RowOutcome &outcome = job.outcomes[team.request];
     atomicAdd(&outcome.candidates, source.passed());
-    if (Team::peer() > 0) return;
+    if (team.peer > 0) return;
     outcome.threshold = range.lowest > 0 ? from_ordered_bits(range.lowest) : -INFINITY;
     outcome.seeds = seeds;
     outcome.rounds_wasted = source.widened;
     outcome.visible = count;
+}
+
+__global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_constant__ DecodeJob job) {
+    Team team(job.teams, [&](int row) { return keys_of_row(job.rows, row); });
+    team.open_outbox(0, team.request >= 0);
+    if (team.request >= 0) select_in_team(job, team);
+    team.leave();
 }
 
 Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error *error) {
@@ -152,10 +163,17 @@ Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *s
     TRY(stage_rows(cuda, scorer, chunk, {chunk.rows, 0, 1}, buffer, job.rows, error));
     TRY(scorer.score_requests(cuda, job.rows, keys, scores, error));
     TRY(mark_stage(cuda, "score", error));
-    Grid grid = {};
-    TRY(form_teams(cuda, chunk.rows, sizeof(float) * chunk.keys / chunk.rows, 0, job.mail, grid, error));
-    grid.shared_bytes = FLOAT_LIST_BYTES;
-    TRY(launch(cuda, error, grid, select_requests, job));
+    TeamDemand demand = {};
+    demand.requests = chunk.rows;
+    demand.teams_of_request = 1;
+    demand.most_keys = chunk.keys;
+    demand.bytes_of_key = sizeof(float);
+    TRY(with_available_sms(cuda, [&] {
+        Grid grid = {};
+        TRY(form_teams(cuda, demand, job.teams, grid, error));
+        grid.shared_bytes = FLOAT_LIST_BYTES;
+        return launch(cuda, error, grid, select_requests, job);
+    }));
     TRY(mark_stage(cuda, "select", error));
     return report ? fill_report(cuda, job, *report, error) : STATUS_OK;
 }

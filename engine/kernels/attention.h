@@ -64,7 +64,7 @@ static inline int decode_lists(const KvCache *cache, GroupRule rule) {
 }
 
 // Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1. With a whitening, what is
-// approximated is (key - center) * whitening.
+// approximated is (key - center) * whitening, which is symmetric.
 typedef struct {
     int sequences, dim, bits, capacity;
     float *basis;              // [sequences, bits, dim]
@@ -112,7 +112,7 @@ typedef struct {
     Status (*score_keys)(Backend *, const KvCache *, const Decode *, float *scores, Error *);
 
     // Writes the selection by `scores` [lists, capacity] and, unless output is NULL, attends to it. The scores may be
-    // NULL if the first and the last keys fill the budget.
+    // NULL if there is an output, and the first and the last keys fill the budget.
     Status (*select_top)(Backend *, const KvCache *, const Decode *, const float *scores, Error *);
 
     // Writes the selection by exact score among `candidates` [lists, count]: a wider selection of the same step.

@@ -1,5 +1,5 @@
 // Thresholds from a sample. Every peer takes the same even sample of the keys, so all agree without talking. Each
-// warp's part of it spans all the keys, and a mark is the warps' mean score at some rank within their parts.
+// warp's part of it spans all the keys, and a threshold is the warps' mean score at some rank within their parts.
 #pragma once
 
 #include "cuda/attention/team.cuh"
@@ -7,13 +7,13 @@
 constexpr int WARP_SAMPLE = 4 * 32, SAMPLE_SITES = TEAM_THREADS / 2;
 
 // Ranks from 1, or the scores there.
-struct SampleMarks {
+struct SampleThresholds {
     int candidate; // the last winner is almost surely above this one; a rank past the sample stands for any score
     int likely;    // keys above this one are worth fetching early; rank 0 for none
     int sure;      // and it is almost surely below this one
 
     // For a selection of this share of the keys. Neighbours score alike, so the eight at a site count as one draw.
-    static __host__ __device__ SampleMarks ranks_for(float share) {
+    static DEVICE SampleThresholds ranks_for(float share) {
         constexpr float DEVIATIONS = 3.5F;
         const float margin = DEVIATIONS * sqrtf(share * (1 - share) / SAMPLE_SITES);
         return {int(WARP_SAMPLE * (share + margin) + 1.5F), 0, int(fmaxf(WARP_SAMPLE * (share - margin), 1))};
@@ -28,15 +28,15 @@ DEVICE unsigned sample_site(unsigned count) {
 
 // The scores at the ranks in the part of warp lane % 16, from each thread's four. Their magnitudes are at most `bound`,
 // below 2^26. Has a barrier.
-DEVICE SampleMarks scores_at(SampleMarks ranks, int (&scores)[4], int bound) {
-    __shared__ SampleMarks of_warps[TEAM_WARPS];
+DEVICE SampleThresholds scores_at(SampleThresholds ranks, int (&scores)[4], int bound) {
+    __shared__ SampleThresholds of_warps[TEAM_WARPS];
     const auto order = [&](int high, int low) {
         const int larger = max(scores[high], scores[low]);
         scores[low] = min(scores[high], scores[low]);
         scores[high] = larger;
     };
     order(0, 1), order(2, 3), order(0, 2), order(1, 3), order(1, 2);
-    SampleMarks own = {-bound, bound, bound};
+    SampleThresholds own = {-bound, bound, bound};
     const int last = ranks.candidate <= WARP_SAMPLE ? ranks.candidate : 0;
 #pragma unroll 1
     for (int rank = 1; rank <= last; rank++) {
@@ -52,7 +52,8 @@ DEVICE SampleMarks scores_at(SampleMarks ranks, int (&scores)[4], int bound) {
     return of_warps[lane_id() % TEAM_WARPS];
 }
 
-// Where winners are rare even the sample's best may lose, so a window goes on past the sure mark for as far again.
+// Where winners are rare, even the sample's best key may lose. So the first histogram reaches as far above the sure
+// threshold as it does below it.
 template <class Score> DEVICE Score window_top(Score candidate, Score sure) {
     return sure + (sure - candidate);
 }

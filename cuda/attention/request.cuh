@@ -1,0 +1,92 @@
+// One request of a step as a kernel sees it: its visible keys, its budget, and where its rows lie. Whatever is read
+// from the caller's arrays is clamped, so no value there can lead a kernel outside the cache or the index.
+#pragma once
+
+#include "cuda/device.cuh"
+#include "cuda/warp.cuh"
+
+DEVICE int clamp_to(int value, int most) {
+    return max(min(value, most), 0);
+}
+
+// The query heads that share one list of keys.
+__host__ __device__ inline int heads_of_list(const KvCache &cache, const Decode &decode) {
+    return decode.rule == GROUP_HEAD ? 1 : cache.group;
+}
+
+__host__ __device__ inline int lists_of_request(const KvCache &cache, const Decode &decode) {
+    return decode.rule == GROUP_HEAD ? cache.kv_heads * cache.group : cache.kv_heads;
+}
+
+// The most keys that a request of the step can see, which is what grids are sized for.
+inline int most_visible(const KvCache &cache, const Decode &decode) {
+    if (!decode.ragged.lengths) return decode.end - decode.first;
+    return decode.ragged.window > 0 ? std::min(decode.ragged.window, cache.capacity) : cache.capacity;
+}
+
+// Where the request has its part of the index.
+DEVICE int slot_of(const Decode &decode, int request) {
+    const Ragged &ragged = decode.ragged;
+    return ragged.slots ? clamp_to(__ldg(ragged.slots + request), ragged.slot_count - 1) : request;
+}
+
+DEVICE Budget budget_of(const Decode &decode, int slot) {
+    if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
+    const Budget *stored = decode.ragged.budgets + slot;
+    const int keys = max(min(__ldg(&stored->keys), decode.budget), 1), sink = clamp_to(__ldg(&stored->sink), keys);
+    return {keys, sink, clamp_to(__ldg(&stored->recent), keys - sink)};
+}
+
+struct Request {
+    int number;
+    int first_token;
+    int first, end; // the visible keys; `end` is 0 if the request is skipped
+
+    DEVICE Request(const KvCache &cache, const Decode &decode, int request)
+        : number(request), first_token(cache.first_token), first(decode.first), end(decode.end) {
+        const Ragged &ragged = decode.ragged;
+        if (!ragged.lengths) return;
+        const int length = __ldg(ragged.lengths + request);
+        const int tokens = cache.page_keys * (cache.page_table ? cache.table_stride : 1);
+        if (ragged.first_tokens) first_token = clamp_to(__ldg(ragged.first_tokens + request), tokens);
+        end = clamp_to(length, min(tokens - first_token, cache.capacity));
+        first = ragged.window > 0 ? max(end - ragged.window, 0) : 0;
+    }
+
+    DEVICE int visible() const {
+        return end - first;
+    }
+
+    // Where the row of a visible key starts in K or V, in elements. This is the only place that knows the layout.
+    DEVICE size_t row_place(const KvCache &cache, const Strides &strides, int kv_head, int key) const {
+        unsigned page = number, token = first_token + key;
+        if (cache.page_table) {
+            const unsigned entry = token / unsigned(cache.page_keys);
+            token -= entry * cache.page_keys;
+            page = clamp_to(__ldg(cache.page_table + size_t(number) * cache.table_stride + entry), cache.pages - 1);
+        }
+        return page * size_t(strides.page) + unsigned(kv_head) * size_t(strides.head) + token * size_t(strides.token);
+    }
+
+    // The same for a key that may be -1. A lane without a key reads the newest one, which no cache can have freed.
+    DEVICE size_t row_or_newest(const KvCache &cache, const Strides &strides, int kv_head, int key) const {
+        return row_place(cache, strides, kv_head, key < 0 ? end - 1 : key);
+    }
+};
+
+// One list of a request.
+struct List {
+    int number;     // over the whole batch
+    int kv_head;    // within the request
+    int first_head; // within the request
+
+    DEVICE List(const KvCache &cache, const Decode &decode, int request, int own)
+        : number(request * lists_of_request(cache, decode) + own),
+          kv_head(decode.rule == GROUP_HEAD ? own / cache.group : own), first_head(own * heads_of_list(cache, decode)) {
+    }
+};
+
+// Where a head of a request starts in `q`, in elements.
+DEVICE size_t query_place(const KvCache &cache, const Decode &decode, int request, int head) {
+    return request * size_t(decode.q_stride) + unsigned(head * cache.dim);
+}
