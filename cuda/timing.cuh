@@ -20,27 +20,33 @@ struct InnerTotals {
 // NULL.
 InnerTotals *inner_stages(Cuda &cuda, const char *const *names);
 
+// It keeps its state in shared memory, since a fused kernel has no registers to spare.
 class InnerClock {
-    InnerTotals *totals;
-    unsigned long long last = 0;
+    InnerTotals *const &totals;
+    uint32_t &last;
 
-    static __device__ unsigned long long now() {
-        unsigned long long nanoseconds = 0;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+    static __device__ uint32_t now() {
+        uint32_t nanoseconds = 0;
+        asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds)::"memory");
         return nanoseconds;
+    }
+    __device__ bool is_running() const {
+        return totals && threadIdx.x == 0;
     }
 
   public:
-    __device__ explicit InnerClock(InnerTotals *all) : totals(threadIdx.x == 0 ? all : nullptr) {
-        if (totals) last = now();
+    __device__ InnerClock(InnerTotals *const &all, uint32_t &shared) : totals(all), last(shared) {}
+
+    __device__ void start() const {
+        if (is_running()) last = now();
     }
     // By each block that goes through the stages.
     __device__ void count_block() const {
-        if (totals) atomicAdd(&totals->blocks, 1);
+        if (is_running()) atomicAdd(&totals->blocks, 1);
     }
-    __device__ void end_stage(int stage) {
-        if (!totals) return;
-        const unsigned long long time = now();
+    __device__ void end_stage(int stage) const {
+        if (!is_running()) return;
+        const uint32_t time = now();
         atomicAdd(&totals->nanoseconds[stage], time - last);
         last = time;
     }

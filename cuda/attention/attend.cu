@@ -84,7 +84,7 @@ template <int Dim> __global__ __launch_bounds__(TEAM_THREADS, 1) void attend(con
         attend_in_team<Dim>(job, team);
     else
         team.open_outbox(0, false);
-    team.leave();
+    team.count_launch();
 }
 
 template <int Dim> Status launch_attend(Cuda &cuda, const AttendJob &given, Error *error) {

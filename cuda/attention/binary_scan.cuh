@@ -127,6 +127,8 @@ template <class Scorer> struct Scan {
         : input(given), first(first_turn), end(end_turn), codes(given, ring, first_turn, end_turn),
           protect(given, first_turn) {}
 
+    DEVICE Scan(const ScanInput &given, char *ring) : Scan(given, ring, 0, given.turns) {}
+
     DEVICE void force_edges(int (&scores)[4], int first_key, int bound) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {

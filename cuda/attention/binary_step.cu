@@ -39,12 +39,23 @@ struct StepJob {
     InnerTotals *totals;
 };
 
+// What a block works on. It waits in shared memory while the scan needs the registers.
+struct Assignment {
+    Peers team;
+    Request request;
+    Heads heads;
+    Budget budget;
+    int list, sequence; // the latter in the index
+};
+
 // Dynamic shared memory holds each warp's ring and list, and after the scan its tile of rows.
 struct StepShared {
     SelectShared select;
     FusedAttention::Shared attend;
     Weights weights;
     NewestKey::Shared newest;
+    Assignment own;
+    uint32_t clock;
 
     // The popcount scan is over before there are any ties, so its table borrows their memory.
     DEVICE PlaneTable &planes() {
@@ -64,8 +75,11 @@ DEVICE int *own_list(const StepJob &job) {
     return reinterpret_cast<int *>(own_ring(job) + RING_BYTES);
 }
 
-DEVICE ScanInput scan_input(const StepJob &job, const Team &team, const Request &request, Budget budget,
-                            unsigned sequence) {
+DEVICE ScanInput scan_input(const StepJob &job, const Assignment &own) {
+    const Request &request = own.request;
+    const Budget &budget = own.budget;
+    const Peers &team = own.team;
+    const unsigned sequence = own.sequence;
     const uint32_t *protect = job.decode.protect;
     ScanInput input = {};
     input.codes = static_cast<const uint4 *>(job.index.codes) + sequence * job.sequence_codes;
@@ -88,10 +102,10 @@ DEVICE ScanInput scan_input(const StepJob &job, const Team &team, const Request 
 
 struct ScanAgain {
     const StepJob &job;
-    const ScanInput &input;
 
     DEVICE unsigned operator()(unsigned first, unsigned end, int threshold) const {
         __syncwarp();
+        const ScanInput input = scan_input(job, shared.own);
         Scan<SparseScorer<0>> scan(input, own_ring(job), first, end);
         scan.codes.fill_ring();
         const unsigned count =
@@ -128,8 +142,8 @@ DEVICE void prefetch_page_table(const KvCache &cache, const Team &team, const Re
 
 // A helper may be writing the last code, and peers must all see the same sample. So it leaves out the last four keys,
 // and is not used at all where there are hardly any others.
-DEVICE SampleThresholds sample_ranks(const StepJob &job, int visible, int need) {
-    const float each = __frcp_rn(float(visible)), share = visible <= 8 ? 1 : fminf(float(need) * each, 1);
+DEVICE SampleThresholds sample_ranks(const StepJob &job, int visible, int budget) {
+    const float each = __frcp_rn(float(visible)), share = visible <= 8 ? 1 : fminf(float(budget) * each, 1);
     SampleThresholds ranks = SampleThresholds::ranks_for(share);
     ranks.likely = int(WARP_SAMPLE * fminf(share, job.prefetched_rows * each) + 0.25F);
     return ranks;
@@ -146,10 +160,54 @@ DEVICE Window first_window(SampleThresholds scores, int bound) {
     return {uint64_t(scores.candidate + bound) << INDEX_BITS, INDEX_BITS + 32 - __clz(int(spread / BINS))};
 }
 
+// From the warps' lists of candidates to the output. `likely` is above any score if no row is worth fetching early.
+DEVICE void select_and_attend(const StepJob &job, Candidates<ScanAgain> &candidates, SampleThresholds sampled) {
+    const Decode &decode = job.decode;
+    const Assignment &own = shared.own;
+    const InnerClock clock(job.totals, shared.clock);
+    if (sampled.likely <= job.format.bound)
+        prefetch_rows(job.cache, own.request, own.heads.kv_head, candidates, sampled.likely);
+    TeamSelect selection(own.team, shared.select, decode.indices + size_t(own.list) * decode.budget,
+                         min(own.budget.keys, own.request.visible()));
+    selection.find_cut(candidates, first_window(sampled, job.format.bound));
+    clock.end_stage(AGREE);
+    selection.list(candidates);
+    selection.pad(decode.budget);
+    if (decode.slow_lists && !candidates.complete) decode.slow_lists[own.list] = 1;
+    clock.end_stage(LIST);
+    if (job.attend_warps == 0) return selection.settle_all_ties();
+
+    FusedAttention attention(job.cache, own.request, own.heads, shared.attend, warp_memory);
+    const int used_warps = attend_winners(attention, selection, job.attend_warps);
+    attention.merge_warps(used_warps);
+    clock.end_stage(ATTEND);
+    attention.merge_peers(own.team, used_warps, decode, selection.has_failed() ? NAN : shared.newest.taint);
+    clock.end_stage(COMBINE);
+}
+
+// Returns the length of the warp's list. The new key's code has usually come before the scan, and scoring it then costs
+// nothing, since the other codes are still on their way.
+template <class Scorer>
+DEVICE unsigned scan_with_newest(const StepJob &job, Scan<Scorer> &scan, const Scorer &scorer, int threshold) {
+    const ScanInput &input = scan.input;
+    const auto try_to_score = [&](int polls) {
+        const Heads &heads = shared.own.heads;
+        const Outbox *outbox = job.teams.outboxes + heads.request * job.cache.kv_heads + heads.kv_head;
+        return NewestKey{shared.newest, shared.weights, job.shape, job.format, input, outbox, shared.own.team.launch}
+            .try_to_score(polls);
+    };
+    const bool is_pending = input.awaits_newest && !try_to_score(1);
+    const unsigned count = scan.run(scorer, job.format, threshold, own_list(job));
+    if (is_pending) try_to_score(MOST_POLLS);
+    if (!input.awaits_newest) return count;
+    return NewestKey::add_to_list(shared.newest, input, job.format, threshold, own_list(job), count);
+}
+
 template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team) {
     const KvCache &cache = job.cache;
     const Decode &decode = job.decode;
-    InnerClock clock(job.totals);
+    const InnerClock clock(job.totals, shared.clock);
+    clock.start();
     const List list(cache, decode, team.request, team.member);
     const Heads heads = {team.request, list.kv_head, list.first_head, job.shape.heads};
     const int slot = slot_of(decode, team.request), sequence = slot * cache.kv_heads + list.kv_head;
@@ -162,19 +220,24 @@ template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team)
     team.open_outbox(job.attend_warps > 0 ? FusedAttention::outputs(heads.count) : 0, true);
     shared.select.clear();
     shared.newest.clear();
-    const Request request(cache, decode, team.request);
-    const Budget budget = budget_of(decode, slot);
-    if (!team.takes_part(request.visible())) return await_copies<0>();
+    const StepBounds bounds(cache, decode, team.request, slot);
+    const Request &request = bounds.request;
+    const Budget &budget = bounds.budget;
+    if (!team.takes_part(request.visible())) {
+        team.count_launch();
+        return await_copies<0>();
+    }
     clock.count_block();
 
-    const ScanInput input = scan_input(job, team, request, budget, sequence);
-    Scan<Scorer> scan(input, own_ring(job), 0, input.turns);
-    const SampleCodes sample(input.codes, input.words, request.first, request.end);
-    if (!Scorer::FIXED_WORDS) sample.prefetch_later_words(input.words);
+    const Assignment own = {team, request, heads, budget, list.number, sequence};
+    if (threadIdx.x == 0) shared.own = own;
+    Scan<Scorer> scan(scan_input(job, own), own_ring(job));
+    const SampleCodes sample(scan.input.codes, scan.input.words, request.first, request.end);
+    if (!Scorer::FIXED_WORDS) sample.prefetch_later_words(scan.input.words);
     prefetch_page_table(cache, team, request);
-    const int need = min(budget.keys, request.visible());
-    const SampleThresholds ranks = sample_ranks(job, request.visible(), need);
+    const SampleThresholds ranks = sample_ranks(job, request.visible(), budget.keys);
     projector.project(cache.type, shared.weights);
+    team.count_launch();
 
     // Any earlier, and the basis would wait in DRAM's queues behind megabytes of codes. Any more, and the copies would
     // hold up the shared-memory traffic of the next steps.
@@ -186,42 +249,17 @@ template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team)
     int sample_scores[4];
     scorer.score(sample_scores, sample);
     scan.codes.template fill_ring<2, 4>();
-    const SampleThresholds sampled = mean_of_warps(scores_at(ranks, sample_scores, job.format.bound));
+    SampleThresholds sampled = mean_of_warps(scores_at(ranks, sample_scores, job.format.bound));
+    if (ranks.likely == 0) sampled.likely = INT32_MAX;
     scan.codes.template fill_ring<4>();
     clock.end_stage(SAMPLE);
 
-    // The new key's code has usually come by now, and scoring it then costs nothing: the other codes are still on their
-    // way.
-    const NewestKey newest = {shared.newest, shared.weights,
-                              job.shape,     job.format,
-                              input,         job.teams.outboxes + team.request * cache.kv_heads + list.kv_head,
-                              team.launch};
-    const bool is_pending = input.awaits_newest && !newest.try_to_score(1);
-    unsigned count = scan.run(scorer, job.format, sampled.candidate, own_list(job));
-    if (is_pending) newest.try_to_score(MOST_POLLS);
-    if (input.awaits_newest)
-        count = NewestKey::add_to_list(shared.newest, input, job.format, sampled.candidate, own_list(job), count);
+    const unsigned count = scan_with_newest(job, scan, scorer, sampled.candidate);
     await_copies<0>();
     if (job.totals) __syncthreads();
     clock.end_stage(SCAN);
-
-    Candidates<ScanAgain> candidates = {input, job.format, own_list(job), count, sampled.candidate, {job, input}};
-    if (ranks.likely > 0) prefetch_rows(cache, request, list.kv_head, candidates, sampled.likely);
-    TeamSelect selection(team, shared.select, decode.indices + size_t(list.number) * decode.budget, need);
-    selection.find_cut(candidates, first_window(sampled, job.format.bound));
-    clock.end_stage(AGREE);
-    selection.list(candidates);
-    selection.pad(decode.budget);
-    if (decode.slow_lists && !candidates.complete) decode.slow_lists[list.number] = 1;
-    clock.end_stage(LIST);
-    if (job.attend_warps == 0) return selection.settle_all_ties();
-
-    FusedAttention attention(cache, request, heads, shared.attend, warp_memory);
-    const int used_warps = attend_winners(attention, selection, job.attend_warps);
-    attention.merge_warps(used_warps);
-    clock.end_stage(ATTEND);
-    attention.merge_peers(team, used_warps, decode, selection.has_failed() ? NAN : shared.newest.taint);
-    clock.end_stage(COMBINE);
+    Candidates<ScanAgain> candidates = {scan.input, job.format, own_list(job), count, sampled.candidate, {job}};
+    select_and_attend(job, candidates, sampled);
 }
 
 template <class Gram> DEVICE void help(const StepJob &job, const Team &team) {
@@ -240,16 +278,13 @@ template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(
         prefetch_span(job.index.scan_basis + size_t(blockIdx.x) * floats, sizeof(float) * floats);
     }
     Team team(job.teams, [&](int number) { return Request(job.cache, job.decode, number).visible(); });
-    if (team.request >= 0) {
-        step_in_team<Scorer>(job, team);
-    } else {
-        team.open_outbox(0, false);
-        if (team.helper() >= 0 && (Scorer::FIXED_WORDS || job.shape.words <= 2))
-            help<SharedGram<2>>(job, team);
-        else if (team.helper() >= 0)
-            help<SharedGram<4>>(job, team);
-    }
-    team.leave();
+    if (team.request >= 0) return step_in_team<Scorer>(job, team);
+    team.open_outbox(0, false);
+    if (team.helper() >= 0 && (Scorer::FIXED_WORDS || job.shape.words <= 2))
+        help<SharedGram<2>>(job, team);
+    else if (team.helper() >= 0)
+        help<SharedGram<4>>(job, team);
+    team.count_launch();
 }
 
 // Fills in what does not depend on the teams. False if the shape does not fit the kernel on this card.

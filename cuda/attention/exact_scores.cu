@@ -20,7 +20,9 @@ __host__ __device__ int heads_of_block(const ScoredJob &job) {
 }
 
 template <DType Type, int Chunks>
-__global__ __launch_bounds__(32 * SCORE_WARPS) void score(const __grid_constant__ ScoredJob job, float *scores) {
+__global__ __launch_bounds__(32 * SCORE_WARPS,
+                             Type == DTYPE_BF16 ? 5 : 4) void score(const __grid_constant__ ScoredJob job,
+                                                                    float *scores) {
     const KvCache &cache = job.cache;
     const int heads = heads_of_block(job), request_heads = cache.kv_heads * cache.group;
     const Request request(cache, job.decode, int(blockIdx.x) * heads / request_heads);

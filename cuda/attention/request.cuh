@@ -30,18 +30,12 @@ DEVICE int slot_of(const Decode &decode, int request) {
     return ragged.slots ? clamp_to(__ldg(ragged.slots + request), ragged.slot_count - 1) : request;
 }
 
-DEVICE Budget budget_of(const Decode &decode, int slot) {
-    if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
-    const Budget *stored = decode.ragged.budgets + slot;
-    const int keys = max(min(__ldg(&stored->keys), decode.budget), 1), sink = clamp_to(__ldg(&stored->sink), keys);
-    return {keys, sink, clamp_to(__ldg(&stored->recent), keys - sink)};
-}
-
 struct Request {
     int number;
     int first_token;
     int first, end; // the visible keys; `end` is 0 if the request is skipped
 
+    Request() = default;
     DEVICE Request(const KvCache &cache, const Decode &decode, int request)
         : number(request), first_token(cache.first_token), first(decode.first), end(decode.end) {
         const Ragged &ragged = decode.ragged;
@@ -71,6 +65,25 @@ struct Request {
     // The same for a key that may be -1. A lane without a key reads the newest one, which no cache can have freed.
     DEVICE size_t row_or_newest(const KvCache &cache, const Strides &strides, int kv_head, int key) const {
         return row_place(cache, strides, kv_head, key < 0 ? end - 1 : key);
+    }
+};
+
+// A request and its budget. Both are asked for before either is waited for.
+struct StepBounds {
+    Budget budget;
+    Request request;
+
+    static DEVICE Budget load_budget(const Decode &decode, int slot) {
+        if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
+        const Budget *stored = decode.ragged.budgets + slot;
+        return {__ldg(&stored->keys), __ldg(&stored->sink), __ldg(&stored->recent)};
+    }
+
+    DEVICE StepBounds(const KvCache &cache, const Decode &decode, int number, int slot)
+        : budget(load_budget(decode, slot)), request(cache, decode, number) {
+        budget.keys = max(min(budget.keys, decode.budget), 1);
+        budget.sink = clamp_to(budget.sink, budget.keys);
+        budget.recent = clamp_to(budget.recent, budget.keys - budget.sink);
     }
 };
 

@@ -28,12 +28,14 @@ struct StoredScores {
         return key < free_first || key >= free_end || (protect && protect[key / 32] >> key % 32 & 1);
     }
 
+    // A forced key comes before all others, even one that scores NaN.
     template <class Visit> DEVICE void visit_place(int place, uint32_t score, uint32_t lowest, Visit visit) const {
         const int first_key = places.key_at(list, place);
         const int end = first_key < 0 ? 0 : min(first_key + places.job.place_keys, request.end);
 #pragma unroll 1
         for (int key = max(first_key, request.first); key < end; key++)
-            if (const uint32_t own = is_forced(key) ? UINT32_MAX : score; own >= lowest) visit(own, key);
+            if (const uint32_t own = is_forced(key) ? UINT32_MAX : min(score, UINT32_MAX - 1); own >= lowest)
+                visit(own, key);
     }
 
     // A thread first notes which of a batch of its places matter, so that lanes take their few such places together.
@@ -67,14 +69,15 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
     __shared__ FusedAttention::Shared attend_shared;
     const KvCache &cache = job.cache;
     const Decode &decode = job.decode;
-    const Request request(cache, decode, team.request);
     const List list(cache, decode, team.request, team.member);
     const Heads heads = {team.request, list.kv_head, list.first_head, heads_of_list(cache, decode)};
     const int slot = slot_of(decode, team.request);
-    Budget budget = budget_of(decode, slot);
     if (job.attend_warps > 0) attend_shared.request_inputs(cache, decode, heads, slot);
     team.open_outbox(job.attend_warps > 0 ? FusedAttention::outputs(heads.count) : 0, true);
     shared.clear();
+    const StepBounds bounds(cache, decode, team.request, slot);
+    const Request &request = bounds.request;
+    Budget budget = bounds.budget;
     const Places places(job, request);
     const int count = places.end - places.first, need = min(budget.keys, request.visible());
     if (!team.takes_part(count)) return await_copies<0>();
@@ -113,7 +116,7 @@ __global__ __launch_bounds__(TEAM_THREADS, 1) void select_best(const __grid_cons
         select_in_team(job, team);
     else
         team.open_outbox(0, false);
-    team.leave();
+    team.count_launch();
 }
 
 } // namespace

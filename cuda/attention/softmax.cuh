@@ -40,7 +40,7 @@ DEVICE void write_output(const KvCache &cache, const Decode &decode, unsigned he
 }
 
 // Merges the peers' means at `place`, which belongs to `head`. All lanes of a warp call it with the same head.
-DEVICE WeighedMean receive_means(const Team &team, unsigned place, unsigned head) {
+DEVICE WeighedMean receive_means(const Peers &team, unsigned place, unsigned head) {
     float largest = NO_WEIGHT, total = 0, value = 0;
 #pragma unroll 1
     for (int first = 0; first < team.peers; first += POLL_BATCH) {

@@ -110,9 +110,19 @@ DEVICE bool receive(Word (&words)[Most], int count, uint32_t tag, uint32_t tag_m
     return false;
 }
 
-class Team {
+// What a block needs to talk to its peers.
+struct Peers {
+    Outbox *outboxes; // the team's, or a block's own if it has no team
+    int peer, peers;
+    uint32_t launch; // this launch's tag
+
+    DEVICE Outbox &outbox(int of_peer) const {
+        return outboxes[of_peer];
+    }
+};
+
+class Team : public Peers {
     const Teams &teams;
-    int first_outbox; // of the team; a block without a team has its own number
 
     // Hands out the shares by length, and finds whose `share` is. A request with no more than an even part of all the
     // keys gets one share, and the longer ones divide the rest.
@@ -150,11 +160,9 @@ class Team {
   public:
     int request = -1; // stays so in a block that has no team
     int member;       // which of the request's teams this is
-    int peer = 0, peers = 1;
-    uint32_t launch = 0; // this launch's tag
 
     // `length_of(request)` is called only where the lengths decide, so a single request need not wait for its own.
-    template <class Length> DEVICE Team(const Teams &all, Length length_of) : teams(all) {
+    template <class Length> DEVICE Team(const Teams &all, Length length_of) : Peers{nullptr, 0, 1, 0}, teams(all) {
         const int share = int(blockIdx.x * teams.team_reciprocal >> 32);
         member = int(blockIdx.x) - share * teams.teams_of_request;
         if (teams.outboxes) launch = load_relaxed(teams.launches + blockIdx.x) + 1;
@@ -169,11 +177,7 @@ class Team {
                 deal(share, length_of);
             }
         }
-        first_outbox = (share - peer) * teams.teams_of_request + member * peers;
-    }
-
-    DEVICE Outbox &outbox(int of_peer) const {
-        return teams.outboxes[first_outbox + of_peer];
+        if (teams.outboxes) outboxes = teams.outboxes + (share - peer) * teams.teams_of_request + member * peers;
     }
 
     // Which of the launch's helpers this block is; negative if it is none.
@@ -206,8 +210,8 @@ class Team {
         return keys > 0 && peer < peers;
     }
 
-    // Every block calls this last, and after a barrier if any of its threads used the tag.
-    DEVICE void leave() const {
+    // Counts the launch. Every block calls this once, and after a barrier if it uses the tag.
+    DEVICE void count_launch() const {
         const unsigned number = blockIdx.x + threadIdx.x * gridDim.x;
         if (teams.outboxes && number < unsigned(teams.outbox_count)) teams.launches[number] = launch;
     }

@@ -217,7 +217,7 @@ template <int Dim> class TeamAttend {
     }
 
     // Merges the peers, which take turns to finish 32 outputs each. A `taint` of NaN makes all of them NaN.
-    DEVICE void merge_peers(const Team &team, int used_warps, const Decode &decode, float taint = 0) const {
+    DEVICE void merge_peers(const Peers &team, int used_warps, const Decode &decode, float taint = 0) const {
         const unsigned count = outputs(heads.count);
         const bool is_alone = team.peers == 1;
         if (decode.taints) taint += shared.taint;

@@ -67,7 +67,7 @@ struct Cut {
 //   widen()          makes every visible key a candidate, after the first window turned out to start too high
 //   ceiling()        a rank above all others
 class TeamSelect {
-    const Team &team;
+    const Peers &team;
     SelectShared &shared;
     int32_t *indices;
     int need;
@@ -135,7 +135,7 @@ class TeamSelect {
 
   public:
     // `list` has room for `need` keys, and the team has at least that many.
-    DEVICE TeamSelect(const Team &own_team, SelectShared &memory, int32_t *list, int count)
+    DEVICE TeamSelect(const Peers &own_team, SelectShared &memory, int32_t *list, int count)
         : team(own_team), shared(memory), indices(list), need(count) {}
 
     // If a peer never answers, or the peers cannot agree, nothing is selected.

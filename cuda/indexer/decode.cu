@@ -118,7 +118,7 @@ __global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_
     Team team(job.teams, [&](int row) { return keys_of_row(job.rows, row); });
     team.open_outbox(0, team.request >= 0);
     if (team.request >= 0) select_in_team(job, team);
-    team.leave();
+    team.count_launch();
 }
 
 Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error *error) {
