@@ -139,6 +139,10 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
     codes.at(sequence, key, word) = code[0];
     if (count > 32) codes.at(sequence, key, word + 1) = code[1];
     store_error(job.index, sequence, key, error);
+    if (!job.index.error_steps || job.first_bit + count < job.index.bits) return;
+    for (int last = (job.index.bits - ERROR_BITS) / 32; last < codes.words; last++)
+        codes.at(sequence, key, last) =
+            with_error_bits(job.index, sequence, error, last, codes.at(sequence, key, last));
 }
 
 template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_span(SpanJob job) {

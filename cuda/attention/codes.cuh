@@ -30,3 +30,16 @@ DEVICE void store_error(const BinaryIndex &index, int sequence, int key, float e
     index.errors[size_t(sequence) * index.capacity + key] = fmaxf(error, 0);
     if (!isfinite(error) && index.taints) index.taints[sequence] = NAN;
 }
+
+// One word of a finished code, with whichever of the error bits lie in it, if the index has any.
+DEVICE uint32_t with_error_bits(const BinaryIndex &index, int sequence, float error, int word, uint32_t code) {
+    if (!index.error_steps) return code;
+    const float steps = error / index.error_steps[sequence];
+    const int level = (steps >= 1) + (steps >= 2) + (steps >= 3);
+#pragma unroll
+    for (int i = 0; i < ERROR_BITS; i++) {
+        const int bit = index.bits - ERROR_BITS + i;
+        if (bit / 32 == word) code = (code & ~(1U << bit % 32)) | uint32_t(~level >> i & 1) << bit % 32;
+    }
+    return code;
+}

@@ -21,13 +21,13 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void transform(KeyRange keys, cons
     const int sequence = int(blockIdx.z), dim = keys.dim;
     const int first_key = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE;
     TileProduct product;
-    product.add<ALONG_TERMS, ACROSS_TERMS>(
+    product.add<ALONG_TERMS, ALONG_TERMS>(
         0, dim,
         [&](int row, int term) {
             return key_element(keys, sequence, first_key + row, term) - center[sequence * dim + term];
         },
         [&](int column, int term) {
-            return matrix[(size_t(sequence) * dim + term) * dim + min(first_column + column, dim - 1)];
+            return matrix[(size_t(sequence) * dim + min(first_column + column, dim - 1)) * dim + term];
         });
     product.for_each([&](int row, int column, float sum) {
         if (first_key + row < keys.count && first_column + column < dim)

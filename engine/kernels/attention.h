@@ -12,8 +12,9 @@
 #include "engine/kernels/kv_cache.h"
 
 typedef struct Backend Backend;
+typedef struct TailIndex TailIndex; // in tail.h
 
-enum { MOST_BITS = 256 };
+enum { MOST_BITS = 256, ERROR_BITS = 2 };
 
 // How the query heads of a sequence choose. There is one list of keys for each sequence, or for each head under
 // GROUP_HEAD.
@@ -48,7 +49,7 @@ typedef struct {
     // If it has lengths, each request takes first, end, budget, sink and recent from here, and `budget` above is only
     // the length of the lists.
     Ragged ragged;
-    int new_keys;             // the last keys before `end`, which binary_step and page_step add to their index first
+    int new_keys;             // the last keys before `end`, which a step with an index adds to it first
     const uint32_t *protect;  // [sequences, ceil(capacity / 32)], bitmaps of keys; may be NULL
     const float *sink_logits; // [heads of a request]: one more term of each softmax, with no value; may be NULL
     const float *taints;      // [sequences]: where one is NaN, so are the sequence's outputs; may be NULL
@@ -64,7 +65,7 @@ static inline int decode_lists(const KvCache *cache, GroupRule rule) {
 }
 
 // Key j is approximated by the sum over bits i of h_ji * basis_i, with h = +1 or -1. With a whitening, what is
-// approximated is (key - center) * whitening, which is symmetric.
+// approximated is the whitened key, whose element i is row i of the whitening times (key - center).
 typedef struct {
     int sequences, dim, bits, capacity;
     float *basis;              // [sequences, bits, dim]
@@ -75,6 +76,10 @@ typedef struct {
     float *center, *whitening; // [sequences, dim] and [sequences, dim, dim], or both NULL
     float *scan_basis;         // what queries are projected on: the basis in the keys' own space
     int sweeps;                // with which binary_step encodes its new keys
+
+    // [sequences], or NULL. With these, a code's last ERROR_BITS bits have zero rows in the basis, and encoding ends by
+    // writing the level min(3, floor(error / step)) there: low bit first, with h = +1 for a 1 and h = -1 for a 0.
+    float *error_steps;
 } BinaryIndex;
 
 // Host arrays of sums over a range of keys, from which means, residual curves and least-squares bases follow.
@@ -122,7 +127,7 @@ typedef struct {
     // Copies the keys first, first + spacing and so on, or their values, to `to` [sequences, count, dim or value_dim].
     Status (*gather_rows)(Backend *, const KvCache *, const RowSample *, void *to, Error *);
 
-    // Writes (key - center) * matrix as fp32 [sequences, count, dim], from [sequences, dim] and [sequences, dim, dim].
+    // Writes matrix * (key - center) as fp32 [sequences, count, dim], from [sequences, dim] and [sequences, dim, dim].
     Status (*transform_keys)(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
 
     // Fills the moments. With a NULL index, only key_sums and squares.
@@ -149,6 +154,9 @@ typedef struct {
     // if that is 0) and rounds half away from zero. Writes the selection by the integer scores and, unless output is
     // NULL, attends to it.
     Status (*binary_step)(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
+
+    // The step that tail.h describes. It always has an output, and the decode's rule is GROUP_MAX.
+    Status (*tail_step)(Backend *, const KvCache *, const TailIndex *, const Decode *, Error *);
 
     // Writes the bounds of each page that ends with one of the keys [first, end). A NaN makes both of its bounds NaN.
     Status (*page_bounds)(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);

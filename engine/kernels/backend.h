@@ -9,6 +9,7 @@
 #include "engine/base/result.h"
 #include "engine/kernels/attention.h"
 #include "engine/kernels/indexer.h"
+#include "engine/kernels/tail.h"
 
 // Work to be timed. `run` only calls kernels, and does the same each time that it is called with the same copy.
 typedef struct {

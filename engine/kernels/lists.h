@@ -49,9 +49,14 @@ static inline size_t query_place(const KvCache *cache, const Decode *decode, int
     return (size_t)(head / heads * decode->q_stride) + (size_t)(head % heads) * cache->dim;
 }
 
-// The head's term of the softmax that has no value: minus infinity if there is none, and NaN in a tainted sequence.
+// The head's term of the softmax that has no value: minus infinity if there is none.
+static inline float learned_sink_logit(const KvCache *cache, const Decode *decode, int head) {
+    return decode->sink_logits ? decode->sink_logits[head % (cache->kv_heads * cache->group)] : -INFINITY;
+}
+
+// The same, or NaN in a tainted sequence.
 static inline float sink_logit(const KvCache *cache, const Decode *decode, int head) {
-    const float logit = decode->sink_logits ? decode->sink_logits[head % (cache->kv_heads * cache->group)] : -INFINITY;
+    const float logit = learned_sink_logit(cache, decode, head);
     return decode->taints ? logit + decode->taints[head / cache->group] : logit;
 }
 
@@ -68,6 +73,12 @@ static inline void store_error(const BinaryIndex *index, int sequence, int key, 
     if (isfinite(error) || !index->taints) return;
 #pragma omp atomic write
     index->taints[sequence] = NAN;
+}
+
+// What the error bits say of a key that has been encoded, in an index with error_steps.
+static inline int error_level(const BinaryIndex *index, int sequence, int key) {
+    const float steps = index->errors[(size_t)sequence * index->capacity + key] / index->error_steps[sequence];
+    return (steps >= 1) + (steps >= 2) + (steps >= 3);
 }
 
 static inline double logit_of(float scale, float softcap, double product) {

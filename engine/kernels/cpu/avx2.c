@@ -105,8 +105,10 @@ AVX2_BLOCK void scan_query(const ScanQuery *query, const __m256i *nibbles, int c
     }
     even = _mm256_sub_epi16(even, _mm256_slli_epi16(odd, 8)); // the odd bytes were added in too
     const __m256i total = _mm256_set1_epi16((short)query->total);
-    scores[0] = _mm256_sub_epi16(_mm256_add_epi16(even, even), total);
-    scores[1] = _mm256_sub_epi16(_mm256_add_epi16(odd, odd), total);
+    // A score that saturates is below that of the query without an offset.
+    const __m256i offset = _mm256_set1_epi16((short)query->offset);
+    scores[0] = _mm256_adds_epi16(_mm256_sub_epi16(_mm256_add_epi16(even, even), total), offset);
+    scores[1] = _mm256_adds_epi16(_mm256_sub_epi16(_mm256_add_epi16(odd, odd), total), offset);
 }
 
 AVX2_BLOCK void store_scores(const __m256i scores[2], bool added, float *to) {

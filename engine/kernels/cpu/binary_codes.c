@@ -78,15 +78,23 @@ static void encode_key(const BinaryIndex *index, int sequence, int key, float *p
     }
 }
 
-// Writes (key - center) * matrix for at most tile_rows() keys, from the arrays of all sequences.
+// Writes matrix * (key - center) for at most tile_rows() keys, from the arrays of all sequences.
 static void transform_tile(const Primitives *math, const KeyRange *keys, size_t sequence, int start, int count,
                            const float *center, const float *matrix, float *to) {
     _Alignas(64) float tile[TILE_FLOATS];
     const int dim = keys->dim;
     widen_keys(math, keys, (int)sequence, start, count, tile);
     for (int i = 0; i < count; i++) add_row(tile + i * dim, -1, center + sequence * dim, 0, dim);
-    memset(to, 0, (size_t)count * dim * sizeof *to);
-    math->accumulate(tile, dim, matrix + sequence * dim * dim, dim, dim, to, count);
+    math->multiply(tile, count, matrix + sequence * dim * dim, dim, dim, to, dim);
+}
+
+static void write_error_bits(const BinaryIndex *index, int sequence, int key) {
+    const int level = error_level(index, sequence, key);
+    for (int i = 0; i < ERROR_BITS; i++) {
+        const int bit = index->bits - ERROR_BITS + i, negative = !(level >> i & 1);
+        uint8_t *byte = first_code_byte(index, sequence, key) + bit / 8 * CODE_BLOCK;
+        *byte = (uint8_t)((*byte & ~(1 << bit % 8)) | negative << bit % 8);
+    }
 }
 
 static void encode_tile(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int start,
@@ -101,6 +109,7 @@ static void encode_tile(const Primitives *math, const KeyRange *keys, const Bina
     for (int i = 0; i < count; i++)
         encode_key(index, sequence, keys->first + start + i, products + i * bits, keep_codes, sweeps);
     measure_errors(math, index, sequence, keys->first + start, count, tile);
+    for (int i = 0; index->error_steps && i < count; i++) write_error_bits(index, sequence, keys->first + start + i);
 }
 
 Status cpu_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes, int sweeps,

@@ -32,6 +32,13 @@ static void fill_planes(const float *projections, int bits, ScanQuery *query) {
     }
 }
 
+void prepare_scan_query(const float *weights, int bits, ScanKernel kernel, ScanQuery *query) {
+    query->total = 0;
+    query->offset = 0;
+    for (int bit = 0; bit < bits; bit++) query->total += (int)fabsf(weights[bit]);
+    (kernel == SCAN_FAST ? fill_tables : fill_planes)(weights, bits, query);
+}
+
 // `projections` [heads, bits] and `queries` [heads] are the list's own.
 static void project_list(const Primitives *math, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                          ListOwner owner, ScanKernel kernel, float *projections, ScanQuery *queries) {
@@ -43,11 +50,27 @@ static void project_list(const Primitives *math, const KvCache *cache, const Bin
                        bits);
     }
     quantise_projections(projections, owner.heads * bits);
-    for (int h = 0; h < owner.heads; h++) {
-        queries[h].total = 0;
-        for (int bit = 0; bit < bits; bit++) queries[h].total += (int)fabsf(projections[h * bits + bit]);
-        (kernel == SCAN_FAST ? fill_tables : fill_planes)(projections + h * bits, bits, &queries[h]);
+    for (int h = 0; h < owner.heads; h++) prepare_scan_query(projections + h * bits, bits, kernel, &queries[h]);
+}
+
+void scan_visible_codes(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
+                        ScanKernel kernel, const ScanQuery *queries, float *scores) {
+    const Primitives *math = host_of(backend)->math;
+    const int lists = decode_lists(cache, decode->rule);
+    const size_t pitch = code_blocks(cache->capacity) * CODE_BLOCK;
+    const int first_block = decode->first / CODE_BLOCK, end_block = CEIL_DIV(decode->end, CODE_BLOCK);
+    const int parts = CEIL_DIV(end_block - first_block, SCANNED_BLOCKS);
+#pragma omp parallel for schedule(dynamic) if (lists * parts > 1)
+    for (int task = 0; task < lists * parts; task++) {
+        const int list = task / parts, block = first_block + task % parts * SCANNED_BLOCKS;
+        const ListOwner owner = list_owner(cache, decode->rule, list);
+        const ScanQueries own = {owner.heads, CEIL_DIV(index->bits, 8), decode->rule == GROUP_SUM,
+                                 queries + owner.first_head};
+        (kernel == SCAN_FAST ? math->scan_tables : math->scan_planes)(
+            &own, first_code_byte(index, owner.sequence, block * CODE_BLOCK), MIN(SCANNED_BLOCKS, end_block - block),
+            scores + list * pitch + (size_t)block * CODE_BLOCK);
     }
+    host_mark(backend, "scan");
 }
 
 Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
@@ -69,18 +92,6 @@ Status cpu_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex
     }
     host_mark(backend, "project");
 
-    const int first_block = decode->first / CODE_BLOCK, end_block = CEIL_DIV(decode->end, CODE_BLOCK);
-    const int parts = CEIL_DIV(end_block - first_block, SCANNED_BLOCKS);
-#pragma omp parallel for schedule(dynamic) if (lists * parts > 1)
-    for (int task = 0; task < lists * parts; task++) {
-        const int list = task / parts, block = first_block + task % parts * SCANNED_BLOCKS;
-        const ListOwner owner = list_owner(cache, decode->rule, list);
-        const ScanQueries own = {owner.heads, CEIL_DIV(index->bits, 8), decode->rule == GROUP_SUM,
-                                 queries + owner.first_head};
-        (kernel == SCAN_FAST ? math->scan_tables : math->scan_planes)(
-            &own, first_code_byte(index, owner.sequence, block * CODE_BLOCK), MIN(SCANNED_BLOCKS, end_block - block),
-            scores + list * pitch + (size_t)block * CODE_BLOCK);
-    }
-    host_mark(backend, "scan");
+    scan_visible_codes(backend, cache, index, decode, kernel, queries, scores);
     return cpu_select_pitched(backend, cache, decode, scores, pitch, error);
 }

@@ -23,6 +23,7 @@ static const AttentionKernels ATTENTION = {
     .binary_fit = cpu_binary_fit,
     .binary_encode = cpu_binary_encode,
     .binary_step = cpu_binary_step,
+    .tail_step = cpu_tail_step,
     .page_bounds = cpu_page_bounds,
     .page_step = cpu_page_step,
 };

@@ -48,6 +48,13 @@ void combine_products(GroupRule rule, int first_head, int heads, const float *pr
 // spoilt.
 void measure_errors(const Primitives *math, const BinaryIndex *index, int sequence, int first, int count, float *rows);
 
+// From one head's quantised weights [bits]. The query has no offset.
+void prepare_scan_query(const float *weights, int bits, ScanKernel kernel, ScanQuery *query);
+
+// Writes `scores` [lists, code_blocks(capacity) * CODE_BLOCK] from the `queries` of all heads.
+void scan_visible_codes(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel,
+                        const ScanQuery *queries, float *scores);
+
 Status cpu_attend_dense(Backend *, const KvCache *, const Decode *, Error *);
 Status cpu_attend_listed(Backend *, const KvCache *, const Decode *, const float *bias, Error *);
 Status cpu_score_keys(Backend *, const KvCache *, const Decode *, float *scores, Error *);
@@ -66,6 +73,7 @@ Status cpu_binary_fit(Backend *, const KeyRange *, const BinaryIndex *, const fl
                       Error *);
 Status cpu_binary_encode(Backend *, const KeyRange *, const BinaryIndex *, bool keep_codes, int sweeps, Error *);
 Status cpu_binary_step(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
+Status cpu_tail_step(Backend *, const KvCache *, const TailIndex *, const Decode *, Error *);
 
 Status cpu_page_bounds(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);
 Status cpu_page_step(Backend *, const KvCache *, const PageIndex *, const Decode *, Error *);

@@ -30,7 +30,7 @@ __attribute__((always_inline)) static inline void scan_by_planes(const ScanQueri
                 for (int plane = 0; plane < MAGNITUDE_PLANES; plane++)
                     sum += __builtin_popcountll(query->planes[word][plane] & agreeing) << plane;
             }
-            const int score = 2 * sum - query->total;
+            const int score = 2 * sum - query->total + query->offset;
             combined = queries->summed ? combined + score : MAX(combined, score);
         }
         scores[key] = (float)combined;

@@ -62,8 +62,8 @@ static void scan_tables(const ScanQueries *queries, const uint8_t *blocks, int c
             const uint8_t *code = blocks + (size_t)(key / CODE_BLOCK) * queries->bytes * CODE_BLOCK + key % CODE_BLOCK;
             int sum = 0;
             for (int byte = 0; byte < queries->bytes; byte++) sum += by_byte[byte][code[byte * CODE_BLOCK]];
-            scores[key] =
-                combine_score(queries->summed ? GROUP_SUM : GROUP_MAX, i, scores[key], (float)(2 * sum - query->total));
+            scores[key] = combine_score(queries->summed ? GROUP_SUM : GROUP_MAX, i, scores[key],
+                                        (float)(2 * sum - query->total + query->offset));
         }
     }
 }

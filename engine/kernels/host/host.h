@@ -10,6 +10,7 @@ typedef enum {
     SCRATCH_PARTS,
     SCRATCH_TABLES,
     SCRATCH_NEW_KEYS,
+    SCRATCH_TAIL,
     SCRATCH_FLUSH,
     SCRATCH_COUNT
 } Scratch;

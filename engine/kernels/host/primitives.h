@@ -27,9 +27,11 @@ typedef struct {
     uint8_t low[16], high[16];
 } NibbleTable;
 
-// A quantised projection p, in both forms. A key scores twice the sum of |p| over its agreeing bits, less `total`.
+// A quantised projection p, in both forms. A key scores twice the sum of |p| over its agreeing bits, less `total`,
+// plus `offset`.
 typedef struct {
-    int total; // the sum of |p|
+    int total;  // the sum of |p|
+    int offset; // from -127 * bits to 0; a sum has none, and a maximum has one query without
     NibbleTable tables[MOST_BITS / 4];
     uint64_t signs[MOST_BITS / 64], planes[MOST_BITS / 64][MAGNITUDE_PLANES];
 } ScanQuery;

@@ -12,7 +12,7 @@ static double product(const KvCache *cache, const Decode *decode, int head, int 
     return dot_floats(q, k, cache->dim);
 }
 
-static double logit(const KvCache *cache, const Decode *decode, int head, int key) {
+double reference_logit(const KvCache *cache, const Decode *decode, int head, int key) {
     return logit_of(cache->scale, cache->softcap, product(cache, decode, head, key));
 }
 
@@ -25,7 +25,7 @@ static void attend(const KvCache *cache, const Decode *decode, int head, const i
     float row[MOST_DIM];
     for (int i = 0; i < count; i++) {
         const int key = keys ? keys[i] : decode->first + i;
-        logits[i] = key < 0 ? -INFINITY : logit(cache, decode, head, key) + (bias ? bias[i] : 0);
+        logits[i] = key < 0 ? -INFINITY : reference_logit(cache, decode, head, key) + (bias ? bias[i] : 0);
         top = fmax(top, logits[i]);
     }
     double total = sink == -INFINITY ? 0 : exp(sink - top);

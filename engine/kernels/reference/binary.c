@@ -16,6 +16,10 @@ static int sign_of(const uint8_t *code, int bit) {
     return code[bit / 8] >> bit % 8 & 1 ? -1 : 1;
 }
 
+int reference_sign(const BinaryIndex *index, int sequence, int key, int bit) {
+    return sign_of(code_of(index, sequence, key), bit);
+}
+
 static void set_sign(uint8_t *code, int bit, int sign) {
     code[bit / 8] = (uint8_t)((code[bit / 8] & ~(1 << bit % 8)) | (sign < 0) << bit % 8);
 }
@@ -46,17 +50,17 @@ Status reference_read_codes(Backend *backend, const BinaryIndex *index, uint8_t 
                          reference_code_bytes(index->sequences, index->capacity, index->bits), error);
 }
 
-// Writes (key - center) * matrix, from the arrays of all sequences.
+// Writes matrix * (key - center), from the arrays of all sequences.
 static void transform_key(const KeyRange *keys, int sequence, int i, const float *center, const float *matrix,
                           float *to) {
     const size_t dim = (size_t)keys->dim;
     float key[MOST_DIM];
     read_key(keys, sequence, i, key);
-    for (size_t column = 0; column < dim; column++) {
+    for (size_t row = 0; row < dim; row++) {
         double sum = 0;
         for (size_t d = 0; d < dim; d++)
-            sum += ((double)key[d] - center[sequence * dim + d]) * matrix[(sequence * dim + d) * dim + column];
-        to[column] = (float)sum;
+            sum += ((double)key[d] - center[sequence * dim + d]) * matrix[(sequence * dim + row) * dim + d];
+        to[row] = (float)sum;
     }
 }
 
@@ -151,6 +155,12 @@ static void encode_key(const BinaryIndex *index, int sequence, uint8_t *code, fl
         }
 }
 
+static void write_error_bits(const BinaryIndex *index, int sequence, int key) {
+    const int level = error_level(index, sequence, key);
+    for (int i = 0; i < ERROR_BITS; i++)
+        set_sign(code_of(index, sequence, key), index->bits - ERROR_BITS + i, level >> i & 1 ? 1 : -1);
+}
+
 Status reference_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIndex *index, bool keep_codes,
                                int sweeps, Error *error) {
     (void)backend, (void)error;
@@ -163,6 +173,7 @@ Status reference_binary_encode(Backend *backend, const KeyRange *keys, const Bin
                 read_key(keys, sequence, i, rest);
             encode_key(index, sequence, code_of(index, sequence, keys->first + i), rest, keep_codes, sweeps);
             store_error(index, sequence, keys->first + i, (float)dot_floats(rest, rest, keys->dim));
+            if (index->error_steps) write_error_bits(index, sequence, keys->first + i);
         }
     return STATUS_OK;
 }

@@ -3,6 +3,12 @@
 
 #include "engine/kernels/host/host.h"
 
+// The exact logit of a key for a head, which is counted over the whole batch.
+double reference_logit(const KvCache *, const Decode *, int head, int key);
+
+// One bit of a key's code, as +1 or -1.
+int reference_sign(const BinaryIndex *, int sequence, int key, int bit);
+
 Status reference_attend_dense(Backend *, const KvCache *, const Decode *, Error *);
 Status reference_attend_listed(Backend *, const KvCache *, const Decode *, const float *bias, Error *);
 Status reference_score_keys(Backend *, const KvCache *, const Decode *, float *scores, Error *);
@@ -19,6 +25,7 @@ Status reference_binary_fit(Backend *, const KeyRange *, const BinaryIndex *, co
                             Error *);
 Status reference_binary_encode(Backend *, const KeyRange *, const BinaryIndex *, bool keep_codes, int sweeps, Error *);
 Status reference_binary_step(Backend *, const KvCache *, const BinaryIndex *, const Decode *, ScanKernel, Error *);
+Status reference_tail_step(Backend *, const KvCache *, const TailIndex *, const Decode *, Error *);
 
 Status reference_page_bounds(Backend *, const KvCache *, const PageIndex *, int first, int end, Error *);
 Status reference_page_step(Backend *, const KvCache *, const PageIndex *, const Decode *, Error *);

@@ -20,6 +20,7 @@ static const AttentionKernels ATTENTION = {
     .binary_fit = reference_binary_fit,
     .binary_encode = reference_binary_encode,
     .binary_step = reference_binary_step,
+    .tail_step = reference_tail_step,
     .page_bounds = reference_page_bounds,
     .page_step = reference_page_step,
 };
