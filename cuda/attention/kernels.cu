@@ -14,6 +14,9 @@ static AttentionKernels make_table() noexcept {
     table.gather_rows = cuda_gather_rows;
     table.transform_keys = cuda_transform_keys;
     table.key_moments = cuda_key_moments;
+    table.multiply = cuda_multiply;
+    table.eliminate = cuda_eliminate;
+    table.code_signs = cuda_code_signs;
     table.code_bytes = cuda_code_bytes;
     table.write_codes = cuda_write_codes;
     table.read_codes = cuda_read_codes;

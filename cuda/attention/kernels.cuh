@@ -15,6 +15,9 @@ Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *
                            Error *error);
 Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
                         Error *error);
+Status cuda_multiply(Backend *backend, const Product *product, Error *error);
+Status cuda_eliminate(Backend *backend, const Elimination *job, Error *error);
+Status cuda_code_signs(Backend *backend, const BinaryIndex *index, const Matrix *to, Error *error);
 size_t cuda_code_bytes(int sequences, int capacity, int bits);
 Status cuda_write_codes(Backend *backend, const BinaryIndex *index, const uint8_t *host, Error *error);
 Status cuda_read_codes(Backend *backend, const BinaryIndex *index, uint8_t *host, Error *error);

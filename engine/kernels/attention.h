@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
+#include "engine/kernels/algebra.h"
 #include "engine/kernels/kv_cache.h"
 
 typedef struct Backend Backend;
@@ -132,6 +133,12 @@ typedef struct {
 
     // Fills the moments. With a NULL index, only key_sums and squares.
     Status (*key_moments)(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
+
+    Status (*multiply)(Backend *, const Product *, Error *);
+    Status (*eliminate)(Backend *, const Elimination *, Error *);
+
+    // Writes the first bits of the first keys' codes as +1 and -1 into `to` [keys, bits], whose rows are plain fp32.
+    Status (*code_signs)(Backend *, const BinaryIndex *, const Matrix *to, Error *);
 
     size_t (*code_bytes)(int sequences, int capacity, int bits);
 

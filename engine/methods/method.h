@@ -93,6 +93,13 @@ typedef struct {
     // Adds the cache's keys [first, first + count). Adding a key again is harmless.
     Status (*append)(const Prompt *, void *state, int first, int count, Error *);
 
+    // Fits the index again in place, on the keys [0, end). The earlier queries end there too, and without any it takes
+    // those of its own latest steps.
+    Status (*refit)(const Prompt *, int end, Error *);
+
+    // How many new keys may follow a fit on so many before `refit` is due; 0 for any number.
+    int (*refit_interval)(const Prompt *, int fitted);
+
     // Finds the budget that the settings ask for in the allotment already, and may change it.
     Status (*plan)(const Prompt *, const void *state, const Needs *, Arena *, Allotment *, Error *);
 
@@ -112,9 +119,10 @@ typedef struct {
     // The keys of the prompt that the index took in after its fit.
     int (*appended)(const Prompt *);
 
-    bool every_key;  // attends to all that is visible, and writes no indices
-    bool unbudgeted; // takes as many keys as it happens to, so no exact top-k compares with it
-    bool biased;     // changes the logits, so that its log-sums are not dense attention's
+    bool every_key;      // attends to all that is visible, and writes no indices
+    bool unbudgeted;     // takes as many keys as it happens to, so no exact top-k compares with it
+    bool biased;         // changes the logits, so that its log-sums are not dense attention's
+    bool estimates_tail; // its log-sums include an estimate of the keys that it does not choose
 } AttentionStages;
 
 // What an indexer method works on: one prefill chunk, or one decode step.

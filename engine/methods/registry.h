@@ -5,6 +5,7 @@
 
 #define EACH_METHOD(X)                                                                                                 \
     X(BINARYPC_METHOD)                                                                                                 \
+    X(BINARYPC_TAIL_METHOD)                                                                                            \
     X(DENSE_METHOD)                                                                                                    \
     X(TOPK_METHOD)                                                                                                     \
     X(QUEST_METHOD)                                                                                                    \

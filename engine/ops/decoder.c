@@ -103,7 +103,7 @@ Status decoder_index(Decoder *decoder, const Prefill *prefill, Error *error) {
     TRY(plan_index(plan, cache, &decoder->memory, &requests, &decoder->arena, error));
     TRY(plan_allot(plan, cache, &decoder->memory, &requests, &decoder->arena, error));
     TRY(layer->backend->finish(layer->backend, error));
-    decoder->length = prefill->keys;
+    decoder->length = decoder->fitted = prefill->keys;
     return STATUS_OK;
 }
 
@@ -123,8 +123,20 @@ Status decoder_append(Decoder *decoder, const void *k, const void *v, int keys, 
     return STATUS_OK;
 }
 
+static Status refit_if_due(Decoder *decoder, Error *error) {
+    const Plan *plan = &decoder->plan;
+    const int interval = plan_refit_interval(plan, decoder->fitted), end = decoder->length - 1;
+    if (interval == 0 || end - decoder->fitted < interval) return STATUS_OK;
+    const Requests requests = {.count = plan->layer.slots};
+    TRY(plan_refit(plan, &decoder->cache, &decoder->memory, &requests, end, error));
+    decoder->fitted = end;
+    decoder->new_keys = 1;
+    return STATUS_OK;
+}
+
 Status decoder_step(Decoder *decoder, const void *q, float *output, Error *error) {
     TRY(check_indexed(decoder, error));
+    TRY(refit_if_due(decoder, error));
     const KvCache *cache = &decoder->cache;
     Backend *backend = decoder->plan.layer.backend;
     const int heads = cache->kv_heads * cache->group;

@@ -12,6 +12,7 @@ typedef struct {
     KvCache cache;
     int length;   // keys in the cache; 0 until there is an index
     int new_keys; // of those, the ones that the next step adds to the index
+    int fitted;   // the length at the index's last fit
 
     // In the back end's memory.
     char *k, *v, *q;

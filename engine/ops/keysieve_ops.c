@@ -124,7 +124,7 @@ int keysieve_plan(const KeysieveShape *shape, const char *const *params, Keysiev
     return STATUS_OK;
 }
 
-static Status check_request(const Plan *plan, const KeysieveRequest *request, Error *error) {
+static Status check_request(const Plan *plan, const KeysieveRequest *request, bool is_refit, Error *error) {
     TRY(check_size("KeysieveRequest", request, sizeof *request, error));
     const int count = MAX(request->requests, 1), slots = plan->layer.slots, capacity = plan->layer.cache.capacity;
     if (request->query_count > 0 && !request->queries) return library_refuse_null();
@@ -134,7 +134,7 @@ static Status check_request(const Plan *plan, const KeysieveRequest *request, Er
     if (request->row < 0 || request->row > INT32_MAX - count || request->first_key < 0 || request->later_keys < 0)
         return FAIL(error, STATUS_BAD_INPUT, "row, first_key and later_keys must not be negative");
     if (request->prompt_keys < 1 || request->prompt_keys > capacity - request->later_keys || request->query_count < 0 ||
-        request->query_count > request->prompt_keys)
+        request->query_count > request->prompt_keys + (is_refit ? request->later_keys : 0))
         return FAIL(error, STATUS_BAD_INPUT,
                     "a prompt has from 1 to %d keys, later ones included, and no more queries than keys", capacity);
     return STATUS_OK;
@@ -159,11 +159,11 @@ static Status index_requests(KeysievePlan *own, const KvCache *cache, const Plan
     return plan->layer.backend->finish(plan->layer.backend, error);
 }
 
-int keysieve_plan_index(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveRequest *request, void *index,
-                        void *stream) {
+static Status fit_index(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveRequest *request, void *index,
+                        void *stream, bool is_refit) {
     Error *error = library_error();
     if (!plan || !cache || !request) return library_refuse_null();
-    TRY(check_request(&plan->plan, request, error));
+    TRY(check_request(&plan->plan, request, is_refit, error));
     TRY(check_memory(&plan->plan, "index", index, index_bytes(&plan->plan), error));
     SCOPED(visit_end) Visit visit = {.release_scratch = true};
     TRY(visit_begin(&plan->layer, stream, &visit, error));
@@ -185,7 +185,23 @@ int keysieve_plan_index(KeysievePlan *plan, const KeysieveCache *cache, const Ke
     SCOPED_ARENA(arena);
     TRY(read_earlier_queries(&plan->plan, request->queries, request->query_count, &arena, &requests, error));
     const PlanMemory memory = memory_of(plan, index, NULL);
-    return index_requests(plan, &read, &memory, requests, request->later_keys, error);
+    if (!is_refit) return index_requests(plan, &read, &memory, requests, request->later_keys, error);
+    TRY(plan_refit(&plan->plan, &read, &memory, &requests, request->prompt_keys + request->later_keys, error));
+    return visit.backend->finish(visit.backend, error);
+}
+
+int keysieve_plan_index(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveRequest *request, void *index,
+                        void *stream) {
+    return fit_index(plan, cache, request, index, stream, false);
+}
+
+int keysieve_plan_refit_interval(const KeysievePlan *plan, int fitted_keys) {
+    return plan ? plan_refit_interval(&plan->plan, fitted_keys) : 0;
+}
+
+int keysieve_plan_refit(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveRequest *request, void *index,
+                        void *stream) {
+    return fit_index(plan, cache, request, index, stream, true);
 }
 
 static Status read_batch(const Plan *plan, const KeysieveCache *given_cache, const KeysieveBatch *batch,

@@ -3,6 +3,7 @@
 //   keysieve_plan         once for a layer; says how much memory its index and workspace need
 //   keysieve_plan_index   when a request joins, to build its index in a slot
 //   keysieve_plan_step    for each token, over the whole batch
+//   keysieve_plan_refit   between steps, every keysieve_plan_refit_interval keys, if the method has such an interval
 //
 // A request leaves by no longer appearing in steps, and its slot can then be indexed again. Arrays lie in the memory of
 // the plan's device. Values are not checked: a NaN in a query, or in a row that it attends to, gives a NaN output.
@@ -118,6 +119,15 @@ KEYSIEVE_API int keysieve_plan_index(KeysievePlan *plan, const KeysieveCache *ca
 // Codes the new keys, selects and attends. A plan that is not capturable waits for the stream.
 KEYSIEVE_API int keysieve_plan_step(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveBatch *batch,
                                     void *index, void *workspace, void *stream);
+
+// How many new keys may follow a fit on `fitted_keys` before the index is stale; 0 if the method never needs a refit.
+KEYSIEVE_API int keysieve_plan_refit_interval(const KeysievePlan *plan, int fitted_keys);
+
+// Fits a request's index again on its prompt and its later keys, in place, so captured graphs stay valid. The budget
+// stays the prompt's. The queries are those at the last of all these keys: without any, the index uses those of its own
+// latest steps. This call allocates, and waits for the stream.
+KEYSIEVE_API int keysieve_plan_refit(KeysievePlan *plan, const KeysieveCache *cache, const KeysieveRequest *request,
+                                     void *index, void *stream);
 
 // Counts what the step that was just made with these arguments read, and waits for it. Both arrays are the host's, with
 // one number for each request: the distinct KV rows of a KV head, and all the bytes, the index's included.

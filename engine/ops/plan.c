@@ -84,6 +84,18 @@ Status plan_append(const Plan *plan, const KvCache *cache, const PlanMemory *mem
     return STATUS_OK;
 }
 
+int plan_refit_interval(const Plan *plan, int fitted) {
+    const AttentionStages *stages = &plan->method->attention;
+    return stages->refit_interval ? stages->refit_interval(&plan->layer, fitted) : 0;
+}
+
+Status plan_refit(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Requests *requests, int end,
+                  Error *error) {
+    if (!plan->method->attention.refit) return FAIL(error, STATUS_BAD_INPUT, "%s has no refit", plan->method->name);
+    const Prompt prompt = plan_prompt(plan, cache, memory, requests);
+    return plan->method->attention.refit(&prompt, end, error);
+}
+
 Status plan_allot(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Requests *requests,
                   Arena *arena, Error *error) {
     SCOPED_ARENA(scratch);

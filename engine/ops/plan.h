@@ -85,6 +85,13 @@ Status plan_allot(const Plan *plan, const KvCache *cache, const PlanMemory *memo
 Status plan_append(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Requests *requests,
                    int first, int count, Error *error);
 
+// How many new keys may follow a fit on so many before a refit is due; 0 if the method never needs one.
+int plan_refit_interval(const Plan *plan, int fitted);
+
+// Fits the requests' index again in place, on their keys [0, end). Their budgets stay as they are.
+Status plan_refit(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Requests *requests, int end,
+                  Error *error);
+
 Status plan_step(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Step *step, Error *error);
 
 // One request of a step, read back from the back end and clamped as a GPU's kernels do it.

@@ -7,11 +7,12 @@
 #include "engine/base/numbers.h"
 #include "engine/replay/attention_save.h"
 #include "engine/replay/needles.h"
+#include "engine/replay/refits.h"
 #include "engine/replay/truth.h"
 
 enum { DRIFT_POINTS = 16 };
 
-typedef enum { RECALL, MASS, MASS_EXACT, COSINE, OUTPUT_ERROR, HEAD_METRICS } HeadMetric;
+typedef enum { RECALL, MASS, MASS_EXACT, COSINE, OUTPUT_ERROR, TAIL_ESTIMATE, HEAD_METRICS } HeadMetric;
 
 typedef struct {
     const Prepared *prepared;
@@ -75,6 +76,8 @@ static void score_step(Scorer *scorer, int step) {
         add_value(scorer, MASS, head, mass);
         add_value(scorer, MASS_EXACT, head,
                   scorer->exact ? share_of_mass(scorer->exact->log_sums[first_head + head], dense) : 1);
+        if (outcome->tail_log_sums)
+            add_value(scorer, TAIL_ESTIMATE, head, fmax(exp((double)outcome->tail_log_sums[head] - dense) - mass, 0));
         compare_outputs(scorer, step, head);
         scorer->mass_by_step[step] += mass / scorer->heads;
     }
@@ -92,7 +95,7 @@ static void report_heads(const Scorer *scorer, HeadMetric metric, const char *na
     double sum = 0, least = INFINITY;
     for (int head = 0; head < heads; head++) {
         double *value = &scorer->by_head[metric][head];
-        if (metric != OUTPUT_ERROR && *value > 1 - 1e-12) *value = 1;
+        if (metric<OUTPUT_ERROR && * value> 1 - 1e-12) *value = 1;
         sum += *value, least = fmin(least, *value);
     }
     char worst[NAME_SIZE];
@@ -117,12 +120,23 @@ static double distance_from_model(const Scorer *scorer) {
     return sqrt(distance / squares);
 }
 
+static Status add_tail_series(const Scorer *scorer, Result *result, Error *error) {
+    Series *series = NULL;
+    TRY(result_add_series(result, "tail_by_head", scorer->replay->layer->heads, false, &series, error));
+    for (int head = 0; head < series->count; head++) {
+        series->x[head] = 1 - scorer->by_head[MASS][head];
+        series->y[head] = scorer->by_head[TAIL_ESTIMATE][head];
+    }
+    return STATUS_OK;
+}
+
 static Status add_series(const Scorer *scorer, Result *result, Error *error) {
     const Replay *replay = scorer->replay;
     Series *series = NULL;
     TRY(result_add_series(result, "mass_by_head", replay->layer->heads, false, &series, error));
     for (int head = 0; head < series->count; head++)
         series->x[head] = head, series->y[head] = scorer->by_head[MASS][head];
+    if (scorer->outcome.tail_log_sums) TRY(add_tail_series(scorer, result, error));
     if (!scorer->outcome.indices || replay->steps < 2) return STATUS_OK;
     const AttentionStages *stages = &scorer->prepared->plan.method->attention;
     const Prompt prompt = prepared_prompt(scorer->prepared, replay->cohorts);
@@ -146,6 +160,7 @@ static Status report(const Scorer *scorer, Result *result, Error *error) {
     if (compared) report_heads(scorer, RECALL, "recall", true, metrics);
     if (compared) report_heads(scorer, MASS_EXACT, "mass_exact", false, metrics);
     report_heads(scorer, MASS, "mass", true, metrics);
+    if (scorer->outcome.tail_log_sums) report_heads(scorer, TAIL_ESTIMATE, "tail_estimate", false, metrics);
     if (layer->v) report_heads(scorer, COSINE, "cosine", true, metrics);
     if (layer->v) report_heads(scorer, OUTPUT_ERROR, "output_error", false, metrics);
     if (layer->v && layer->output) values_set(metrics, "model_error", distance_from_model(scorer));
@@ -176,9 +191,12 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     if (saved) TRY(record_start(prepared, &scorer.outcome, &record, error));
     TRY(find_dense_truth(prepared, &scorer.dense, error));
     TRY(find_exact_truth(prepared, &scorer.exact, error));
+    Refits refits;
+    TRY(refits_start(prepared, &arena, &refits, error));
     for (int step = 0; step < replay->steps; step++) {
         TRY(progress_report(prepared->run->backend->progress, STAGE_STEP, (double)step / replay->steps, error));
-        TRY(take_step(prepared, step, &scorer.outcome, error));
+        TRY(refits_catch_up(&refits, step, error));
+        TRY(take_step(&refits.prepared, step, &scorer.outcome, error));
         score_step(&scorer, step);
         if (saved) record_step(&record, step);
     }

@@ -6,6 +6,7 @@
 #include "engine/base/metric.h"
 #include "engine/methods/registry.h"
 #include "engine/replay/placement.h"
+#include "engine/replay/refits.h"
 
 typedef struct {
     KvCache cache;
@@ -159,6 +160,9 @@ Status time_attention(const Prepared *prepared, double bytes, Result *result, Er
         if (stages->append) TRY(time_appending(prepared, &rotation, work, &timing, &result->timings, error));
     }
     TRY(record_step_time(&timing, result, error));
+    double refit_us = NAN;
+    TRY(refits_time(prepared, &refit_us, error));
+    values_set_if_known(&result->timings, "refit_us", refit_us);
     if (stages->append) TRY(settings_set(&result->facts, "append", "in step", error));
     if (stages->index) values_set(&result->timings, "index_us", prepared->built->index_us);
     if (stages->index) values_set(&result->timings, "plan_us", *prepared->plan_us);

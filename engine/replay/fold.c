@@ -120,7 +120,8 @@ static Status fold_facts(const Settings *facts, Settings *folded, Error *error) 
 // Ratios are taken of the means, so that they agree with the times shown beside them.
 static void add_ratios(Values *timings) {
     const double plan = values_get(timings, "plan_us");
-    const double step = values_get(timings, "step_us");
+    const double refit = values_get(timings, "refit_us");
+    const double step = values_get(timings, "step_us") + (isnan(refit) ? 0 : refit);
     const double dense = values_get(timings, "dense_us"), fused = values_get(timings, "fused_us");
     values_set_if_known(timings, "speedup", dense / step);
     values_set_if_known(timings, "fusion_gain", dense / fused);

@@ -135,6 +135,7 @@ Outcome outcome_allocate(const Prepared *prepared, Arena *arena) {
         outcome.indices = ARENA_NEW(arena, int32_t, lists * needs->list_length);
         outcome.placed.indices = BACKEND_NEW(backend, arena, int32_t, lists * needs->list_length);
     }
+    if (prepared->plan.method->attention.estimates_tail) outcome.tail_log_sums = ARENA_NEW(arena, float, heads);
     if (needs->has_slow_path) {
         outcome.slow_lists = ARENA_NEW(arena, int32_t, lists);
         outcome.placed.slow_lists = BACKEND_NEW(backend, arena, int32_t, lists);
@@ -157,8 +158,8 @@ static Status download_lists(const Prepared *prepared, const Outcome *outcome, E
     return STATUS_OK;
 }
 
-// A biased method's own log-sums say nothing of the mass on its keys, so they are taken again without the bias.
-static Status attend_without_bias(const Prepared *prepared, int step, const Outcome *outcome, Error *error) {
+// With a bias or a tail, a method's own log-sums do not give the mass on its keys, so they are taken again without.
+static Status attend_plainly(const Prepared *prepared, int step, const Outcome *outcome, Error *error) {
     const Replay *replay = prepared->replay;
     Backend *backend = replay->shape.backend;
     for (const Cohort *cohort = replay->cohorts; cohort < replay->cohorts + replay->cohort_count; cohort++) {
@@ -189,7 +190,10 @@ Status take_step(const Prepared *prepared, int step, const Outcome *outcome, Err
     TRY(plan_step(&prepared->plan, cache, &prepared->memory, &made, error));
     if (outcome->slow_lists) TRY(backend->download(backend, outcome->slow_lists, made.slow_lists, flag_bytes, error));
     TRY(backend->download(backend, outcome->output, made.output, head_bytes * cache->value_dim, error));
-    if (prepared->plan.method->attention.biased) TRY(attend_without_bias(prepared, step, outcome, error));
+    if (outcome->tail_log_sums)
+        TRY(backend->download(backend, outcome->tail_log_sums, made.log_sums, head_bytes, error));
+    if (outcome->tail_log_sums || prepared->plan.method->attention.biased)
+        TRY(attend_plainly(prepared, step, outcome, error));
     TRY(backend->download(backend, outcome->log_sums, made.log_sums, head_bytes, error));
     return outcome->indices ? download_lists(prepared, outcome, error) : STATUS_OK;
 }

@@ -48,9 +48,10 @@ typedef struct {
     int lists, width; // over the whole batch, and the longest budget
     int32_t *indices; // [lists, width], numbered as the workload does it; NULL if the method attends to every key
     float *output, *log_sums;
-    int32_t *slow_lists; // NULL unless the step has a slow path
-    uint32_t *seen;      // a clear bitmap of all keys, for count_common and its like
-    Step placed;         // its arrays on the back end
+    float *tail_log_sums; // with the estimated tail, which `log_sums` leave out; NULL if the method has none
+    int32_t *slow_lists;  // NULL unless the step has a slow path
+    uint32_t *seen;       // a clear bitmap of all keys, for count_common and its like
+    Step placed;          // its arrays on the back end
 } Outcome;
 
 // The caller checks the arena.

@@ -35,6 +35,18 @@ static void read_signs(const BinaryIndex *index, int sequence, int key, float fa
         signs[bit] = values[code[bit / 8 * CODE_BLOCK] >> bit % 8 & 1];
 }
 
+Status cpu_code_signs(Backend *backend, const BinaryIndex *index, const Matrix *to, Error *error) {
+    (void)backend, (void)error;
+#pragma omp parallel for if (index->sequences > 1)
+    for (int sequence = 0; sequence < index->sequences; sequence++)
+        for (int key = 0; key < to->rows; key++) {
+            float signs[MOST_BITS];
+            read_signs(index, sequence, key, 1, signs);
+            memcpy((float *)to->data + matrix_place(to, sequence, key, 0), signs, to->columns * sizeof *signs);
+        }
+    return STATUS_OK;
+}
+
 static const float *basis_of(const BinaryIndex *index, int sequence) {
     return index->basis + (size_t)sequence * index->bits * index->dim;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/kernels/cpu/kernels.h"
+#include "engine/kernels/host/matrix.h"
 #include "engine/kernels/host/rows.h"
 #include "engine/kernels/host/screen.h"
 
@@ -17,6 +18,9 @@ static const AttentionKernels ATTENTION = {
     .gather_rows = host_gather_rows,
     .transform_keys = cpu_transform_keys,
     .key_moments = cpu_key_moments,
+    .multiply = cpu_multiply,
+    .eliminate = host_eliminate,
+    .code_signs = cpu_code_signs,
     .code_bytes = cpu_code_bytes,
     .write_codes = cpu_write_codes,
     .read_codes = cpu_read_codes,

@@ -66,6 +66,8 @@ Status cpu_select_pitched(Backend *, const KvCache *, const Decode *, const floa
 
 Status cpu_transform_keys(Backend *, const KeyRange *, const float *center, const float *matrix, float *to, Error *);
 Status cpu_key_moments(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
+Status cpu_multiply(Backend *, const Product *, Error *);
+Status cpu_code_signs(Backend *, const BinaryIndex *, const Matrix *to, Error *);
 size_t cpu_code_bytes(int sequences, int capacity, int bits);
 Status cpu_write_codes(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
 Status cpu_read_codes(Backend *, const BinaryIndex *, uint8_t *host, Error *);

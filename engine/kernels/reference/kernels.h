@@ -18,6 +18,8 @@ Status reference_rerank(Backend *, const KvCache *, const Decode *, const int32_
 Status reference_transform_keys(Backend *, const KeyRange *, const float *center, const float *matrix, float *to,
                                 Error *);
 Status reference_key_moments(Backend *, const KeyRange *, const BinaryIndex *, const KeyMoments *, Error *);
+Status reference_multiply(Backend *, const Product *, Error *);
+Status reference_code_signs(Backend *, const BinaryIndex *, const Matrix *to, Error *);
 size_t reference_code_bytes(int sequences, int capacity, int bits);
 Status reference_write_codes(Backend *, const BinaryIndex *, const uint8_t *host, Error *);
 Status reference_read_codes(Backend *, const BinaryIndex *, uint8_t *host, Error *);

@@ -1,5 +1,6 @@
 #include "engine/kernels/reference/reference.h"
 
+#include "engine/kernels/host/matrix.h"
 #include "engine/kernels/host/rows.h"
 #include "engine/kernels/host/screen.h"
 #include "engine/kernels/host/select.h"
@@ -14,6 +15,9 @@ static const AttentionKernels ATTENTION = {
     .gather_rows = host_gather_rows,
     .transform_keys = reference_transform_keys,
     .key_moments = reference_key_moments,
+    .multiply = reference_multiply,
+    .eliminate = host_eliminate,
+    .code_signs = reference_code_signs,
     .code_bytes = reference_code_bytes,
     .write_codes = reference_write_codes,
     .read_codes = reference_read_codes,

@@ -27,6 +27,7 @@ def index(
     first_key: int,
     prompt_keys: int,
     later_keys: int,
+    is_refit: bool,
     index: Tensor,
 ) -> None:
     found = handle.find(plan, index)
@@ -44,11 +45,8 @@ def index(
         query_count=0 if queries is None else queries.shape[2],
     )
     cache = found.cache(k, v, page_table, row + requests)
-    check(
-        library.load().keysieve_plan_index(
-            found.pointer, ctypes.byref(cache), ctypes.byref(request), address(index), found.stream()
-        )
-    )
+    fit = library.load().keysieve_plan_refit if is_refit else library.load().keysieve_plan_index
+    check(fit(found.pointer, ctypes.byref(cache), ctypes.byref(request), address(index), found.stream()))
 
 
 def _step(

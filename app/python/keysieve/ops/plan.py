@@ -50,16 +50,24 @@ class Plan:
         first_key: int = 0,
         later_keys: int = 0,
         page_table: Tensor | None = None,
+        refit: bool = False,
     ) -> None:
         """Builds the index of the request in that row, or of several with equal lengths in consecutive rows and slots.
 
         The row holds `first_key` tokens of padding, the prompt, and `later_keys` that are added as steps would have
         added them. `queries` is [requests, heads, count, dim], at the prompt's last keys. The slot is by default the
         row.
+
+        With `refit`, an index that exists is fitted again in place, on the later keys too, and keeps its budget.
+        `queries` are then at the last of all keys, and by default those of the latest steps.
         """
         slot = row if slot is None else slot
         lengths = first_key, prompt_keys, later_keys
-        attention.index(self._name, k, v, page_table, queries, row, slot, requests, *lengths, self._index)
+        attention.index(self._name, k, v, page_table, queries, row, slot, requests, *lengths, refit, self._index)
+
+    def refit_interval(self, fitted_keys: int) -> int:
+        """How many new keys may follow a fit on so many before a refit is due; 0 if the method never needs one."""
+        return int(library.load().keysieve_plan_refit_interval(self._handle.pointer, fitted_keys))
 
     def step(
         self,

@@ -98,6 +98,8 @@ class LayerCall:
                 taken = lengths[step].cpu() > 0
                 for total, read in zip(reads, index.reads(queries[step], k, v, lengths[step], first_keys), strict=True):
                     total[step, taken] = read[taken]
+        if index.refits:
+            state.steps = state.steps.extended(self.q[:, :, -steps:], forward.first_step)
         self._note_steps(index, route, in_place=k.data_ptr() == self.k.data_ptr() and v.data_ptr() == self.v.data_ptr())
         return output.transpose(0, 1).to(self.q).contiguous(), None
 
@@ -156,8 +158,8 @@ class LayerCall:
         began = time.perf_counter()
         workspace = next((each.index.plan.workspace for each in reversed(forward.stepped.values())), None)
         index = LayerIndex(shape, self.params, demands.sink_logits, workspace)
-        queries = state.queries_before(forward.prompt_end)
-        index.build(k, v, Prompts(forward.prompt_end - route.base, route.prompt_keys, queries), later_keys)
+        queries = state.prompt.before(forward.prompt_end), state.steps.before(forward.first_step)
+        index.build(k, v, Prompts(forward.prompt_end - route.base, route.prompt_keys, *queries), later_keys)
         self.setup.counts.index_seconds += time.perf_counter() - began
         state.index = index
         return index

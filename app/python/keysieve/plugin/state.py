@@ -17,27 +17,41 @@ REMEMBERED_QUERIES = 256
 _ATTRIBUTE = "_keysieve"
 
 
+@dataclass(frozen=True)
+class LastQueries:
+    queries: Tensor | None = None  # [batch, heads, count, dim]
+    end: int = 0  # the position after the last of them
+
+    def before(self, position: int) -> Tensor | None:
+        """Those that end just there."""
+        if self.queries is None or not 0 <= self.end - position < self.queries.shape[2]:
+            return None
+        return self.queries[:, :, : self.queries.shape[2] - (self.end - position)]
+
+    def extended(self, q: Tensor, position: int) -> "LastQueries":
+        """With more queries, from that position on."""
+        earlier = self.before(position)
+        pieces = [] if earlier is None or len(earlier) != len(q) else [earlier]
+        joined = torch.cat([*pieces, q[:, :, -REMEMBERED_QUERIES:].detach()], 2)
+        return LastQueries(joined[:, :, -REMEMBERED_QUERIES:], position + q.shape[2])
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> "LastQueries":
+        return self if self.queries is None else LastQueries(move(self.queries), self.end)
+
+
 @dataclass
 class LayerState:
     """Of one call to attention. Tensors are never written in place, so copies of the state may share them."""
 
-    queries: Tensor | None = None  # the prompt's last ones, [batch, heads, count, dim]
-    queries_end: int = 0  # the position after the last of them
+    prompt: LastQueries = LastQueries()
+    steps: LastQueries = LastQueries()  # kept only for an index that refits, in case it has to be built again
     kept: tuple[Tensor, Tensor] | None = None  # keys and values that a sliding cache is about to drop
     index: LayerIndex | None = None
 
-    def queries_before(self, position: int) -> Tensor | None:
-        """The remembered queries that end just there."""
-        if self.queries is None or not 0 <= self.queries_end - position < self.queries.shape[2]:
-            return None
-        return self.queries[:, :, : self.queries.shape[2] - (self.queries_end - position)]
-
     def extend_prompt(self, q: Tensor, position: int) -> None:
         """Notes the queries of more prompt, from that position on. The index is then out of date."""
-        earlier = self.queries_before(position)
-        pieces = [] if earlier is None or len(earlier) != len(q) else [earlier]
-        self.queries = torch.cat([*pieces, q[:, :, -REMEMBERED_QUERIES:].detach()], 2)[:, :, -REMEMBERED_QUERIES:]
-        self.queries_end = position + q.shape[2]
+        self.prompt = self.prompt.extended(q, position)
+        self.steps = LastQueries()
         self.kept = None
         self.index = None
 
@@ -57,9 +71,8 @@ class LayerState:
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> "LayerState":
         """The state for a cache whose rows were moved in that way. Its next step builds the index again."""
-        queries = None if self.queries is None else move(self.queries)
         kept = None if self.kept is None else (move(self.kept[0]), move(self.kept[1]))
-        return LayerState(queries, self.queries_end, kept)
+        return LayerState(self.prompt.moved(move), self.steps.moved(move), kept)
 
 
 @dataclass

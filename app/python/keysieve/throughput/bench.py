@@ -13,6 +13,7 @@ import transformers
 from .. import models
 from ..errors import BadInputError
 from ..plugin import hooks
+from ..plugin.index import LayerIndex
 from ..plugin.own import AttentionFunction
 from ..plugin.steady import Steady
 from ..plugin.switch import Switch
@@ -116,13 +117,17 @@ class Bench:
         dense_peak.sample()
         # A GPU builds the indexes twice, since a kernel's first launch also loads it.
         first_us = self._first_step(cache, method, peak)[0] if self._on_gpu else math.inf
-        index_us, steady = self._first_step(cache, method, peak)
+        index_us, steady, indexes = self._first_step(cache, method, peak)
         index_us = min(index_us, first_us)
+        for index in indexes:
+            index.time_one_refit()  # It falls in one of the loop's untimed steps.
         loops.append(self._method_loop(cache, steady))
         dense, floor, sparse = time_in_turn(loops, load.tokens, self._devices, self._report)
         peak.sample()
 
-        token_us, saved_us = sparse.mean_us, dense.mean_us - sparse.mean_us
+        refit_us = sum(index.refit_seconds for index in indexes) * 1e6
+        token_us = sparse.mean_us + refit_us
+        saved_us = dense.mean_us - token_us
         timings = {
             "token_us": token_us,
             "tokens_per_second": load.batch * 1e6 / token_us,
@@ -132,6 +137,8 @@ class Bench:
             "spread": max(sparse.spread, dense.spread),
             "index_us": index_us,
         }
+        if refit_us > 0:
+            timings["refit_us"] = refit_us
         if saved_us > 0:
             timings["break_even"] = index_us / saved_us
         metrics = {"peak_bytes": peak.bytes, "dense_peak_bytes": dense_peak.bytes, **self._switch.counts()}
@@ -180,8 +187,8 @@ class Bench:
         fastest = min(zip((trial.median_us for trial in trials), loops, strict=True))[1]
         return fastest, kernels[fastest]
 
-    def _first_step(self, cache: FilledCache, method: Settings, peak: memory.Peak) -> tuple[float, Steady | None]:
-        """Builds the indexes and counts what a step reads. Returns the indexes' time, and the steps that can follow."""
+    def _first_step(self, cache: FilledCache, method: Settings, peak: memory.Peak) -> tuple[float, Steady | None, list[LayerIndex]]:
+        """Builds the indexes and counts what a step reads. Returns their time, the steps that can follow, and them."""
         self._session.report("index", 0)
         self._switch.configure(method)
         cache.rewind()
@@ -192,7 +199,8 @@ class Bench:
         self._switch.setup.count_reads = False
         self._switch.require_sparse()
         steady = self._switch.steady_after(generation.last) if generation.last else None
-        return self._switch.setup.counts.index_seconds * 1e6, steady
+        indexes = [each.index for each in generation.last.stepped.values()] if generation.last else []
+        return self._switch.setup.counts.index_seconds * 1e6, steady, indexes
 
 
 def _nothing() -> None:
