@@ -52,6 +52,7 @@ Status score_places(Cuda &cuda, const ScoredJob &job, float *scores, Error *erro
 } // namespace
 
 Status cuda_score_keys(Backend *backend, const KvCache *cache, const Decode *decode, float *scores, Error *error) {
+    if (decode->rule == GROUP_MASS) return score_by_mass(cuda_of(backend), *cache, *decode, scores, error);
     return score_places(cuda_of(backend), visible_keys(*cache, *decode), scores, error);
 }
 

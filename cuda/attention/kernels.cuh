@@ -36,6 +36,9 @@ Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *i
 Status binary_step_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
                            Error *error);
 
+// score_keys under GROUP_MASS.
+Status score_by_mass(Cuda &cuda, const KvCache &cache, const Decode &decode, float *scores, Error *error);
+
 // The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
 Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);
 

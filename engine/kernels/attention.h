@@ -18,8 +18,8 @@ typedef struct TailIndex TailIndex; // in tail.h
 enum { MOST_BITS = 256, ERROR_BITS = 2 };
 
 // How the query heads of a sequence choose. There is one list of keys for each sequence, or for each head under
-// GROUP_HEAD.
-typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD } GroupRule;
+// GROUP_HEAD. GROUP_MASS sums the heads' softmax probabilities, and only score_keys and select_top take it.
+typedef enum { GROUP_MAX, GROUP_SUM, GROUP_HEAD, GROUP_MASS } GroupRule;
 
 // How many keys a request's steps choose, and how many of those are its first and its last visible ones.
 typedef struct {

@@ -4,7 +4,7 @@
 
 enum { ARRAY_ALIGNMENT = 256 };
 
-static const char GROUP_RULES[] = "max|sum|head"; // in the order of GroupRule
+static const char GROUP_RULES[] = "max|sum|head|mass"; // in the order of GroupRule
 
 const Param BUDGET_PARAMS[] = {
     {"budget", PARAM_AMOUNT, STAGE_PLAN, "2%", 1, MOST_KEYS, NULL, "0.1%|0.25%|0.5%|1%|2%|3%|5%|10%|20%|50%|100%", NULL,
@@ -15,8 +15,14 @@ const Param BUDGET_PARAMS[] = {
 };
 
 const Param GROUP_PARAMS[] = {
-    {"group", PARAM_CHOICE, STAGE_PLAN, "max", .words = GROUP_RULES,
+    {"group", PARAM_CHOICE, STAGE_PLAN, "max", .words = "max|sum|head",
      .help = "a KV head's query heads choose by their largest score, by their sum, or each alone"},
+    {0},
+};
+
+const Param EXACT_GROUP_PARAMS[] = {
+    {"group", PARAM_CHOICE, STAGE_PLAN, "max", .words = GROUP_RULES,
+     .help = "a KV head's query heads choose by largest score, summed score, each alone, or (topk) summed probability"},
     {0},
 };
 

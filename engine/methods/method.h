@@ -158,10 +158,11 @@ const Method *method_at(int index);
 const Method *method_find(const char *name);
 
 // Rows that several methods take.
-extern const Param BUDGET_PARAMS[]; // budget and min-budget
-extern const Param GROUP_PARAMS[];  // group
-extern const Param FORCED_PARAMS[]; // sink and recent
-extern const Param SEED_PARAMS[];   // fit-seed
+extern const Param BUDGET_PARAMS[];      // budget and min-budget
+extern const Param GROUP_PARAMS[];       // group
+extern const Param EXACT_GROUP_PARAMS[]; // group, for a method that knows every key's probability
+extern const Param FORCED_PARAMS[];      // sink and recent
+extern const Param SEED_PARAMS[];        // fit-seed
 
 // Rows that every attention method takes, in the workbench and in the library.
 #define BACKEND_PARAM                                                                                                  \

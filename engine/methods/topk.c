@@ -23,6 +23,6 @@ const Method TOPK_METHOD = {
     .name = "topk",
     .kind = KIND_ATTENTION,
     .revision = 1,
-    .params = {BUDGET_PARAMS, GROUP_PARAMS, FORCED_PARAMS},
+    .params = {BUDGET_PARAMS, EXACT_GROUP_PARAMS, FORCED_PARAMS},
     .attention = {.describe = describe, .step = step},
 };

@@ -32,7 +32,8 @@ static const Param METHOD[] = {
                   .help = "how keys are chosen: binarypc by default, or dosa for an indexer"},
 };
 
-static const Param MODEL_METHOD = {"method", PARAM_CHOICE, STAGE_INDEX, "binarypc", .words = model_method_words, .help = METHOD_HELP};
+static const Param MODEL_METHOD = {
+    "method", PARAM_CHOICE, STAGE_INDEX, "binarypc", .words = model_method_words, .help = METHOD_HELP};
 
 static const Param COMMON[] = {
     {"layer", PARAM_COUNT, STAGE_WORKLOAD, "all", 0, 1 << 16, "all", "all|0|1|2|3|4|5|6|7|8|12|16|20|24|28|31", NULL,
@@ -85,6 +86,13 @@ static void fill_words(void) {
     }
 }
 
+// Whether the row is the same choice as the other, with more words at its end.
+static bool extends_choice(const Param *row, const Param *other) {
+    if (row->type != PARAM_CHOICE || other->type != PARAM_CHOICE || strcmp(row->name, other->name) != 0) return false;
+    const size_t length = strlen(other->words);
+    return strncmp(row->words, other->words, length) == 0 && row->words[length] == '|';
+}
+
 // Keeps the list in order of stage, and in order of arrival within one.
 static void add_row(ParamList *list, const Param *row) {
     if (catalog_find(list, row->name) || list->count == MOST_PARAMS) return;
@@ -98,7 +106,12 @@ static void add_table(ParamList *list, const Param *table) {
 }
 
 static void add_method(ParamList *list, const Method *method) {
-    for (int i = 0; i < METHOD_TABLES; i++) add_table(list, method->params[i]);
+    for (int i = 0; i < METHOD_TABLES; i++)
+        for (const Param *row = method->params[i]; row && row->name; row++) {
+            for (int place = 0; place < list->count; place++)
+                if (extends_choice(row, list->rows[place])) list->rows[place] = row;
+            add_row(list, row);
+        }
 }
 
 static const Method *find_typed_method(const char *typed) {

@@ -216,6 +216,17 @@ void server_join(Server *server, int row, int prompt_keys) {
     }
 }
 
+void server_refit(const Server *server, int row, int prompt_keys) {
+    const KeysieveRequest request = {.size = sizeof request,
+                                     .row = row,
+                                     .slot = server->slots[row],
+                                     .first_key = server->first_keys[row],
+                                     .prompt_keys = prompt_keys,
+                                     .later_keys = server->lengths[row] - prompt_keys};
+    for (const ServerSide *side = server->sides; side < server->sides + 2; side++)
+        assert_succeeds(keysieve_plan_refit(side->plan, &side->cache, &request, side->index, NULL));
+}
+
 void server_leave(Server *server, int row) {
     server->lengths[row] = 0;
 }

@@ -49,6 +49,9 @@ void server_close(Server *server);
 void server_join(Server *server, int row, int prompt_keys);
 void server_leave(Server *server, int row);
 
+// Fits a row's index again, on all its keys.
+void server_refit(const Server *server, int row, int prompt_keys);
+
 // Gives each request `count` new keys and new queries. A request that would outgrow the cache leaves.
 void server_advance(Server *server, int count);
 

@@ -75,6 +75,58 @@ static void groups_are_charged_for_distinct_keys(void) {
     assert_indices(0, 20, 21, 22, 23, 24, 25, 26, 27);
 }
 
+// The first head gives the keys 8, 1 and 11 twentieths, and the second, whose logits are all higher, 8, 10 and 2.
+static void summed_probabilities_choose_the_key_that_both_heads_want(void) {
+    start("three keys");
+    const AttentionLayer layer = plain_layer(2, 1, 1, 3);
+    const float weights[3][2] = {{8, 800}, {1, 1000}, {11, 200}};
+    turn_head(&layer, 1);
+    for (int i = 0; i < 6; i++) key_of(&layer, i / 2)[i % 2] = logf(weights[i / 2][i % 2]);
+    const char *source = write_attention("wishes", layer);
+    assert_ok(run_source(source, "method=topk budget=2 group=mass"));
+    assert_indices(0, 0, 2);
+    assert_near(measured("mass"), 29 / 40.0, 1e-5);
+    assert_near(measured("recall"), 1, 0);
+    assert_refused(run_source(source, "method=binarypc group=mass"), "max|sum|head");
+}
+
+// The estimate must beat the best exact top-k, which reads every key, and know how much it leaves out.
+static void the_tail_brings_the_output_closer_than_exact_top_k(void) {
+    start("sample:smollm2");
+    const char *shared = "layer=27 queries=8";
+    assert_ok(run_source("sample:smollm2", "%s method=topk group=mass", shared));
+    const double exact = measured("output_error");
+    assert_ok(run_source("sample:smollm2", "%s method=binarypc-tail fit-sample=1024 without=tail", shared));
+    const double mass = measured("mass");
+    assert_true(measured("output_error") > exact);
+    assert_near(measured("tail_estimate"), 0, 1e-5);
+    assert_ok(run_source("sample:smollm2", "%s method=binarypc-tail fit-sample=1024", shared));
+    assert_true(measured("output_error") < 0.8 * exact);
+    assert_near(measured("mass"), mass, 1e-6);
+    assert_near(measured("tail_estimate"), 1 - mass, 0.25 * (1 - mass));
+    assert_near(measured("keys_read"), 82, 0);
+    // Rows and codes, then the basis with the center, the error factor and the value rows.
+    assert_near(measured("bytes_read"), 82 * 256 + 4092.5 * 8 + 65 * 64 * 4 + 64 * 64 * 2 + 65 * 64 * 2, 0);
+}
+
+// The keys of a prompt lie along one axis, and all later ones along the other, which the first fit cannot see.
+static void a_refit_takes_in_the_keys_that_came_after_the_prompt(void) {
+    enum { KEYS = 400, STEPS = 200 };
+    start("a turn after the prompt");
+    AttentionLayer layer = plain_layer(1, 1, STEPS, KEYS);
+    const float *draws = draw_normal(KEYS);
+    turn_head(&layer, 0);
+    for (int key = 0; key < KEYS; key++) key_of(&layer, key)[key >= KEYS - STEPS] = 2 * draws[key];
+    layer.v = layer.k;
+    const char *source = write_attention("turn", layer), *shared = "method=binarypc-tail bits=16 budget=8 queries=200";
+    assert_ok(run_source(source, "%s refit=never", shared));
+    const double stale = measured("output_error");
+    assert_ok(run_source(source, "%s refit=20", shared));
+    assert_true(measured("output_error") < stale / 3);
+    assert_ok(run_source(source, "%s refit=never", shared));
+    assert_near(measured("output_error"), stale, 0);
+}
+
 static void dense_reproduces_the_model(void) {
     start("recorded outputs");
     assert_ok(run_source(TEST_DATA "/same/clean.safetensors", "method=dense"));
@@ -230,6 +282,9 @@ int main(int argc, char **argv) {
         KERNEL_TEST(metrics_match_a_softmax_by_hand),
         KERNEL_TEST(needle_recall_weighs_heads_by_their_mass),
         KERNEL_TEST(groups_are_charged_for_distinct_keys),
+        KERNEL_TEST(summed_probabilities_choose_the_key_that_both_heads_want),
+        KERNEL_TEST(the_tail_brings_the_output_closer_than_exact_top_k),
+        KERNEL_TEST(a_refit_takes_in_the_keys_that_came_after_the_prompt),
         KERNEL_TEST(dense_reproduces_the_model),
         KERNEL_TEST(quest_takes_the_best_bounds_and_the_last_page),
         KERNEL_TEST(streaming_keeps_both_ends_and_loses_the_middle),

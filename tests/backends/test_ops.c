@@ -20,6 +20,7 @@ static const Way CAPTURABLE[] = {
     {"method=binarypc budget=10%", 64},
     {"method=quest budget=20%"},
     {"method=streaming budget=10%"},
+    {"method=topk budget=10% group=mass"},
 };
 
 static Scenario small_scenario(Way way) {
@@ -169,6 +170,42 @@ static void every_way_of_binarypc_codes_its_new_keys(void) {
         }
 }
 
+// Each side fits codes of its own, so only what is forced can be compared. With every key in the budget that is all.
+static void the_tail_serves_ragged_requests_and_refits_them(void) {
+    static const char *const PARAMS[] = {"method=binarypc-tail budget=300 bits=16", "method=binarypc-tail budget=30%"};
+    for (int i = 0; i < 2 * COUNT_OF(PARAMS); i++) {
+        Scenario scenario = small_scenario((Way){PARAMS[i / 2]});
+        scenario.page_keys = i % 2 ? 16 : 0;
+        scenario.value_dim = i % 2 ? 48 : 0;
+        scenario.has_sinks = i % 2;
+        start_case("%s, pages of %d", scenario.params, scenario.page_keys);
+        Server server;
+        server_open(&server, &scenario);
+        const int prompts[] = {200, 1, 40};
+        for (int row = 0; row < scenario.rows; row++) server_join(&server, row, prompts[row]);
+        for (int step = 0; step < 4; step++) {
+            for (int row = 0; step == 2 && row < scenario.rows; row++) server_refit(&server, row, prompts[row]);
+            server_advance(&server, 1);
+            for (int s = 0; s < 2; s++) assert_int_equal(side_step(&server.sides[s], NULL), KEYSIEVE_OK);
+            if (i < 2) assert_sides_agree(&server);
+            const int floats = scenario.kv_heads * scenario.group * server.scenario.value_dim;
+            assert_rows_near(side_output(&server, &server.sides[0]), side_output(&server, &server.sides[1]), 1, floats,
+                             0.5);
+        }
+        server_close(&server);
+    }
+}
+
+static void refits_fall_due_by_the_length(void) {
+    static const int FITTED[] = {1, 50, 4096, 32768, 1 << 20}, INTERVALS[] = {16, 50, 128, 256, 1024};
+    const Scenario scenario = small_scenario((Way){"method=binarypc-tail"});
+    Server server;
+    server_open(&server, &scenario);
+    for (int i = 0; i < COUNT_OF(FITTED); i++)
+        assert_int_equal(keysieve_plan_refit_interval(server.sides[0].plan, FITTED[i]), INTERVALS[i]);
+    server_close(&server);
+}
+
 static void other_methods_take_the_same_calls(void) {
     static const char *const METHODS[] = {"method=snapkv budget=40 vote-window=4", "method=magicpig tables=20"};
     for (int i = 0; i < COUNT_OF(METHODS); i++) {
@@ -216,9 +253,11 @@ static void assert_row_is_nan(const Server *server) {
 
 static void nan_gives_nan_and_valid_indices(void) {
     enum { IN_QUERY, IN_PROMPT, IN_NEW_KEY, PLACES };
-    for (int way = 0; way <= COUNT_OF(CAPTURABLE); way++)
+    static const Way FITTED[] = {{"bits=16"}, {"method=binarypc-tail bits=16 budget=10%"}};
+    const int first_fitted = COUNT_OF(CAPTURABLE);
+    for (int way = 0; way < first_fitted + COUNT_OF(FITTED); way++)
         for (int i = 0; i < 2 * PLACES; i++) {
-            Scenario scenario = small_scenario(way < COUNT_OF(CAPTURABLE) ? CAPTURABLE[way] : (Way){"bits=16"});
+            Scenario scenario = small_scenario(way < first_fitted ? CAPTURABLE[way] : FITTED[way - first_fitted]);
             scenario.type = i < PLACES ? DTYPE_BF16 : DTYPE_F32;
             start_case("%s, %s, place %d", scenario.params, dtype_name(scenario.type), i % PLACES);
             Server server;
@@ -282,6 +321,9 @@ static void misuse_is_refused_with_its_cause(void) {
     assert_rejected(keysieve_plan_index(side.plan, &side.cache, &request, side.index, NULL), "from 1 to 300 keys");
     request = (KeysieveRequest){.size = sizeof request, .first_key = 100, .prompt_keys = 290};
     assert_rejected(keysieve_plan_index(side.plan, &side.cache, &request, side.index, NULL), "390 tokens");
+    request.first_key = 0;
+    assert_rejected(keysieve_plan_refit(side.plan, &side.cache, &request, side.index, NULL), "snapkv has no refit");
+    assert_int_equal(keysieve_plan_refit_interval(side.plan, 290), 0);
     request.size = 0;
     assert_rejected(keysieve_plan_index(side.plan, &side.cache, &request, side.index, NULL), "`size`");
 
@@ -314,6 +356,8 @@ int main(int argc, char **argv) {
         KERNEL_TEST(pages_are_read_through_their_table),
         KERNEL_TEST(every_kernel_takes_sinks_caps_windows_and_other_values),
         KERNEL_TEST(every_way_of_binarypc_codes_its_new_keys),
+        KERNEL_TEST(the_tail_serves_ragged_requests_and_refits_them),
+        KERNEL_TEST(refits_fall_due_by_the_length),
         KERNEL_TEST(other_methods_take_the_same_calls),
         KERNEL_TEST(only_a_gpu_can_capture),
         KERNEL_TEST(nan_gives_nan_and_valid_indices),

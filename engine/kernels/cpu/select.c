@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include "engine/kernels/cpu/kernels.h"
+#include "engine/kernels/host/group_mass.h"
 
 enum { SCORED_PART = 2048, PART_HEADS = 8 };
 
@@ -43,7 +44,7 @@ static void score_part(const Primitives *math, const KvCache *cache, const Decod
 }
 
 Status cpu_score_keys(Backend *backend, const KvCache *cache, const Decode *decode, float *scores, Error *error) {
-    (void)error;
+    if (decode->rule == GROUP_MASS) return host_score_by_mass(backend, cache, decode, scores, error);
     const int lists = decode_lists(cache, decode->rule);
     const int tasks = lists * CEIL_DIV(decode->end - decode->first, SCORED_PART);
     // Lists change fastest, so that the heads of one sequence find its keys in the cache.

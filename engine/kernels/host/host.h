@@ -11,6 +11,7 @@ typedef enum {
     SCRATCH_TABLES,
     SCRATCH_NEW_KEYS,
     SCRATCH_TAIL,
+    SCRATCH_HEAD_SCORES,
     SCRATCH_FLUSH,
     SCRATCH_COUNT
 } Scratch;

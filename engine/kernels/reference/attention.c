@@ -1,6 +1,7 @@
 // output = sum_j exp(l_j) v_j / sum_j exp(l_j), with l_j = scale * q.k_j or its soft cap, over the attended keys.
 #include "engine/base/limits.h"
 #include "engine/base/linalg.h"
+#include "engine/kernels/host/group_mass.h"
 #include "engine/kernels/lists.h"
 #include "engine/kernels/reference/kernels.h"
 
@@ -73,7 +74,7 @@ static float list_score(const KvCache *cache, const Decode *decode, int list, in
 }
 
 Status reference_score_keys(Backend *backend, const KvCache *cache, const Decode *decode, float *scores, Error *error) {
-    (void)error;
+    if (decode->rule == GROUP_MASS) return host_score_by_mass(backend, cache, decode, scores, error);
     for (int list = 0; list < decode_lists(cache, decode->rule); list++)
         for (int key = decode->first; key < decode->end; key++)
             scores[(size_t)list * cache->capacity + key] = list_score(cache, decode, list, key);
