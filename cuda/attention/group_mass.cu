@@ -20,7 +20,7 @@ struct MassJob {
     }
 };
 
-// A block takes a head.
+// A block takes a head. A NaN stays out of the total, so that its key alone has it.
 __global__ __launch_bounds__(TOTAL_THREADS) void find_log_sums(const __grid_constant__ MassJob job) {
     __shared__ float tops[TOTAL_THREADS / 32], sums[TOTAL_THREADS / 32];
     const int head = int(blockIdx.x), request_heads = job.cache.kv_heads * job.cache.group;
@@ -34,7 +34,7 @@ __global__ __launch_bounds__(TOTAL_THREADS) void find_log_sums(const __grid_cons
     __syncthreads();
     top = lanes_max(tops[lane_id()]);
     for (int key = request.first + int(threadIdx.x); key < request.end; key += TOTAL_THREADS)
-        sum += expf(job.logit(head, key) - top);
+        sum += fmaxf(expf(job.logit(head, key) - top), 0);
     sum = lanes_sum(sum);
     if (lane_id() == 0) sums[warp_id()] = sum;
     __syncthreads();

@@ -60,12 +60,12 @@ def test_an_index_that_is_built_again_for_a_growing_cache_takes_the_latest_queri
 
 def test_the_tail_is_closer_to_the_model_than_exact_top_k():
     model, prompt = make_model("llama"), make_prompt(200)
-    dense = logits_of(model, prompt, 1)
+    dense = logits_of(model, prompt, 2)
     distances = []
     for method in ("binarypc-tail", "topk"):
         sparse = make_model("llama")
         keysieve.SparseAttention(sparse, method=method, budget=8)
-        distances.append((logits_of(sparse, prompt, 1) - dense).norm())
+        distances.append((logits_of(sparse, prompt, 2) - dense).norm())
     assert distances[0] < distances[1]
 
 

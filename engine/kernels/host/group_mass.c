@@ -3,18 +3,18 @@
 #include "engine/kernels/host/host.h"
 #include "engine/kernels/lists.h"
 
-// Adds a head's softmax to `sums`. Its `scores` are spoilt.
+// Adds a head's softmax to `sums`. Its `scores` are spoilt. A NaN stays out of the total, so that its key alone has it.
 static void add_softmax(const KvCache *cache, const Decode *decode, int head, float *scores, float *sums) {
     const float sink = learned_sink_logit(cache, decode, head);
     float top = sink;
     for (int key = decode->first; key < decode->end; key++) {
         scores[key] = (float)logit_of(cache->scale, cache->softcap, scores[key]);
-        top = MAX(top, scores[key]);
+        if (scores[key] > top) top = scores[key];
     }
     double total = expf(sink - top);
     for (int key = decode->first; key < decode->end; key++) {
         scores[key] = expf(scores[key] - top);
-        total += scores[key];
+        if (!isnan(scores[key])) total += scores[key];
     }
     for (int key = decode->first; key < decode->end; key++) sums[key] += scores[key] / (float)total;
 }

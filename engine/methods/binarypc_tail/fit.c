@@ -14,7 +14,7 @@
 
 enum { REFINEMENTS = 1, ROUNDS = 3 };
 
-static const float QUERY_DAMPING = 0.3F; // times the mean eigenvalue, added to the diagonal of the queries' moment
+static const float QUERY_DAMPING = 1; // times the mean eigenvalue, added to the diagonal of the queries' moment
 static const float KEY_RIDGE = 1e-4F;    // for each key: keeps least squares solvable when two bits are the same
 static const float VALUE_RIDGE = 10;
 static const float ERROR_STEP = 0.75F; // of the error bits, in mean errors

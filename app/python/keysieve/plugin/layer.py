@@ -99,7 +99,8 @@ class LayerCall:
                 for total, read in zip(reads, index.reads(queries[step], k, v, lengths[step], first_keys), strict=True):
                     total[step, taken] = read[taken]
         if index.refits:
-            state.steps = state.steps.extended(self.q[:, :, -steps:], forward.first_step)
+            earlier = state.prompt if forward.first_step == forward.prompt_end else state.steps
+            state.steps = earlier.extended(self.q[:, :, -steps:], forward.first_step)
         self._note_steps(index, route, in_place=k.data_ptr() == self.k.data_ptr() and v.data_ptr() == self.v.data_ptr())
         return output.transpose(0, 1).to(self.q).contiguous(), None
 

@@ -187,7 +187,9 @@ class Bench:
         fastest = min(zip((trial.median_us for trial in trials), loops, strict=True))[1]
         return fastest, kernels[fastest]
 
-    def _first_step(self, cache: FilledCache, method: Settings, peak: memory.Peak) -> tuple[float, Steady | None, list[LayerIndex]]:
+    def _first_step(
+        self, cache: FilledCache, method: Settings, peak: memory.Peak
+    ) -> tuple[float, Steady | None, list[LayerIndex]]:
         """Builds the indexes and counts what a step reads. Returns their time, the steps that can follow, and them."""
         self._session.report("index", 0)
         self._switch.configure(method)
