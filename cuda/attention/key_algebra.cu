@@ -1,13 +1,15 @@
 // Matrix products over keys, codes and bases: what the refined fit and the residual curves are made of.
 #include "cuda/attention/codes.cuh"
 #include "cuda/attention/kernels.cuh"
-#include "cuda/elements.cuh"
+#include "cuda/attention/span_products.cuh"
 #include "cuda/tile_product.cuh"
 
 namespace {
 
 // Keys whose terms are added in fp32 before the sum moves to fp64.
 constexpr int SLICE_KEYS = 512;
+
+constexpr int TRANSFORM_WARPS = 4;
 
 // Columns past the end repeat the last, and their results are dropped.
 DEVICE float key_element(const KeyRange &keys, int sequence, int row, int column) {
@@ -16,22 +18,42 @@ DEVICE float key_element(const KeyRange &keys, int sequence, int row, int column
     return load_element(keys.type, keys.rows, place);
 }
 
-__global__ __launch_bounds__(PRODUCT_THREADS) void transform(KeyRange keys, const float *center, const float *matrix,
-                                                             float *to) {
-    const int sequence = int(blockIdx.z), dim = keys.dim;
-    const int first_key = int(blockIdx.x) * PRODUCT_TILE, first_column = int(blockIdx.y) * PRODUCT_TILE;
-    TileProduct product;
-    product.add<ALONG_TERMS, ALONG_TERMS>(
-        0, dim,
-        [&](int row, int term) {
-            return key_element(keys, sequence, first_key + row, term) - center[sequence * dim + term];
-        },
-        [&](int column, int term) {
-            return matrix[(size_t(sequence) * dim + min(first_column + column, dim - 1)) * dim + term];
+// A warp takes 32 keys and SPAN rows of the matrix. `Aligned` says that the dimension is a multiple of 16.
+template <DType Type, bool Aligned>
+__global__ __launch_bounds__(32 * TRANSFORM_WARPS, 3) void transform(KeyRange keys, const float *center,
+                                                                     const float *matrix, float *to) {
+    const size_t sequence = blockIdx.z;
+    const int dim = keys.dim, first_row = int(blockIdx.y) * SPAN;
+    const int first_key = 32 * (int(blockIdx.x) * TRANSFORM_WARPS + warp_id());
+    if (first_key >= keys.count) return;
+    const auto load = [&](auto type, const void *rows, size_t row, int column) {
+        return Aligned ? load_aligned_four<type()>(rows, row * dim + column)
+                       : load_four<type()>(rows, row, dim, column);
+    };
+    SpanProducts products;
+#pragma unroll 2
+    for (int start = 0; start < dim; start += 16) {
+        const int column = start + lane_id() % 4 * 4;
+        const float4 mean = load(TypeTag<DTYPE_F32>(), center, sequence, column);
+        float4 left[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const size_t row = sequence * keys.pitch + min(first_key + 8 * i + lane_id() / 4, keys.count - 1);
+            left[i] = add_scaled(load(TypeTag<Type>(), keys.rows, row, column), -1, mean);
+        }
+        products.add<false>(left, [&](int row) {
+            return load(TypeTag<DTYPE_F32>(), matrix, sequence * dim + min(first_row + row, dim - 1), column);
         });
-    product.for_each([&](int row, int column, float sum) {
-        if (first_key + row < keys.count && first_column + column < dim)
-            to[(size_t(sequence) * keys.count + first_key + row) * dim + first_column + column] = sum;
+    }
+    products.for_each_pair([&](int key, int row, float2 pair) {
+        if (first_key + key >= keys.count || first_row + row >= dim) return;
+        float *place = to + (sequence * keys.count + first_key + key) * dim + first_row + row;
+        if (Aligned) {
+            *reinterpret_cast<float2 *>(place) = pair;
+        } else {
+            place[0] = pair.x;
+            if (first_row + row + 1 < dim) place[1] = pair.y;
+        }
     });
 }
 
@@ -100,8 +122,11 @@ Status compute_gram(Cuda &cuda, const BinaryIndex &index, Error *error) {
 
 Status cuda_transform_keys(Backend *backend, const KeyRange *keys, const float *center, const float *matrix, float *to,
                            Error *error) {
-    const dim3 blocks(CEIL_DIV(keys->count, PRODUCT_TILE), CEIL_DIV(keys->dim, PRODUCT_TILE), keys->sequences);
-    return launch(cuda_of(backend), error, {blocks, PRODUCT_THREADS}, transform, *keys, center, matrix, to);
+    const dim3 blocks(CEIL_DIV(keys->count, 32 * TRANSFORM_WARPS), CEIL_DIV(keys->dim, SPAN), keys->sequences);
+    return with_cache_type(keys->type, [&](auto type) {
+        const auto kernel = keys->dim % 16 == 0 ? transform<type(), true> : transform<type(), false>;
+        return launch(cuda_of(backend), error, {blocks, 32 * TRANSFORM_WARPS}, kernel, *keys, center, matrix, to);
+    });
 }
 
 Status cuda_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,

@@ -11,7 +11,7 @@
 #include "engine/methods/registry.h"
 
 enum {
-    QUERY_RING = 128, // the last queries of each head, which a fit learns from
+    QUERY_RING = 64, // the last queries of each head, which a fit learns from
     RECENT_KEYS = 16,
     FORCED_DIVISOR = 4,    // the keys since a fit are forced up to this part of the budget
     FITTED_SEQUENCES = 32, // at a time, which bounds the memory that their samples take
@@ -25,8 +25,8 @@ enum {
 static const Param PARAMS[] = {
     {"bits", PARAM_COUNT, STAGE_INDEX, "64", 1 + ERROR_BITS, MOST_BITS, NULL, "8|16|24|32|48|64|96|128|192|256", "bits",
      "hash length: bits in each key's code"},
-    {"fit-sample", PARAM_COUNT, STAGE_INDEX, "4096", 1, 1 << 20, NULL, "512|1024|2048|4096|8192|16384", "keys",
-     "fit on an even sample of at most so many keys"},
+    {"fit-sample", PARAM_COUNT, STAGE_INDEX, "auto", 1, 1 << 20, "auto", "auto|512|1024|2048|4096|8192|16384", "keys",
+     "fit on an even sample of at most so many keys; auto is 32 times the dimension or the bits"},
     {"without", PARAM_CHOICE, STAGE_INDEX, "nothing", .words = "nothing|variance|tail",
      .help = "for ablations: leave out the error bits' correction of the logits, or the tail itself"},
     {"refit", PARAM_COUNT, STAGE_STEP, "auto", 1, MOST_KEYS, "auto|never", "auto|32|64|128|256|512|1024|4096|never",

@@ -12,10 +12,10 @@
 
 #include "engine/methods/directions.h"
 
-enum { REFINEMENTS = 1, ROUNDS = 3 };
+enum { REFINEMENTS = 1, ROUNDS = 3, SAMPLED_KEYS_PER_ROW = 32 };
 
 static const float QUERY_DAMPING = 1; // times the mean eigenvalue, added to the diagonal of the queries' moment
-static const float KEY_RIDGE = 1e-4F;    // for each key: keeps least squares solvable when two bits are the same
+static const float KEY_RIDGE = 1e-4F; // for each key: keeps least squares solvable when two bits are the same
 static const float VALUE_RIDGE = 10;
 static const float ERROR_STEP = 0.75F; // of the error bits, in mean errors
 
@@ -49,7 +49,8 @@ static size_t direction_floats(const Fit *fit) {
 
 // It ends with the last key. A wide spacing is odd, so that it does not fall in step with tokens that come in pairs.
 static RowSample choose_sample(const Prompt *prompt, int first, int end) {
-    const int most = settings_int(prompt->settings, "fit-sample", 0);
+    const int rows = MAX(prompt->cache.dim, settings_int(prompt->settings, "bits", 0));
+    const int most = settings_int(prompt->settings, "fit-sample", SAMPLED_KEYS_PER_ROW * rows);
     RowSample sample = {.spacing = CEIL_DIV(end - first, most)};
     if (sample.spacing > 2) sample.spacing |= 1;
     sample.count = CEIL_DIV(end - first, sample.spacing);
