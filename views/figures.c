@@ -64,6 +64,16 @@ static Status build_survival(Runs runs, const FigureAxes *axes, Chart *chart, Er
     return chart_series(runs, by_heads ? "survival" : "survival_by_layer", chart, error);
 }
 
+static bool shows_tail(const Result *run, const FigureAxes *axes) {
+    (void)axes;
+    return result_series(run, TAIL_SERIES) != NULL;
+}
+
+static Status build_tail(Runs runs, const FigureAxes *axes, Chart *chart, Error *error) {
+    (void)axes;
+    return chart_tail(runs, chart, error);
+}
+
 static bool shows_latency(const Result *run, const FigureAxes *axes) {
     (void)axes;
     return has(run, "step_us");
@@ -113,6 +123,7 @@ static Status build_token_time(Runs runs, const FigureAxes *axes, Chart *chart, 
 const Figure FIGURES[] = {
     {"niah", NULL, "value", RELATED_GRID, "a needle grid, length by depth", shows_niah, build_niah},
     {"residual", NULL, NULL, RELATED_NONE, "what the codes miss, bit by bit", shows_residual, build_residual},
+    {"tail", NULL, NULL, RELATED_NONE, "the estimated against the true tail mass, by head", shows_tail, build_tail},
     {"survival", NULL, NULL, RELATED_NONE, "the share of pairs that screening lets through", shows_survival,
      build_survival},
     {"latency", NULL, NULL, RELATED_NONE, "the step by stage, beside dense", shows_latency, build_latency},

@@ -194,6 +194,19 @@ Names runs_reported(Runs runs) {
     return names;
 }
 
+const char *reported_quality(const Names *reported) {
+    return names_have(reported, "tail_estimate") && names_have(reported, "output_error") ? "output_error" : "mass";
+}
+
+bool reported_is_headline(const Names *reported, const char *name) {
+    return metric_is_headline(name) || strcmp(name, reported_quality(reported)) == 0;
+}
+
+const char *runs_quality(Runs runs) {
+    const Names reported = runs_reported(runs);
+    return reported_quality(&reported);
+}
+
 const char *runs_most_varied(Runs runs) {
     const Names varying = runs_varying(runs);
     const char *chosen = NULL;

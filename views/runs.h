@@ -60,3 +60,11 @@ Label run_label_among(Runs runs, int index);
 // What the runs share: their source, whether it is generated, the main settings, those of the method that are not at
 // their defaults and, if `timed`, the device.
 void runs_describe(Runs runs, bool timed, char *text, size_t size);
+
+// Which of the reported values judges attention: "mass", or "output_error" beside a tail, which mass cannot see.
+const char *reported_quality(const Names *reported);
+
+// Whether a value is one of the few that a brief table shows.
+bool reported_is_headline(const Names *reported, const char *name);
+
+const char *runs_quality(Runs runs);

@@ -60,7 +60,7 @@ RunColumns table_choose_columns(const RunSummary *summary, bool brief) {
     RunColumns columns = {.settings = telling_fields(summary)};
     for (int i = 0; i < fields.count && !brief; i++) names_add(&columns.settings, fields.items[i]);
     for (int i = 0; i < reported.count; i++)
-        if (!brief || metric_is_headline(reported.items[i])) names_add(&columns.values, reported.items[i]);
+        if (!brief || reported_is_headline(&reported, reported.items[i])) names_add(&columns.values, reported.items[i]);
     return columns;
 }
 

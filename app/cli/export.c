@@ -164,11 +164,12 @@ static Status export(const Arguments *arguments, Error *error) {
     return STATUS_OK;
 }
 
-const Command EXPORT_COMMAND = {"export",
-                                "FIGURE [ID|FILTER]...",
-                                "Draws stored runs as niah, residual, survival, latency, kl, curve, map or series, or "
-                                "writes them as table, summary or tasks",
-                                1,
-                                ANY_NUMBER,
-                                FLAGS,
-                                .run = export};
+const Command EXPORT_COMMAND = {
+    "export",
+    "FIGURE [ID|FILTER]...",
+    "Draws stored runs as niah, residual, tail, survival, latency, kl, curve, map or series, or "
+    "writes them as table, summary or tasks",
+    1,
+    ANY_NUMBER,
+    FLAGS,
+    .run = export};

@@ -42,6 +42,7 @@ static Status show(const Arguments *arguments, Error *error) {
     if (*annotation.note) print_field("note", "%s", annotation.note);
     const Runs only = {.count = 1, .items = &(const Result *){&result}};
     TRY(print_figure("residual", only, error));
+    TRY(print_figure("tail", only, error));
     TRY(print_figure("survival", only, error));
     return print_figure("latency", only, error);
 }

@@ -79,7 +79,7 @@ static void choose_columns(Browser *browser) {
                 names_add(columns, varying.items[i]);
         }
     for (int i = 0; i < values.count; i++)
-        if (metric_is_headline(values.items[i])) names_add(columns, values.items[i]);
+        if (reported_is_headline(&values, values.items[i])) names_add(columns, values.items[i]);
     for (int i = 0; i < varying.count; i++) names_add(columns, varying.items[i]);
     if (*browser->sort) names_add(columns, browser->sort);
     for (int i = 0; i < values.count; i++) names_add(columns, values.items[i]);

@@ -27,7 +27,7 @@ static Status build_map(Ui *ui, Chart *chart, Error *error) {
 
 static Status build_curve(const Compare *compare, Chart *chart, Error *error) {
     const Runs runs = compared(compare);
-    const char *usual = isnan(run_number(runs.items[0], "mass")) ? "step_us" : "mass";
+    const char *usual = isnan(run_number(runs.items[0], "mass")) ? "step_us" : runs_quality(runs);
     const CurveSpec spec = {runs_most_varied(runs), *compare->plotted ? compare->plotted : usual};
     return spec.x ? chart_curve(runs, &spec, chart, error) : FAIL(error, STATUS_BAD_INPUT, "nothing varies");
 }

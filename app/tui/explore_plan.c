@@ -152,6 +152,13 @@ Label explore_maps(const Explore *explore) {
     return maps;
 }
 
+// The run on show may be the last method's, but it tells whether the workload lacks the values for an output.
+static const char *attention_quality(const Explore *explore) {
+    const Values *known = &explore->shown.metrics;
+    const bool lacks_values = !isnan(values_get(known, "mass")) && isnan(values_get(known, "output_error"));
+    return settings_is(&explore->settings, "method", "binarypc-tail") && !lacks_values ? "output_error" : "mass";
+}
+
 static void choose_charts(Explore *explore) {
     static const char *const USUAL[] = {"budget", "retained", "top-k", "method"};
     TaskPlan *plan = &explore->plan;
@@ -160,7 +167,7 @@ static void choose_charts(Explore *explore) {
     const char *swept = explore->swept;
     for (int i = 0; i < COUNT_OF(USUAL) && !applies(explore, swept); i++) swept = USUAL[i];
     snprintf(plan->swept, NAME_SIZE, "%s", swept);
-    const char *usual = explore->choice.kind == KIND_ATTENTION             ? "mass"
+    const char *usual = explore->choice.kind == KIND_ATTENTION             ? attention_quality(explore)
                         : settings_is(&explore->settings, "timing", "off") ? "survival"
                                                                            : "step_us";
     snprintf(plan->plotted, NAME_SIZE, "%s", *explore->plotted ? explore->plotted : usual);

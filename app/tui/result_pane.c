@@ -9,13 +9,14 @@
 // Drops the last of the lesser values until the rest fit.
 static Names values_for(const Explore *explore, int lines) {
     const Result *shown = &explore->shown;
-    Names names = runs_reported((Runs){1, &shown});
+    const Names reported = runs_reported((Runs){1, &shown});
+    Names names = reported;
     if (!explore->timed) {
         names_add(&names, "step_us");
         names_add(&names, "speedup");
     }
     for (int i = names.count - 1; i >= 0 && names.count > lines; i--)
-        if (!metric_is_headline(names.items[i])) names_remove(&names, names.items[i]);
+        if (!reported_is_headline(&reported, names.items[i])) names_remove(&names, names.items[i]);
     return names;
 }
 
@@ -30,7 +31,8 @@ static void draw_value(const Explore *explore, const char *name, Area line) {
     const int end = line.width - (explore->baseline.id ? 10 : 0);
     const Label text = isnan(value) ? label_of("…") : format_value(metric.unit, value);
     area_text(area_part(line, (Rect){0, 0, end - (int)strlen(text.text) - 1, 1}), 0, 0, PLAIN, metric.label);
-    area_text_right(line, end, 0, metric_is_headline(name) ? STRONG : PLAIN, text.text);
+    const Names reported = runs_reported((Runs){1, &(const Result *){&explore->shown}});
+    area_text_right(line, end, 0, reported_is_headline(&reported, name) ? STRONG : PLAIN, text.text);
     const double gain = change * metric.better;
     area_text_right(line, line.width, 0,
                     gain > 0   ? GOOD

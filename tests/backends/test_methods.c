@@ -96,7 +96,7 @@ static void the_tail_brings_the_output_closer_than_exact_top_k(void) {
     const char *shared = "layer=27 queries=8";
     assert_ok(run_source("sample:smollm2", "%s method=topk group=mass", shared));
     const double exact = measured("output_error");
-    assert_ok(run_source("sample:smollm2", "%s method=binarypc-tail without=tail", shared));
+    assert_ok(run_source("sample:smollm2", "%s method=binarypc-tail estimate=none", shared));
     const double mass = measured("mass");
     assert_true(measured("output_error") > exact);
     assert_near(measured("tail_estimate"), 0, 1e-5);

@@ -55,3 +55,8 @@ Status chart_subtract(Chart *chart, const Chart *other, const char *other_name, 
 Status chart_mass_strip(const Result *explanation, Chart *chart, Error *error);
 Status chart_chosen_strip(const Result *explanation, Chart *chart, Error *error);
 Status chart_top_mass(const Result *explanation, Chart *chart, Error *error);
+
+#define TAIL_SERIES "tail_by_head"
+
+// The estimated against the true tail mass, with a dot for each head of the runs that estimate one.
+Status chart_tail(Runs runs, Chart *chart, Error *error);

@@ -98,6 +98,7 @@ static Status chart_bounds(const Result *run, const Series *series, const Series
 Status chart_grouped_series(const Result *run, const char *name, Chart *chart, Error *error) {
     const Series *series = result_series(run, name);
     if (!series || !series->group) return FAIL(error, STATUS_BAD_INPUT, "no run has the map '%s'", name);
+    if (strcmp(name, TAIL_SERIES) == 0) return chart_tail((Runs){1, &run}, chart, error);
     const SeriesKind kind = describe_series(name, &chart->arena);
     if (kind.group_label && strcmp(kind.group_label, "threshold") == 0)
         return chart_bounds(run, series, &kind, chart, error);

@@ -59,13 +59,13 @@ static Status add_table(Report *report, Runs runs, Error *error) {
 }
 
 static void add_charts(Report *report, Runs runs) {
-    static const char *const PLOTTED[] = {"accuracy", "mass", "survival", "step_us"};
+    const char *const plotted[] = {"accuracy", runs_quality(runs), "survival", "step_us"};
     static const char *const SERIES[] = {"residual", "mass_by_layer", "survival", "survival_by_layer"};
     Chart chart = {0};
     Error error;
     const char *x = runs_most_varied(runs);
-    for (int i = 0; x && i < COUNT_OF(PLOTTED); i++)
-        add_figure(report, PLOTTED[i], &chart, chart_curve(runs, &(CurveSpec){x, PLOTTED[i]}, &chart, &error), &error);
+    for (int i = 0; x && i < COUNT_OF(plotted); i++)
+        add_figure(report, plotted[i], &chart, chart_curve(runs, &(CurveSpec){x, plotted[i]}, &chart, &error), &error);
     add_figure(report, "throughput", &chart, chart_throughput(runs, NULL, &chart, &error), &error);
     if (runs.count > MOST_OVERLAID) {
         fprintf(report->file, "\nThe figures of single runs that follow show the newest %d.\n", MOST_OVERLAID);
@@ -76,6 +76,7 @@ static void add_charts(Report *report, Runs runs) {
         if (series && series->count > 1)
             add_figure(report, SERIES[i], &chart, chart_series(runs, SERIES[i], &chart, &error), &error);
     }
+    add_figure(report, "tail", &chart, chart_tail(runs, &chart, &error), &error);
     add_figure(report, "latency", &chart, chart_latency(runs, &chart, &error), &error);
     add_figure(report, "token", &chart, chart_token_time(runs, &chart, &error), &error);
 }

@@ -2,7 +2,7 @@
 // other keys' codes. engine/kernels/tail.h describes the step, and fit.c the fit.
 //
 // RoPE turns new keys and queries away from a fit, and a stale estimate can be worse than none. So the keys since the
-// fit are forced while they fit into a quarter of the budget, and the index is fitted again at intervals, on the
+// fit are forced while they fit into an eighth of the budget, and the index is fitted again at intervals, on the
 // queries of the latest steps.
 #include <string.h>
 
@@ -13,7 +13,7 @@
 enum {
     QUERY_RING = 64, // the last queries of each head, which a fit learns from
     RECENT_KEYS = 16,
-    FORCED_DIVISOR = 4,    // the keys since a fit are forced up to this part of the budget
+    FORCED_DIVISOR = 8,    // the last keys are forced up to this part of the budget
     FITTED_SEQUENCES = 32, // at a time, which bounds the memory that their samples take
 
     // --refit auto waits for a 128th of the fitted keys, within these bounds.
@@ -27,8 +27,8 @@ static const Param PARAMS[] = {
      "hash length: bits in each key's code"},
     {"fit-sample", PARAM_COUNT, STAGE_INDEX, "auto", 1, 1 << 20, "auto", "auto|512|1024|2048|4096|8192|16384", "keys",
      "fit on an even sample of at most so many keys; auto is 32 times the dimension or the bits"},
-    {"without", PARAM_CHOICE, STAGE_INDEX, "nothing", .words = "nothing|variance|tail",
-     .help = "for ablations: leave out the error bits' correction of the logits, or the tail itself"},
+    {"estimate", PARAM_CHOICE, STAGE_INDEX, "full", .words = "full|uncorrected|none",
+     .help = "for ablations: the whole tail estimate, one that ignores the codes' errors, or no tail"},
     {"refit", PARAM_COUNT, STAGE_STEP, "auto", 1, MOST_KEYS, "auto|never", "auto|32|64|128|256|512|1024|4096|never",
      "keys", "fit again after so many new keys; auto takes 128 to 1,024, by the length"},
     {0},
@@ -155,8 +155,9 @@ static Status make_plan(const Prompt *prompt, const void *state, const Needs *ne
     (void)state, (void)needs, (void)arena;
     Budget *budget = &allotment->budget;
     budget->sink = budget->keys > 1;
-    budget->recent = MIN(RECENT_KEYS, budget->keys / 2);
-    return fill_numbers(prompt, locate(prompt).most_recent, budget->keys / FORCED_DIVISOR, error);
+    const int most_recent = budget->keys / FORCED_DIVISOR;
+    budget->recent = MIN(RECENT_KEYS, most_recent);
+    return fill_numbers(prompt, locate(prompt).most_recent, most_recent, error);
 }
 
 static Status step(const Prompt *prompt, const void *state, const Allotment *allotment, const Decode *given, int number,
@@ -167,7 +168,7 @@ static Status step(const Prompt *prompt, const void *state, const Allotment *all
     Decode decode = *given;
     decode.taints = index.binary.taints;
     TRY(backend->attention->tail_step(backend, &prompt->cache, &index, &decode, error));
-    if (!settings_is(prompt->settings, "without", "tail")) return STATUS_OK;
+    if (!settings_is(prompt->settings, "estimate", "none")) return STATUS_OK;
     return backend->attention->attend_listed(backend, &prompt->cache, &decode, NULL, error);
 }
 

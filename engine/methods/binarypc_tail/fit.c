@@ -229,7 +229,7 @@ static Status fit_estimates(const Fit *fit, Error *error) {
     TRY(regress(fit, fit->centered, KEY_RIDGE * (float)count, scan_basis, error));
     TRY(regress(fit, fit->values, VALUE_RIDGE, matrix_of(index->value_rows, DTYPE_BF16, bits + 1, index->value_dim),
                 error));
-    if (settings_is(fit->prompt->settings, "without", "variance")) return STATUS_OK; // The error factor stays zero.
+    if (settings_is(fit->prompt->settings, "estimate", "uncorrected")) return STATUS_OK; // The error factor stays zero.
     const Product residual = {.addend = fit->centered,
                               .scale = -1,
                               .left = matrix_corner(fit->signs, count, bits),
