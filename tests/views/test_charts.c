@@ -143,6 +143,23 @@ static void a_difference_keeps_only_cells_that_both_have(void **state) {
     assert_int_equal(chart.run_count, 3);
 }
 
+static void a_tail_is_charted_against_the_truth_and_judged_by_its_output(void **state) {
+    (void)state;
+    SCOPED_CHART(chart);
+    example_run("method=topk", "mass=0.9 output_error=0.2");
+    assert_string_equal(runs_quality(example_runs()), "mass");
+    assert_refused(chart_tail(example_runs(), &chart, &test_error), "binarypc-tail");
+    Result *run = example_run("method=binarypc-tail", "mass=0.8 output_error=0.1 tail_estimate=0.25");
+    assert_string_equal(runs_quality(example_runs()), "output_error");
+    Series *series = NULL;
+    assert_ok(result_add_series(run, TAIL_SERIES, 1, true, &series, &test_error));
+    series->x[0] = 0.2;
+    series->y[0] = 0.25;
+    assert_ok(chart_tail(example_runs(), &chart, &test_error));
+    assert_near(chart.traces[0].points[0].y, 0.25, 0);
+    assert_near(chart.traces[1].points[1].y, 0.2, 0);
+}
+
 static void a_chart_of_nothing_is_refused(void **state) {
     (void)state;
     example_run("bits=64", "mass=0.5");
@@ -191,6 +208,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_noisy_timing_is_named_under_the_title, examples_free),
         cmocka_unit_test_teardown(a_map_tells_zero_from_pending_and_failed, examples_free),
         cmocka_unit_test_teardown(a_difference_keeps_only_cells_that_both_have, examples_free),
+        cmocka_unit_test_teardown(a_tail_is_charted_against_the_truth_and_judged_by_its_output, examples_free),
         cmocka_unit_test_teardown(a_chart_of_nothing_is_refused, examples_free),
         cmocka_unit_test(ticks_lie_in_range_and_never_touch),
         cmocka_unit_test(values_read_with_their_units),
