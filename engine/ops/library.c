@@ -20,10 +20,6 @@ const char *keysieve_error(void) {
     return library_error()->message;
 }
 
-Status library_refuse_null(void) {
-    return FAIL(library_error(), STATUS_BAD_INPUT, "a required argument is NULL");
-}
-
 static Status check_shape(const KeysieveShape *shape, Error *error) {
     if (shape->dtype < KEYSIEVE_FP32 || shape->dtype > KEYSIEVE_BF16)
         return FAIL(error, STATUS_BAD_INPUT, "the dtype %d is none of fp32, fp16 and bf16", shape->dtype);

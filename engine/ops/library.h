@@ -13,7 +13,9 @@ extern const FileReaders LIBRARY_FILE_READERS;
 
 // What keysieve_error gives this thread.
 Error *library_error(void);
-Status library_refuse_null(void);
+static inline Status library_refuse_null(void) {
+    return FAIL(library_error(), STATUS_BAD_INPUT, "a required argument is NULL");
+}
 
 // {0} may be closed.
 typedef struct {

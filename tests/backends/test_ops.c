@@ -178,6 +178,7 @@ static void the_tail_serves_ragged_requests_and_refits_them(void) {
         scenario.page_keys = i % 2 ? 16 : 0;
         scenario.value_dim = i % 2 ? 48 : 0;
         scenario.has_sinks = i % 2;
+        scenario.window = i % 2 ? 120 : 0;
         start_case("%s, pages of %d", scenario.params, scenario.page_keys);
         Server server;
         server_open(&server, &scenario);

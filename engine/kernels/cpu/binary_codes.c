@@ -103,9 +103,9 @@ static void transform_tile(const Primitives *math, const KeyRange *keys, size_t 
 static void write_error_bits(const BinaryIndex *index, int sequence, int key) {
     const int level = error_level(index, sequence, key);
     for (int i = 0; i < ERROR_BITS; i++) {
-        const int bit = index->bits - ERROR_BITS + i, negative = !(level >> i & 1);
+        const unsigned bit = (unsigned)(index->bits - ERROR_BITS + i), negative = !(level >> i & 1);
         uint8_t *byte = first_code_byte(index, sequence, key) + bit / 8 * CODE_BLOCK;
-        *byte = (uint8_t)((*byte & ~(1 << bit % 8)) | negative << bit % 8);
+        *byte = (uint8_t)((*byte & ~(1U << bit % 8)) | negative << bit % 8);
     }
 }
 

@@ -119,20 +119,20 @@ static void add_codes(const TailJob *job, const uint8_t *blocks, int count, cons
     _Alignas(64) float signs[CODE_BLOCK * MOST_BITS];
     const int bytes = CEIL_DIV(job->index->binary.bits, 8);
     for (int start = 0; start < count; start += CODE_BLOCK, blocks += bytes * CODE_BLOCK) {
-        for (int i = 0; i < CODE_BLOCK; i++)
+        const int keys = MIN(CODE_BLOCK, count - start);
+        for (int i = 0; i < keys; i++)
             for (int byte = 0; byte < bytes; byte++) {
                 const uint8_t value = blocks[byte * CODE_BLOCK + i];
                 memcpy(signs + 8 * (i * bytes + byte), NIBBLE_SIGNS[value % 16], sizeof *NIBBLE_SIGNS);
                 memcpy(signs + 8 * (i * bytes + byte) + 4, NIBBLE_SIGNS[value / 16], sizeof *NIBBLE_SIGNS);
             }
-        job->math->accumulate(shares + start, BATCH_KEYS, signs, MIN(CODE_BLOCK, count - start), 8 * bytes, sums->codes,
-                              sums->heads);
+        job->math->accumulate(shares + start, BATCH_KEYS, signs, keys, 8 * bytes, sums->codes, sums->heads);
     }
 }
 
 // Sums over the keys for the heads from `first_head` of the group on, as many as fit.
 static void sum_keys(const TailJob *job, const CountedKeys *counted, int first_head, bool with_codes, CodeSums *sums) {
-    _Alignas(64) uint8_t blocks[BATCH_KEYS * MOST_BITS / 8];
+    _Alignas(64) uint8_t blocks[BATCH_KEYS * MOST_BITS / 8] = {0};
     _Alignas(64) float shares[BATCH_HEADS * BATCH_KEYS];
     const int width = ROUND_UP(job->index->binary.bits, 8), group = job->cache->group;
     *sums = (CodeSums){.first_head = first_head, .heads = MIN(BATCH_HEADS, group - first_head)};

@@ -79,7 +79,7 @@ static double add_logs(double a, double b) {
 static double estimated_log_sum(const TailStep *step, int h) {
     double total = -INFINITY;
     for (int key = step->free.first; key < step->free.end; key++)
-        if (step->counts[key] > 0) total = add_logs(total, estimated_logit(step, h, key) + log(step->counts[key]));
+        if (step->counts[key] > 0) total = add_logs(total, estimated_logit(step, h, key) + logf(step->counts[key]));
     return total;
 }
 

@@ -110,14 +110,15 @@ static Status append(const Prompt *prompt, void *state, int first, int count, Er
     return prompt->backend->attention->binary_encode(prompt->backend, &keys, &index, false, index.sweeps, error);
 }
 
-// The first visible key is forced, and as an attention sink it is unlike all others, so the fit leaves it out.
+// The first visible key is forced, and as an attention sink it is unlike all others, so the fit leaves it out. Keys
+// that have left a window are not read at all, since a serving engine frees them.
 static Status fit_requests(const Prompt *prompt, int end, Error *error) {
     const TailIndex index = locate(prompt);
-    const int first = MIN(prompt_first_visible(prompt, end) + 1, end - 1);
+    const int first = prompt_first_visible(prompt, end - 1);
     TRY(fill_numbers(prompt, index.fitted, end, error));
     TRY(fill_numbers(prompt, (void *)index.binary.taints, 0, error));
-    TRY(tail_fit(prompt, &index, first, end, error));
-    return append(prompt, NULL, 0, end, error);
+    TRY(tail_fit(prompt, &index, MIN(first + 1, end - 1), end, error));
+    return append(prompt, NULL, first, end - first, error);
 }
 
 static Status fit_keys(const Prompt *prompt, int end, Error *error) {
