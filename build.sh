@@ -9,7 +9,7 @@ usage() {
     cat <<'TEXT'
 usage: ./build.sh [COMMAND]
   (none)           build build/keysieve
-  run [ARGS]       build, then run keysieve: without ARGS, the TUI
+  run [ARGS]       build, then run keysieve: without ARGS, the TUI. For a model, install PyTorch first if need be
   test [ARGS]      build, then run the tests; ARGS go to ctest
   test-python      build, then run the tests that need PyTorch, which it installs unless $KEYSIEVE_PYTHON has it
   test-slurm       build, then run a sweep through a one-node Slurm of its own; needs root
@@ -58,12 +58,29 @@ compile() {
     cmake --build "$build" --target "$target" --parallel "$(nproc)" >&2
 }
 
+# Whether these arguments of keysieve's run a model or a script.
+needs_python() {
+    local word
+    for word in "$@"; do
+        [[ $word != @(-h|--help) ]] || return 1
+    done
+    [[ ${1:-} != @(capture|evaluate|throughput|train-spotlight) ]] || return 0
+    for word in "$@"; do
+        [[ $word != @(model:*|--script|--script=*) ]] || return 0
+    done
+    return 1
+}
+
 command=${1:-build}
 shift || true
 case $command in
 build) compile all OFF ;;
 run)
     compile all OFF
+    if needs_python "$@" && ! "$build/keysieve" setup --check 2>/dev/null; then
+        [[ -n ${KEYSIEVE_PYTHON:-} ]] || need python3 python3-venv
+        "$build/keysieve" setup
+    fi
     exec "$build/keysieve" "$@"
     ;;
 test)

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "engine/methods/method.h"
+#include "engine/replay/by_layer.h"
 #include "engine/replay/cache_key.h"
 #include "engine/replay/catalog.h"
 
@@ -21,7 +22,12 @@ uint64_t point_hash_files(uint64_t hash, const char *path) {
     return key_with_chosen_files(hash, path, is_visible);
 }
 
-static uint64_t hash_input(uint64_t hash, const ParamList *params, Setting setting) {
+static uint64_t hash_input(uint64_t hash, const ParamList *params, const Settings *settings, Setting setting) {
+    for (int layer = -1; strcmp(setting.name, "by-layer") == 0 && (layer = by_layer_next(settings, layer)) >= 0;) {
+        Settings own;
+        if (by_layer_own(settings, layer, &own, &(Error){0}) != STATUS_OK) continue;
+        for (Setting each = {0}; settings_next(&own, &each);) hash = hash_input(hash, params, &own, each);
+    }
     const Param *param = catalog_find(params, setting.name);
     const bool is_file = param && param->type == PARAM_PATH && param_word_index(param->words, setting.value) < 0;
     return is_file ? key_with_file(hash, setting.value) : hash;
@@ -29,7 +35,7 @@ static uint64_t hash_input(uint64_t hash, const ParamList *params, Setting setti
 
 uint64_t point_hash_inputs(uint64_t hash, const Settings *settings) {
     const ParamList params = catalog_all();
-    for (Setting each = {0}; settings_next(settings, &each);) hash = hash_input(hash, &params, each);
+    for (Setting each = {0}; settings_next(settings, &each);) hash = hash_input(hash, &params, settings, each);
     return hash;
 }
 
@@ -40,7 +46,7 @@ PointId point_id(const Settings *resolved, const char *salt) {
     uint64_t hash = hash_text(hash_text(method ? method->revision : 0, KEYSIEVE_VERSION), salt);
     for (Setting each = {0}; settings_next(resolved, &each);) {
         if (strcmp(each.name, "backend") == 0) continue;
-        hash = hash_input(hash_text(hash_text(hash, each.name), each.value), &params, each);
+        hash = hash_input(hash_text(hash_text(hash, each.name), each.value), &params, resolved, each);
     }
     PointId id;
     snprintf(id.text, sizeof id.text, "p%016" PRIx64, hash); // the letter keeps filters from reading it as a number

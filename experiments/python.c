@@ -6,9 +6,24 @@
 
 #include "engine/base/numbers.h"
 
-const char *python_program(void) {
+// The folder that 'keysieve setup' fills lies beside the usual run database.
+static void find_environment(char folder[PATH_MAX]) {
+    const char *data = getenv("XDG_DATA_HOME");
+    const char *home = getenv("HOME");
+    if (data && *data == '/')
+        snprintf(folder, PATH_MAX, "%s/keysieve/venv", data);
+    else
+        snprintf(folder, PATH_MAX, "%s/.local/share/keysieve/venv", home ? home : ".");
+}
+
+const char *python_program(Arena *arena) {
     const char *chosen = getenv("KEYSIEVE_PYTHON");
-    return chosen && *chosen ? chosen : "python3";
+    if (chosen && *chosen) return chosen;
+    char folder[PATH_MAX];
+    find_environment(folder);
+    const char *mark = arena_print(arena, "%s/keysieve-ready", folder);
+    const char *own = arena_print(arena, "%s/bin/python", folder);
+    return own && access(mark, F_OK) == 0 && access(own, X_OK) == 0 ? own : "python3";
 }
 
 // Looks where the build and the installation put the package. If it is in neither place, pip may have installed it.
@@ -29,7 +44,10 @@ static Status expose_package(Arena *arena, Error *error) {
 }
 
 Status python_begin(const char *command, Words *words, Error *error) {
-    words_add(words, "%s", python_program());
+    words_add(words, "%s", python_program(&words->arena));
+    char folder[PATH_MAX];
+    find_environment(folder);
+    setenv("KEYSIEVE_ENVIRONMENT", folder, true);
     setenv("PYTHONSAFEPATH", "1", true); // a keysieve.py in the current folder is not ours
     words_add(words, "-m");
     words_add(words, "keysieve");

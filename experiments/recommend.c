@@ -8,8 +8,8 @@
 #include "engine/base/metric.h"
 #include "engine/base/spelling.h"
 #include "engine/base/value_list.h"
+#include "engine/replay/by_layer.h"
 #include "engine/replay/catalog.h"
-#include "engine/workloads/formats/roles.h"
 
 #define USUAL_BUDGETS "0.1%,0.25%,0.5%,1%,1.5%,2%,3%,4%,5%,7%,10%,15%,20%,30%,50%"
 
@@ -31,6 +31,7 @@ typedef struct {
 
 Status recommend_require(RecommendRequest *request, const char *text, Arena *arena, Error *error) {
     FilterTexts parts;
+    request->required = text;
     TRY(filter_split(text ? text : "", arena, &parts, error));
     for (int i = 0; i < parts.count; i++) {
         const char *part = parts.items[i];
@@ -56,12 +57,22 @@ static void search_free(Search *search) {
     arena_free(&search->arena);
 }
 
-static Status run_one(Search *search, const Settings *settings, Result *result, Error *error) {
-    Settings labels = {0};
+Status recommend_run(Workbench *workbench, const RecommendRequest *request, const Settings *settings,
+                     const Settings *labels, bool confirms, Result *result, Error *error) {
+    Settings all = labels ? *labels : (Settings){0};
     bool was_stored = false;
-    TRY(settings_set(&labels, "origin", "recommend", error));
-    return sweep_reuse_or_run(search->workbench, settings, &labels, search->request->progress, result, &was_stored,
-                              error);
+    TRY(settings_set(&all, "origin", "recommend", error));
+    if (confirms) TRY(settings_set(&all, "require", request->required, error));
+    TRY(sweep_reuse_or_run(workbench, settings, &all, request->progress, result, &was_stored, error));
+    if (!confirms || settings_is(&result->facts, "require", request->required)) return STATUS_OK;
+    TRY(settings_merge(&result->facts, &all, error));
+    TRY(settings_set_integer(&result->facts, "copy_of", result->id, error));
+    result->id = 0;
+    return store_save(workbench->store, result, error);
+}
+
+static Status run_one(Search *search, const Settings *settings, Result *result, Error *error) {
+    return recommend_run(search->workbench, search->request, settings, NULL, false, result, error);
 }
 
 static Status check_requirements(const RecommendRequest *request, const Result *run, bool *meets, Error *error) {
@@ -173,17 +184,16 @@ static Status resolve_candidate(void *context, const Settings *given, Settings *
         return FAIL(error, STATUS_BAD_INPUT, "%s has no budget to search", settings_get(&resolved, "method"));
     const Settings all = *kept;
     for (Setting each = {0}; settings_next(&all, &each);)
-        if (!settings_get(&resolved, each.name)) settings_remove(kept, each.name);
+        if (!catalog_applied(&resolved, each.name)) settings_remove(kept, each.name);
     return STATUS_OK;
 }
 
-static Status read_budgets(Search *search, Error *error) {
+Status recommend_read_budgets(const RecommendRequest *request, Arena *arena, ValueList *budgets, Error *error) {
     const ParamList params = catalog_all();
-    const char *given = settings_get(&search->request->lists, "budget");
-    TRY(value_list_parse(catalog_find(&params, "budget"), given ? given : USUAL_BUDGETS, &search->arena,
-                         &search->budgets, error));
-    for (int i = 1; i < search->budgets.count; i++) {
-        const char *lower = search->budgets.values[i - 1], *higher = search->budgets.values[i];
+    const char *given = settings_get(&request->lists, "budget");
+    TRY(value_list_parse(catalog_find(&params, "budget"), given ? given : USUAL_BUDGETS, arena, budgets, error));
+    for (int i = 1; i < budgets->count; i++) {
+        const char *lower = budgets->values[i - 1], *higher = budgets->values[i];
         if (!strchr(lower, '%') != !strchr(higher, '%') || strtod(lower, NULL) > strtod(higher, NULL))
             return FAIL(error, STATUS_BAD_INPUT, "--budget must list rising counts, or rising shares");
     }
@@ -200,15 +210,20 @@ static const char *name_of_timing(const RecommendRequest *request) {
     return NULL;
 }
 
+Status recommend_usual_candidates(const RecommendRequest *request, const char *fits, Settings *lists, Error *error) {
+    if (settings_get(&request->lists, "plan")) return STATUS_OK;
+    TRY(settings_set(lists, "method", "binarypc,quest", error));
+    if (settings_get(&request->lists, "basis")) return STATUS_OK;
+    TRY(settings_set(lists, "method", "binarypc,binarypc-tail,quest", error));
+    TRY(settings_set(lists, "bits", "32,64,128", error));
+    return settings_set(lists, "fit", fits, error);
+}
+
 static Status list_candidates(Search *search, Error *error) {
     const RecommendRequest *request = search->request;
     const WorkloadInfo *info = NULL;
     Settings lists = {0};
-    TRY(settings_set(&lists, "method", "binarypc,quest", error));
-    if (!settings_get(&request->lists, "basis")) {
-        TRY(settings_set(&lists, "bits", "32,64,128", error));
-        TRY(settings_set(&lists, "fit", "greedy,refined", error));
-    }
+    TRY(recommend_usual_candidates(request, "greedy,refined", &lists, error));
     const char *timed = name_of_timing(request), *timing = settings_get(&request->lists, "timing");
     if (timed && timing && strcasestr(timing, "off"))
         return FAIL(error, STATUS_BAD_INPUT, "--timing off does not measure %s, which %s; did you mean --timing quick?",
@@ -266,9 +281,29 @@ static bool fails_layer(const Search *search, const Recommendation *found, int l
     return false;
 }
 
+// Runs exactly what is advised, so that a report can show it.
+static Status run_advice(Search *search, Recommendation *found, Error *error) {
+    Settings dense = {0};
+    TRY(settings_set(&dense, "method", "dense", error));
+    for (int source = 0; source < found->confirmation.count; source++) {
+        SCOPED_RESULT(result);
+        const Settings *confirmed = &found->confirmation.items[source]->params;
+        Settings advice = *confirmed;
+        settings_remove(&advice, "by-layer");
+        for (int layer = 0; layer < MOST_LAYERS; layer++) {
+            Settings own;
+            TRY(by_layer_own(confirmed, layer, &own, error));
+            TRY(by_layer_add(&advice, layer, keeps_dense(found, layer) ? &dense : &own, error));
+        }
+        TRY(recommend_run(search->workbench, search->request, &advice, NULL, true, &result, error));
+        found->advice = result.params;
+    }
+    return STATUS_OK;
+}
+
 Status recommend(Workbench *workbench, const RecommendRequest *request, Recommendation *found, Error *error) {
     SCOPED(search_free) Search search = {.workbench = workbench, .request = request};
-    TRY(read_budgets(&search, error));
+    TRY(recommend_read_budgets(request, &search.arena, &search.budgets, error));
     TRY(list_candidates(&search, error));
     for (Setting each = {0}; settings_next(&request->lists, &each);)
         if (!settings_get(&search.candidates.applied, each.name))
@@ -293,7 +328,7 @@ Status recommend(Workbench *workbench, const RecommendRequest *request, Recommen
         if (fails_layer(&search, found, layer)) found->failing_layers[found->failing_count++] = layer;
     for (int source = 0; source < found->confirmation.count; source++)
         found->cost += price(&search, source, found->confirmation.items[source], found) / found->confirmation.count;
-    return STATUS_OK;
+    return run_advice(&search, found, error);
 }
 
 void recommendation_spell_layers(const Recommendation *found, char text[PARAM_TEXT_SIZE]) {

@@ -8,6 +8,7 @@
 
 #include "db/filter.h"
 #include "db/run_list.h"
+#include "engine/base/value_list.h"
 #include "experiments/sweep.h"
 
 enum { MOST_REQUIREMENTS = 8 };
@@ -17,12 +18,23 @@ typedef struct {
     Settings lists; // as for sweep_combine
     Filter requirements[MOST_REQUIREMENTS];
     int requirement_count;
-    const char *cost; // "bytes_read" or "step_us"
+    const char *required; // their text
+    const char *cost;     // "bytes_read" or "step_us"
     const Progress *progress;
+    void (*tell)(void *progress_context, const char *doing); // for the phases of a long search; may be NULL
 } RecommendRequest;
 
 // Adds the conditions of a text such as "mass>=0.9,cosine>0.95", which may be NULL. They point into the arena.
 Status recommend_require(RecommendRequest *request, const char *text, Arena *arena, Error *error);
+
+// What this search shares with a model's: the budgets to try, and the lists of candidates unless a plan is given.
+Status recommend_read_budgets(const RecommendRequest *request, Arena *arena, ValueList *budgets, Error *error);
+Status recommend_usual_candidates(const RecommendRequest *request, const char *fits, Settings *lists, Error *error);
+
+// Loads a stored run, or makes it. One that `confirms` holds the requirement as its fact "require", which is how a
+// report finds the verdict; a stored run without it is stored again. `labels` may be NULL.
+Status recommend_run(Workbench *workbench, const RecommendRequest *request, const Settings *settings,
+                     const Settings *labels, bool confirms, Result *result, Error *error);
 
 // {0} is empty.
 typedef struct {
@@ -35,6 +47,7 @@ typedef struct {
     // Those that miss the requirement in some confirming run, although the mean over layers meets it, and that dense
     // attention would mend. Ascending.
     int *failing_layers, failing_count;
+    Settings advice; // the choice with those layers dense, resolved; empty if nothing qualifies
     Arena arena;
 } Recommendation;
 

@@ -7,6 +7,7 @@ enum { MOST_POINTS = 100000 };
 
 // {0} is empty.
 typedef struct {
+    bool includes_dense; // each of a model's prompts also gets a run of its own attention; the caller sets this
     int count;
     struct SweepPoint *points; // [MOST_POINTS]
     int first;                 // of those, after sweep_keep_shard

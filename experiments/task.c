@@ -58,7 +58,7 @@ Status task_perform(const Task *task, Workbench *workbench, const Progress *prog
                     Error *error) {
     if (task->kind == TASK_RECOMMEND) return find_recommendation(task, workbench, progress, result, runs, error);
     if (task->kind == TASK_STUDY) return run_study(task, workbench, progress, runs, error);
-    const RunOptions options = {.progress = progress, .explain = task->kind == TASK_DIVE, .head = task->head};
+    const RunOptions options = {.progress = progress, .explain = task->kind == TASK_DIVE, .focus.head = task->head};
     Settings settings = task->settings, labels = {0};
     if (task->kind != TASK_RUN) TRY(settings_set(&settings, "timing", "off", error));
     if (task->kind == TASK_PREVIEW || task->kind == TASK_DIVE)

@@ -7,18 +7,32 @@
 #include "engine/replay/catalog.h"
 #include "engine/workloads/model_source.h"
 #include "experiments/model/runner.h"
+#include "experiments/scripts.h"
+
+static Status ask_script(void *connection, const char *script, json_t *request, const Progress *progress,
+                         json_t **reply, Error *error) {
+    json_auto_t *owned = request;
+    TRY(scripts_check(script, error));
+    json_object_set_new(owned, "request", json_string("script"));
+    json_object_set_new(owned, "script", wire_of_text(script));
+    return connection_ask(connection, json_incref(owned), progress, reply, error);
+}
 
 Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error) {
     *workbench = (Workbench){0};
     Status status = store_open(db_path, &workbench->store, error);
     if (status == STATUS_OK) status = engine_create(open_cuda, &workbench->engine, error);
-    if (status != STATUS_OK) workbench_close(workbench);
+    if (status == STATUS_OK)
+        engine_host_scripts(workbench->engine, (ScriptHost){.ask = ask_script, .context = &workbench->model});
+    else
+        workbench_close(workbench);
     return status;
 }
 
 void workbench_close(Workbench *workbench) {
     if (workbench->engine) engine_destroy(workbench->engine);
     connection_close(&workbench->model);
+    model_capture_close(&workbench->dived);
     store_close(workbench->store);
     *workbench = (Workbench){0};
 }

@@ -4,16 +4,18 @@
 
 #include "db/store.h"
 #include "engine/replay/engine.h"
+#include "experiments/model/capture.h"
 #include "experiments/model/connection.h"
 #include "experiments/point.h"
 
-typedef struct {
+typedef struct Workbench {
     Engine *engine;
-    Connection model; // started by the first run that needs it
+    Connection model;   // started by the first run that needs it
+    ModelCapture dived; // the prompt of the last dive into a model
     Store *store;
 } Workbench;
 
-// `db_path` may be NULL, as for store_open.
+// `db_path` may be NULL, as for store_open. The workbench must stay where it is until it is closed.
 Status workbench_open(Workbench *workbench, const char *db_path, BackendOpener *open_cuda, Error *error);
 void workbench_close(Workbench *workbench);
 

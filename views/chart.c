@@ -63,6 +63,14 @@ void chart_fit(Chart *chart) {
     axis_fit(&chart->heat, heat);
 }
 
+void chart_fit_closely(Chart *chart) {
+    if (chart->kind != CHART_LINES || chart->traces[0].style == TRACE_SPIKES) return;
+    chart->x.from_zero = false;
+    if (chart->y.unit == UNIT_FRACTION) chart->y.from_zero = false;
+    chart->y.fixed = false;
+    chart_fit(chart);
+}
+
 Tile *chart_tile(const Chart *chart, int column, int row) {
     return &chart->tiles[row * chart->x.count + column];
 }

@@ -76,6 +76,9 @@ void trace_sort(Trace *trace);
 // Sets the range of each axis from the data. Call it last, and again after changing an axis's `log`.
 void chart_fit(Chart *chart);
 
+// Fits a chart of lines to its data alone, so that shares no longer span all from 0 to 1. Times still start at 0.
+void chart_fit_closely(Chart *chart);
+
 Tile *chart_tile(const Chart *chart, int column, int row);
 uint32_t chart_tile_colour(const Chart *chart, const Tile *tile);
 

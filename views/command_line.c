@@ -48,6 +48,27 @@ const char *command_line(const Settings *settings, Arena *arena) {
     return line;
 }
 
+Settings method_choice(const Settings *settings) {
+    const Settings chosen = settings_without_defaults(settings);
+    const ParamList rows = catalog_all();
+    Settings choice = {0};
+    for (Setting each = {0}; settings_next(settings, &each);) {
+        const Param *row = catalog_find(&rows, each.name);
+        const bool matters = settings_get(&chosen, each.name) || param_word_index("bits|budget", each.name) >= 0;
+        if (row && catalog_is_of_method(row) && matters)
+            settings_set(&choice, each.name, each.value, &(Error){0}); // It is a part of what fitted.
+    }
+    return choice;
+}
+
+const char *method_flags(const Settings *settings, Arena *arena) {
+    const Settings choice = method_choice(settings);
+    const char *line = "";
+    for (Setting each = {0}; line && settings_next(&choice, &each);)
+        line = arena_print(arena, "%s%s--%s %s", line, *line ? " " : "", each.name, quote(each.value, arena));
+    return line;
+}
+
 int command_line_break(const char *text, int width) {
     int length = (int)strlen(text), last_flag = 0;
     if (length <= width) return length;

@@ -12,3 +12,8 @@ const char *command_line(const Settings *settings, Arena *arena);
 
 // How many bytes of such a command to put on a line of `width`, so that a backslash can continue it.
 int command_line_break(const char *text, int width);
+
+// The method, its bits and budget, and whatever else of it is not at its default; and the same as flags, or NULL
+// without memory.
+Settings method_choice(const Settings *settings);
+const char *method_flags(const Settings *settings, Arena *arena);

@@ -7,12 +7,19 @@
 
 #include "engine/replay/cache_key.h"
 #include "engine/replay/catalog.h"
+#include "views/command_line.h"
 #include "views/run_summary.h"
 #include "views/text.h"
+
+enum { MOST_SPELLED_LAYERS = 24, MOST_TOLD_APART = 32 };
 
 const char *run_text(const Result *run, const char *name) {
     const char *value = settings_get(&run->params, name);
     return value ? value : settings_get(&run->facts, name);
+}
+
+const char *run_method(const Result *run) {
+    return run_text(run, run_text(run, "script") ? "script" : "method");
 }
 
 double run_number(const Result *run, const char *name) {
@@ -107,30 +114,72 @@ uint64_t run_hash(const Result *run, const Names *names) {
     return hash;
 }
 
+// A long value goes by a hash, which tells it from others.
+static Label by_layer_label(const char *value) {
+    if (strlen(value) <= MOST_SPELLED_LAYERS) return label_of("layer %s", value);
+    return label_of("by layer (%04" PRIx64 ")", key_with_text(0, value) >> 48);
+}
+
 Label setting_label(const char *name, const char *value) {
     if (strcmp(name, "device") == 0) return label_of("%s", value);
+    if (strcmp(name, "by-layer") == 0) return by_layer_label(value);
     if (name_is_version(name)) return label_of("%s %.6s", name, value);
-    if (strcmp(name, "method") == 0 || strcmp(name, "source") == 0) return format_setting(value);
+    if (param_word_index("method|source|script", name) >= 0) return format_setting(value);
     return label_of("%s %s", name, format_setting(value).text);
 }
 
 Label run_label(const Result *run, const Names *names) {
     Label label = {0};
     for (int i = 0; i < names->count; i++) {
-        const char *value = run_text(run, names->items[i]);
-        if (value)
+        const bool is_method = strcmp(names->items[i], "method") == 0;
+        const char *value = is_method ? run_method(run) : run_text(run, names->items[i]);
+        if (value && !(strcmp(names->items[i], "script") == 0 && names_have(names, "method")))
             text_append(label.text, sizeof label.text, "%s%s", *label.text ? ", " : "",
                         setting_label(names->items[i], value).text);
     }
-    const char *method = run_text(run, "method");
+    const char *method = run_method(run);
     if (!*label.text && method) label = format_setting(method);
     return run_text(run, "omits") ? label_of("%.100s (selection not counted)", label.text) : label;
+}
+
+// Whether two of the runs agree on all the names but this one.
+static bool tells_apart(Runs runs, const Names *names, const char *name) {
+    Names others = *names;
+    names_remove(&others, name);
+    for (int i = 0; i < runs.count; i++)
+        for (int j = 0; j < i; j++)
+            if (runs_agree(runs.items[i], runs.items[j], &others) && !runs_agree(runs.items[i], runs.items[j], names))
+                return true;
+    return false;
+}
+
+Label run_label_telling(Runs runs, const Result *run, const Names *names) {
+    const Result *items[MOST_TOLD_APART];
+    Runs distinct = {.items = items};
+    for (int i = 0; i < runs.count; i++) {
+        int place = 0;
+        while (place < distinct.count && !runs_agree(items[place], runs.items[i], names)) place++;
+        if (place == MOST_TOLD_APART) return run_label(run, names);
+        if (place == distinct.count) items[distinct.count++] = runs.items[i];
+    }
+    const Settings chosen = settings_without_defaults(&run->params);
+    Names needed = *names;
+    Names shown = *names;
+    for (int i = names->count - 1; i >= 0; i--) {
+        const char *name = names->items[i];
+        if (!settings_get(&run->params, name) || param_word_index("source|method|backend", name) >= 0) continue;
+        if (tells_apart(distinct, &needed, name)) continue;
+        names_remove(&needed, name);
+        if (!settings_get(&chosen, name) || param_word_index("timing|queries|skip-queries", name) >= 0)
+            names_remove(&shown, name);
+    }
+    return run_label(run, &shown);
 }
 
 Label run_label_among(Runs runs, int index) {
     const Names varying = runs_varying(runs);
     const Result *run = runs.items[index];
-    const Label label = run_label(run, &varying);
+    const Label label = run_label_telling(runs, run, &varying);
     for (int i = 0; i < runs.count; i++)
         if (i != index && run->id && runs_agree(run, runs.items[i], &varying))
             return label_of("#%" PRId64 " %s", run->id, label.text);
@@ -158,7 +207,7 @@ static void add_changed_settings(const Result *run, Names *names) {
 }
 
 void runs_describe(Runs runs, bool timed, char *text, size_t size) {
-    Names named = {5, {"method", "keys", "budget", "bits", "top-k"}};
+    Names named = {6, {"method", "script", "keys", "budget", "bits", "top-k"}};
     bool varies = false, generated = false, untuned = false, noisy = false;
     bool has_random_weights = false;
     for (int i = 0; i < runs.count; i++) {
@@ -169,6 +218,9 @@ void runs_describe(Runs runs, bool timed, char *text, size_t size) {
         add_changed_settings(runs.items[i], &named);
     }
     if (runs.count && run_text(runs.items[0], "weights")) names_add(&named, "batch");
+    const Names varying = runs_varying(runs);
+    if (!names_have(&varying, "by-layer")) names_add(&named, "by-layer");
+    if (names_have(&varying, "script")) names_remove(&named, "script");
     if (timed) names_add(&named, "device");
     const char *source = shared_text(runs, "source", &varies);
     const char *model = source ? NULL : shared_model(runs);

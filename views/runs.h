@@ -17,6 +17,9 @@ typedef struct {
 // A parameter, or else a fact. NULL if the run has neither.
 const char *run_text(const Result *run, const char *name);
 
+// What people know its method by, once format_setting has shortened it: a script goes by its file.
+const char *run_method(const Result *run);
+
 // As result_number, and failing that a numeric fact.
 double run_number(const Result *run, const char *name);
 
@@ -54,7 +57,11 @@ Label setting_label(const char *name, const char *value);
 // The run's values of `names`, as in "binarypc, bits 64". Without any, its method.
 Label run_label(const Result *run, const Names *names);
 
-// run_label by what varies, with the run's number in front where that does not tell it from the others.
+// run_label for a legend. It leaves out a name that the others make needless among these runs, unless the run has it
+// off its default.
+Label run_label_telling(Runs runs, const Result *run, const Names *names);
+
+// run_label_telling by what varies, with the run's number in front where that does not tell it from the others.
 Label run_label_among(Runs runs, int index);
 
 // What the runs share: their source, whether it is generated, the main settings, those of the method that are not at

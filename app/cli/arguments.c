@@ -8,6 +8,7 @@
 #include "cuda/cuda_backend.h"
 #include "engine/base/spelling.h"
 #include "engine/base/value_list.h"
+#include "experiments/scripts.h"
 #include "views/format.h"
 
 enum { MOST_FLAGS = 32, FIRST_CODE = 256 };
@@ -83,6 +84,7 @@ static Status take_param(Settings *params, const char *name, const char *value, 
     const char *earlier = settings_get(params, name);
     Error doubt;
     if (value_list_is_doubtful(row, value, &doubt)) print_warning("--%s: %s", name, doubt.message);
+    if (strcmp(name, "script") == 0) TRY(scripts_allow(value, error));
     if (!earlier || !row->is_repeatable) return take_flag(params, name, value, error);
     SCOPED_ARENA(arena);
     const char *joined = arena_print(&arena, "%s,%s", earlier, value);
@@ -143,10 +145,22 @@ Status arguments_settings(const Arguments *arguments, const char *source, Settin
     return workbench_make_paths_absolute(given, error);
 }
 
+Status arguments_model_lists(const Arguments *arguments, Settings *lists, Error *error) {
+    SCOPED_ARENA(arena);
+    *lists = arguments->params;
+    const char *texts = settings_get(lists, "text");
+    if (arguments->count > 1 && !texts)
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is one word too many; this takes one model", arguments->operands[1]);
+    for (int i = 1; texts && i < arguments->count; i++)
+        texts = arena_print(&arena, "%s,%s", texts, arguments->operands[i]);
+    TRY(arena_check(&arena, error));
+    return texts ? settings_set(lists, "text", texts, error) : STATUS_OK;
+}
+
 Status arguments_check_applied(const Settings *typed, const Settings *resolved, Error *error) {
     const char *method = settings_get(resolved, "method");
     for (Setting each = {0}; settings_next(typed, &each);)
-        if (!settings_get(resolved, each.name))
+        if (!catalog_applied(resolved, each.name))
             return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to %s%s%s", each.name, method ? method : "",
                         method ? " on " : "", settings_get(resolved, "source"));
     return STATUS_OK;

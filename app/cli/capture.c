@@ -1,4 +1,4 @@
-// capture and train-spotlight. The process becomes Python, which has their flags and does their work.
+// capture, setup and train-spotlight. The process becomes Python, which has their flags and does their work.
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -31,3 +31,10 @@ const Command CAPTURE_COMMAND = {"capture", "MODEL -o PATH", "Records a Hugging 
 const Command TRAIN_SPOTLIGHT_COMMAND = {"train-spotlight", "WORKLOAD... -o FILE",
                                          "Trains the hash of --method spotlight on captures", .is_delegated = true,
                                          .run = train_spotlight};
+
+static Status setup(const Arguments *arguments, Error *error) {
+    return delegate("setup", arguments, error);
+}
+
+const Command SETUP_COMMAND = {"setup", "", "Installs the Python packages that models need, in a folder of their own",
+                               .is_delegated = true, .run = setup};

@@ -65,6 +65,10 @@ Status arguments_run_id(const char *word, int64_t *id, Error *error);
 // The parameters with a source, which may be NULL. Paths become absolute, so that a run can be repeated from anywhere.
 Status arguments_settings(const Arguments *arguments, const char *source, Settings *given, Error *error);
 
+// The parameters of a command whose first operand is a model. Further operands join --text, since a shell spreads
+// `--text *.txt` into one value and such operands.
+Status arguments_model_lists(const Arguments *arguments, Settings *lists, Error *error);
+
 // Refuses a parameter that was typed but is not among the resolved ones.
 Status arguments_check_applied(const Settings *typed, const Settings *resolved, Error *error);
 

@@ -28,6 +28,7 @@ extern const Command NOTE_COMMAND;
 extern const Command DELETE_COMMAND;
 extern const Command EXPORT_COMMAND;
 extern const Command REPORT_COMMAND;
+extern const Command SETUP_COMMAND;
 extern const Command DOCTOR_COMMAND;
 extern const Command MANUAL_COMMAND;
 extern const Command COMPLETION_COMMAND;
@@ -59,6 +60,7 @@ const Command *const COMMANDS[] = {
     &DELETE_COMMAND,
     &EXPORT_COMMAND,
     &REPORT_COMMAND,
+    &SETUP_COMMAND,
     &DOCTOR_COMMAND,
     &MANUAL_COMMAND,
     &COMPLETION_COMMAND,

@@ -7,8 +7,8 @@
 
 #include "app/cli/json.h"
 #include "app/cli/print.h"
-#include "experiments/python.h"
 #include "cuda/cuda_backend.h"
+#include "experiments/python.h"
 
 static void add_finding(json_t *findings, const char *name, bool is_usable, const char *detail) {
     json_object_set_new(findings, name, json_pack("{s:b, s:o}", "ok", is_usable, "detail", json_of_text(detail)));
@@ -56,11 +56,12 @@ static void check_program(json_t *findings, const char *name, const char *progra
 }
 
 static Status doctor(const Arguments *arguments, Error *error) {
+    SCOPED_ARENA(arena);
     json_auto_t *findings = json_object();
     TRY(check_backends(findings, error));
     check_database(arguments, findings);
     check_program(findings, "gnuplot", "gnuplot", "figures need it: apt install gnuplot-nox");
-    check_program(findings, "python", python_program(), "capture and evaluate need it: apt install python3-venv");
+    check_program(findings, "python", python_program(&arena), "models and scripts need it: apt install python3-venv");
     if (arguments_have(arguments, "json")) {
         json_print(json_pack("{s:s, s:i, s:O}", "version", KEYSIEVE_VERSION, "threads", omp_get_max_threads(), "found",
                              findings));

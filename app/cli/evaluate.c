@@ -6,29 +6,16 @@
 #include "app/cli/sweep.h"
 #include "engine/workloads/model_source.h"
 
-// A shell spreads `--text *.txt` into one value and further operands.
-static Status add_further_texts(const Arguments *arguments, Arena *arena, Settings *lists, Error *error) {
-    const char *texts = settings_get(lists, "text");
-    if (arguments->count > 1 && !texts)
-        return FAIL(error, STATUS_BAD_INPUT, "'%s' is one word too many; evaluate takes one model",
-                    arguments->operands[1]);
-    for (int i = 1; texts && i < arguments->count; i++)
-        texts = arena_print(arena, "%s,%s", texts, arguments->operands[i]);
-    TRY(arena_check(arena, error));
-    return texts ? settings_set(lists, "text", texts, error) : STATUS_OK;
-}
-
 static Status plan_runs(const Arguments *arguments, Workbench *workbench, Sweep *plan, Error *error) {
     SCOPED_ARENA(arena);
-    Settings lists = arguments->params;
-    TRY(add_further_texts(arguments, &arena, &lists, error));
+    Settings lists;
+    TRY(arguments_model_lists(arguments, &lists, error));
     if (settings_get(&lists, "task") && strcasestr(settings_get(&lists, "task"), "throughput"))
         return FAIL(error, STATUS_BAD_INPUT, "evaluate judges quality; 'keysieve throughput' times a model");
-    const char *model = arguments->operands[0], *typed = settings_get(&lists, "method");
+    const char *model = arguments->operands[0];
     const char *source = model_source_name(model) ? model : arena_print(&arena, MODEL_PREFIX "%s", model);
-    const char *methods = arena_print(&arena, "dense,%s", typed ? typed : "binarypc");
     TRY(arena_check(&arena, error));
-    TRY(settings_set(&lists, "method", methods, error));
+    plan->includes_dense = true;
     return sweep_add(plan, workbench, source, &lists, error);
 }
 

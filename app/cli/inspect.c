@@ -5,8 +5,10 @@
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/source.h"
+#include "engine/base/numbers.h"
 #include "engine/workloads/formats/recording.h"
 #include "experiments/survey.h"
+#include "views/table.h"
 
 static const double OUTPUT_TOLERANCE = 0.02; // bf16 rounds an output by about 0.004
 
@@ -105,6 +107,47 @@ static void print_layer(const json_t *layer) {
                     number(layer, "output_error"));
 }
 
+// The fields of a layer that the overview shows, if any layer has them.
+static const struct {
+    const char *name, *heading;
+    Unit unit;
+} COLUMNS[] = {
+    {"layer", "layer", UNIT_COUNT},
+    {"keys", "keys", UNIT_COUNT},
+    {"queries", "queries", UNIT_COUNT},
+    {"heads", "heads", UNIT_COUNT},
+    {"kv_heads", "KV heads", UNIT_COUNT},
+    {"dim", "dim", UNIT_COUNT},
+    {"window", "window", UNIT_COUNT},
+    {"positive_heads", "positive heads", UNIT_COUNT},
+    {"keys_for_95", "keys for 95% of the mass", UNIT_COUNT},
+    {"output_error", "output check", UNIT_NUMBER},
+};
+
+static Status print_overview(const json_t *layers, Error *error) {
+    SCOPED_TABLE(table);
+    const int rows = (int)json_array_size(layers);
+    int shown[COUNT_OF(COLUMNS)];
+    int count = 0;
+    for (int i = 0; i < COUNT_OF(COLUMNS); i++) {
+        int holder = 0;
+        while (holder < rows && !json_object_get(json_array_get(layers, (size_t)holder), COLUMNS[i].name)) holder++;
+        if (holder < rows) shown[count++] = i;
+    }
+    TRY(table_create(&table, 1 + rows, count, error));
+    for (int column = 0; column < count; column++) {
+        table_set_text(&table, 0, column, COLUMNS[shown[column]].heading, NULL);
+        for (int row = 0; row < rows; row++) {
+            const json_t *value = json_object_get(json_array_get(layers, (size_t)row), COLUMNS[shown[column]].name);
+            if (value) table_set_number(&table, 1 + row, column, COLUMNS[shown[column]].unit, json_number_value(value));
+        }
+    }
+    TRY(arena_check(&table.arena, error));
+    table_write(&table, TABLE_TEXT, stdout);
+    putchar('\n');
+    return STATUS_OK;
+}
+
 static void print_workload(const char *source, const WorkloadInfo *info, const json_t *layers) {
     puts("Workload");
     print_field("source", "%s", source);
@@ -150,10 +193,12 @@ static Status inspect(const Arguments *arguments, Error *error) {
         progress_bar_advance(&bar, false);
     }
     progress_bar_clear(&bar);
-    if (arguments_have(arguments, "json"))
+    if (arguments_have(arguments, "json")) {
         json_print(describe_workload(arguments->operands[0], info, layers));
-    else
+    } else {
+        TRY(print_overview(layers, error));
         print_workload(arguments->operands[0], info, layers);
+    }
     for (size_t i = 0; i < json_array_size(layers); i++)
         if (number(json_array_get(layers, i), "output_error") > OUTPUT_TOLERANCE)
             fprintf(stderr,

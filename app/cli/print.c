@@ -46,6 +46,21 @@ void print_field(const char *label, const char *format, ...) {
     putchar('\n');
 }
 
+void print_paragraph(const char *label, const char *text) {
+    const int width = terminal_width() - (label ? LABEL_WIDTH + 2 : 0);
+    for (int length = 0; (length = text_line_length(text, width)) > 0; text += length + strspn(text + length, " ")) {
+        char line[PARAM_TEXT_SIZE];
+        snprintf(line, sizeof line, "%.*s", length, text);
+        if (label) {
+            print_field(label, "%s", line);
+            label = "";
+        } else {
+            write_plain(line);
+            putchar('\n');
+        }
+    }
+}
+
 // As many "name value" pairs on a line as fit.
 static void print_pairs(const char *label, const Settings *settings, const char *skipped) {
     char line[2 * PARAM_TEXT_SIZE] = "";

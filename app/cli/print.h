@@ -9,6 +9,9 @@
 // A line of a label and a text, which may be the user's.
 void print_field(const char *label, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+// The same with the text broken into lines. With NULL for a label, the text takes the whole width.
+void print_paragraph(const char *label, const char *text);
+
 // One run in full, or one object under --json.
 void print_run(const Arguments *arguments, const Result *result);
 

@@ -1,4 +1,4 @@
-#include "experiments/recommend.h"
+#include "app/cli/recommend.h"
 
 #include <math.h>
 #include <string.h>
@@ -7,6 +7,10 @@
 #include "app/cli/print.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/warning.h"
+#include "engine/replay/plan_file.h"
+#include "engine/workloads/formats/pending_file.h"
+#include "engine/workloads/model_source.h"
+#include "views/command_line.h"
 #include "views/table.h"
 #include "views/text.h"
 
@@ -15,28 +19,27 @@ static Status read_request(const Arguments *arguments, Arena *arena, RecommendRe
     TRY(arguments_word(arguments, "cost", "bytes|time", &is_time, error));
     *request = (RecommendRequest){.lists = arguments->params, .cost = is_time ? "step_us" : "bytes_read"};
     TRY(recommend_require(request, settings_get(&arguments->flags, "require"), arena, error));
+    if (arguments_have(arguments, "output")) TRY(pending_file_check(settings_get(&arguments->flags, "output"), error));
+    if (model_source_name(arguments->operands[0])) {
+        TRY(arguments_model_lists(arguments, &request->lists, error));
+        return text_list_add(&request->sources.names, arguments->operands[0], arena, error);
+    }
     for (int i = 0; i < arguments->count; i++)
         TRY(workload_expand(arguments->operands[i], &arguments->params, arena, &request->sources, error));
     return STATUS_OK;
 }
 
-static json_t *json_of_runs(const RunList *runs) {
+Status recommend_write_plan(const Arguments *arguments, const Settings *advice, Error *error) {
+    const char *path = settings_get(&arguments->flags, "output");
+    Settings dense = {0};
+    TRY(settings_set(&dense, "method", "dense", error));
+    return path ? plan_file_write(advice->used ? advice : &dense, path, error) : STATUS_OK;
+}
+
+json_t *json_of_runs(const RunList *runs) {
     json_t *array = json_array();
     for (int i = 0; i < runs->count; i++) json_array_append_new(array, json_of_result(runs->items[i], false));
     return array;
-}
-
-// The method, the budget, and whatever else of the method is not at its default.
-static Status describe_choice(const Result *run, Settings *choice, Error *error) {
-    const ParamList rows = catalog_for(&run->params, KIND_ATTENTION);
-    for (int i = 0; i < rows.count; i++) {
-        const Param *row = rows.rows[i];
-        const char *value = settings_get(&run->params, row->name);
-        if (!value || row->stage == STAGE_WORKLOAD || row->stage == STAGE_MEASURE) continue;
-        if (param_word_index("method|bits|budget", row->name) >= 0 || !row->initial || strcmp(value, row->initial) != 0)
-            TRY(settings_set(choice, row->name, value, error));
-    }
-    return STATUS_OK;
 }
 
 static json_t *json_of_recommendation(const Recommendation *found, const TextList *skipped, const Settings *choice) {
@@ -104,13 +107,15 @@ static Status command(const Arguments *arguments, Error *error) {
     RecommendRequest request;
     Settings choice = {0};
     TRY(read_request(arguments, &arena, &request, error));
+    if (model_source_name(arguments->operands[0])) return recommend_for_model(arguments, &request, error);
     warn_of_skipped(&request.sources.skipped);
     request.progress = &bar.progress;
     TRY(arguments_open_workbench(arguments, &workbench, error));
     TRY(recommend(&workbench, &request, &found, error));
     progress_bar_clear(&bar);
     for (int i = 0; i < found.confirmation.count; i++) warn_of_reading(found.confirmation.items[i]);
-    if (found.confirmation.count) TRY(describe_choice(found.confirmation.items[0], &choice, error));
+    if (found.confirmation.count) choice = method_choice(&found.confirmation.items[0]->params);
+    TRY(recommend_write_plan(arguments, &found.advice, error));
     if (arguments_have(arguments, "json")) {
         json_print(json_of_recommendation(&found, &request.sources.skipped, &choice));
         return STATUS_OK;
@@ -121,18 +126,21 @@ static Status command(const Arguments *arguments, Error *error) {
     else
         puts("Nothing qualifies: no setting that was tried meets the requirement for less than dense attention costs.");
     print_coverage(&request.sources);
+    if (arguments_have(arguments, "output")) print_field("plan", "%s", settings_get(&arguments->flags, "output"));
     return STATUS_OK;
 }
 
-static const Flag FLAGS[] = {
-    {"require", "CONDITIONS", "what every workload must reach, such as 'mass>=0.9,cosine>0.95'"},
-    {"cost", "WORD", "what to save: bytes|time (bytes)"},
-    FLAG_DB,
-    FLAG_JSON,
-    {0}};
+static const Flag FLAGS[] = {{"require", "CONDITIONS",
+                              "what every workload must reach, such as 'mass>=0.9,cosine>0.95'; or a model's mean over "
+                              "its prompts, such as 'kl<=0.02'"},
+                             {"output", "FILE", "write the advice as a plan, for --plan and SparseAttention", 'o'},
+                             {"cost", "WORD", "what to save: bytes|time (bytes)"},
+                             FLAG_DB,
+                             FLAG_JSON,
+                             {0}};
 
 const Command RECOMMEND_COMMAND = {"recommend",
-                                   "WORKLOAD...",
+                                   "WORKLOAD...|model:MODEL",
                                    "Finds the cheapest method, hash length and budget that meet a requirement",
                                    1,
                                    ANY_NUMBER,

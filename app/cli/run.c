@@ -53,7 +53,8 @@ static Status rerun(const Arguments *arguments, Error *error) {
                     "run %lld is from version 0.1, which did not store all of a model's flags; repeat it with "
                     "'keysieve evaluate'",
                     (long long)id);
-    Settings given = old.params, changes, labels = {0};
+    Settings given = settings_get(&arguments->params, "plan") ? catalog_without_method(&old.params) : old.params;
+    Settings changes, labels = {0};
     TRY(arguments_settings(arguments, NULL, &changes, error));
     TRY(settings_merge(&given, &changes, error));
     TRY(settings_set(&labels, "origin", "rerun", error));

@@ -39,7 +39,7 @@ static Status gather(void *context, const Result *result, bool was_stored, Error
 
 Status sweep_check_applied(const Arguments *arguments, const Sweep *sweep, Error *error) {
     for (Setting each = {0}; settings_next(&arguments->params, &each);)
-        if (!settings_get(&sweep->applied, each.name))
+        if (!catalog_applied(&sweep->applied, each.name))
             return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to any of these runs", each.name);
     return STATUS_OK;
 }

@@ -9,7 +9,7 @@
 #include "views/text.h"
 
 static ParamList own_params(void) {
-    return catalog_of_model("task|prompts|samples|sample|depth|seed");
+    return catalog_of_model("task|prompts|samples|sample|skip-tokens|depth|seed");
 }
 
 static Status plan_runs(const Arguments *arguments, Workbench *workbench, Sweep *plan, Error *error) {

@@ -22,7 +22,8 @@ const Param GROUP_PARAMS[] = {
 
 const Param EXACT_GROUP_PARAMS[] = {
     {"group", PARAM_CHOICE, STAGE_PLAN, "max", .words = GROUP_RULES,
-     .help = "a KV head's query heads choose by largest score, summed score, each alone, or (topk) summed probability"},
+     .help = "a KV head's query heads choose by largest score, summed score, each alone, or (topk, python) summed "
+             "probability"},
     {0},
 };
 

@@ -30,6 +30,8 @@ typedef struct {
     int earlier;
     const float *earlier_q;           // [sequences, group, earlier, dim]
     const int32_t *earlier_positions; // [earlier]
+
+    const struct ScriptLink *script; // NULL outside a replay
 } Prompt;
 
 // What holds for all requests of a layer, whatever their lengths.

@@ -16,6 +16,7 @@
     X(STREAMING_METHOD)                                                                                                \
     X(SPOTLIGHT_METHOD)                                                                                                \
     X(IMPORTED_METHOD)                                                                                                 \
+    X(PYTHON_METHOD)                                                                                                   \
     X(DOSA_METHOD)                                                                                                     \
     X(INDEXER_METHOD)                                                                                                  \
     X(LITETOPK_METHOD)

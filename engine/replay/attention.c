@@ -66,7 +66,7 @@ Status run_attention(const LayerRun *run, Result *result, Error *error) {
     const bool dense = replay->prompt_end == 0 || run->layer->number < settings_int(run->settings, "dense-layers", 0);
     Prepared prepared;
     TRY(prepare_method(run, replay_entry, dense ? &DENSE_METHOD : run->method, &prepared, error));
-    if (run->explained_head) return explain_attention(&prepared, *run->explained_head, result, error);
+    if (run->focus) return explain_attention(&prepared, run->focus, result, error);
     TRY(settings_set_integer(&result->facts, "keys", replay->layer->keys, error));
     TRY(settings_set_integer(&result->facts, "evaluated_queries", replay->steps, error));
     if (prepared.plan.method->attention.index)

@@ -7,6 +7,8 @@
 #include "engine/base/spelling.h"
 #include "engine/base/value_list.h"
 #include "engine/methods/method.h"
+#include "engine/replay/by_layer.h"
+#include "engine/replay/plan_file.h"
 #include "engine/workloads/model_source.h"
 
 enum { WORDS_SIZE = 512, ANY_KIND = KIND_INDEXER + 1 };
@@ -51,7 +53,11 @@ static const Param COMMON[] = {
 static const Param ATTENTION[] = {
     {"skip-queries", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, MOST_KEYS, NULL, "0|16|32|64", "queries",
      "last queries to leave out, so that a choice can be confirmed on them"},
+    {"plan", PARAM_PATH, STAGE_INDEX, .is_repeatable = true,
+     .help = "a plan file, which stands for a method's flags; those that are given beside it replace its own"},
     DENSE_LAYERS_PARAM,
+    {"by-layer", PARAM_TEXT, STAGE_STEP,
+     .help = "settings of their own for some layers, as in '0,1:method=dense;7:budget=8%'"},
     {"short-keys", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, MOST_KEYS, NULL, "1024|4096|16384|65536", "keys",
      "requests after the first keep only so many last keys, which makes a ragged batch"},
     {"cache-page", PARAM_COUNT, STAGE_MEASURE, NULL, 1, 1 << 16, NULL, "1|16|64|256", "keys",
@@ -191,18 +197,40 @@ static Status check_names(const Settings *given, Kind kind, Error *error) {
 }
 
 Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Error *error) {
-    TRY(check_names(given, kind, error));
-    const ParamList list = catalog_for(given, kind);
+    Settings typed = *given;
+    if (kind == KIND_ATTENTION) TRY(plan_file_expand(&typed, error));
+    TRY(check_names(&typed, kind, error));
+    const ParamList list = catalog_for(&typed, kind);
     Settings settings = {0};
     for (int i = 0; i < list.count; i++) {
         const Param *row = list.rows[i];
-        const char *text = settings_get(given, row->name);
+        const char *text = settings_get(&typed, row->name);
         char canonical[PARAM_TEXT_SIZE];
         if (text) TRY(value_parse(row, text, canonical, error));
         if (text || row->initial) TRY(settings_set(&settings, row->name, text ? canonical : row->initial, error));
     }
+    TRY(by_layer_resolve(&settings, error));
     *resolved = settings;
     return STATUS_OK;
+}
+
+bool catalog_applied(const Settings *resolved, const char *name) {
+    const bool is_attention = settings_get(resolved, "dense-layers") != NULL;
+    return settings_get(resolved, name) || (is_attention && param_word_index("plan|by-layer", name) >= 0);
+}
+
+bool catalog_is_of_method(const Param *row) {
+    return row->stage != STAGE_WORKLOAD && row->stage != STAGE_MEASURE;
+}
+
+Settings catalog_without_method(const Settings *settings) {
+    const ParamList all = catalog_all();
+    Settings rest = *settings;
+    for (Setting each = {0}; settings_next(settings, &each);) {
+        const Param *row = catalog_find(&all, each.name);
+        if (row && catalog_is_of_method(row)) settings_remove(&rest, each.name);
+    }
+    return rest;
 }
 
 bool catalog_method_kind(const char *method, Kind *kind) {

@@ -1,5 +1,5 @@
 // All parameter rows in one place: the sources', those common to a kind of workload, the methods' and the timer's.
-// These functions read only constant tables, so any thread may call them.
+// These functions keep no state, so any thread may call them.
 #pragma once
 
 #include "engine/base/param.h"
@@ -27,8 +27,15 @@ ParamList catalog_of_model(const char *left_out);
 const Param *catalog_find(const ParamList *list, const char *name);
 
 // Checks and respells each given value that applies, adds the defaults of the rest, and drops what does not apply.
-// A name that no run takes is bad input.
+// A plan file is read, and gives way to its parameters. A name that no run takes is bad input.
 Status catalog_resolve(const Settings *given, Kind kind, Settings *resolved, Error *error);
+
+// Whether a parameter of this name had a part in resolved settings.
+bool catalog_applied(const Settings *resolved, const char *name);
+
+// Whether the row is the method or one of its parameters, as against the workload's and the timer's.
+bool catalog_is_of_method(const Param *row);
+Settings catalog_without_method(const Settings *settings);
 
 // Which kind of workload a method runs on. False if there is no such method.
 bool catalog_method_kind(const char *method, Kind *kind);

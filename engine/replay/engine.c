@@ -9,8 +9,10 @@
 #include "engine/base/numbers.h"
 #include "engine/kernels/backend_set.h"
 #include "engine/replay/attention.h"
+#include "engine/replay/by_layer.h"
 #include "engine/replay/catalog.h"
 #include "engine/replay/declared_cost.h"
+#include "engine/replay/explain_text.h"
 #include "engine/replay/fold.h"
 #include "engine/replay/indexer.h"
 #include "engine/replay/method_files.h"
@@ -24,6 +26,7 @@ enum { STAGES_KEPT_FOR_A_LAYER = 40 };
 struct Engine {
     BackendSet backends;
     Cache cache;
+    ScriptHost scripts;
     int last_layers; // of the latest run
 };
 
@@ -46,6 +49,10 @@ Status engine_backend(Engine *engine, const char *name, Backend **backend, Error
     TRY(backend_set_open(&engine->backends, name, backend, error));
     engine->cache.limit = engine->backends.least_free / 3;
     return STATUS_OK;
+}
+
+void engine_host_scripts(Engine *engine, ScriptHost host) {
+    engine->scripts = host;
 }
 
 void engine_trim(Engine *engine) {
@@ -102,7 +109,9 @@ Status engine_resolve(Engine *engine, const Settings *given, Settings *resolved,
 
 // A run over some layers of a source.
 typedef struct {
-    LayerRun run;
+    LayerRun run;             // of the layer in hand
+    const Settings *settings; // of the whole run
+    Settings layer_settings;
     CacheEntry *source;
     const Progress *progress; // the caller's
     LayerChoice layers;
@@ -125,18 +134,41 @@ static void end_job(Job *job) {
     if (job->run.backend) job->run.backend->progress = NULL;
 }
 
-// An indexer's time depends on its data, so every layer is timed. For attention the first sparse layer stands for all.
+// An indexer's time depends on its data, so every layer is timed, as it is where layers differ in their settings.
+// Otherwise the first sparse layer stands for all. A script has no kernel to time.
 static bool is_timed(const Job *job) {
-    if (settings_is(job->run.settings, "timing", "off")) return false;
-    if (job->run.info->kind == KIND_INDEXER) return true;
-    const int dense_layers = settings_int(job->run.settings, "dense-layers", 0);
+    if (settings_is(job->settings, "timing", "off") || settings_get(job->settings, "script")) return false;
+    if (job->run.info->kind == KIND_INDEXER || settings_get(job->settings, "by-layer")) return true;
+    const int dense_layers = settings_int(job->settings, "dense-layers", 0);
     int first_sparse = 0;
     while (first_sparse < job->layers.count - 1 && job->layers.numbers[first_sparse] < dense_layers) first_sparse++;
     return job->done == first_sparse;
 }
 
+static Status choose_setting(Job *job, int layer, Error *error) {
+    job->layer_settings = *job->settings;
+    if (settings_get(job->settings, "by-layer"))
+        TRY(by_layer_settings(job->settings, layer, &job->layer_settings, error));
+    job->run.settings = &job->layer_settings;
+    job->run.method = method_find(settings_get(&job->layer_settings, "method"));
+    return STATUS_OK;
+}
+
+// A capture may hold only some of a model's layers, so a setting for one that it lacks is named, and not refused.
+static Status list_unused(Job *job, char *text, size_t size, Error *error) {
+    const WorkloadInfo *info = job->run.info;
+    TextList unused = {0};
+    for (int i = 0; i < info->unused.count; i++) TRY(text_list_add(&unused, info->unused.items[i], &job->arena, error));
+    for (int layer = -1; (layer = by_layer_next(job->settings, layer)) >= 0;)
+        if (workload_place(info, layer) < 0)
+            TRY(text_list_add(&unused, arena_print(&job->arena, "the setting of layer %d", layer), &job->arena, error));
+    text_list_join(&unused, ", ", text, size);
+    return STATUS_OK;
+}
+
 static Status run_layer(Job *job, Error *error) {
     LayerRun *run = &job->run;
+    TRY(choose_setting(job, job->layers.numbers[job->done], error));
     const int place = workload_place(run->info, job->layers.numbers[job->done]);
     cache_let_go(run->cache, job->source);
     TRY(cache_enter(run->cache, job->source, (uint64_t)place, sizeof(Layer), &run->layer_entry, error));
@@ -159,13 +191,13 @@ static Status run_layer(Job *job, Error *error) {
     return run->timed ? settings_set_integer(&result->facts, "timed_layers", layer->number, error) : STATUS_OK;
 }
 
-static Status add_facts(const Job *job, Settings *facts, Error *error) {
+static Status add_facts(Job *job, const Method *method, Settings *facts, Error *error) {
     const LayerRun *run = &job->run;
     char hash[17], files_hash[17], revision[12], unused[1024];
-    text_list_join(&run->info->unused, ", ", unused, sizeof unused);
+    TRY(list_unused(job, unused, sizeof unused, error));
     snprintf(files_hash, sizeof files_hash, "%016" PRIx64, job->files_hash);
     snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
-    snprintf(revision, sizeof revision, "%d", run->method->revision);
+    snprintf(revision, sizeof revision, "%d", method->revision);
     const Setting known[] = {
         {"kind", run->info->kind == KIND_ATTENTION ? "attention" : "indexer"},
         {"backend", run->backend->name},
@@ -176,9 +208,9 @@ static Status add_facts(const Job *job, Settings *facts, Error *error) {
         {"files_hash", job->files_hash ? files_hash : NULL},
         {"data", run->info->generated ? "generated" : "recorded"},
         {"model", run->info->model[0] ? run->info->model : NULL},
-        {"kernel", run->method->untuned ? "untuned" : NULL},
+        {"kernel", method->untuned && !settings_get(job->settings, "script") ? "untuned" : NULL},
         {"unused", *unused ? unused : NULL},
-        {"departure", run->method->departure},
+        {"departure", method->departure},
     };
     for (int i = 0; i < COUNT_OF(known); i++)
         if (known[i].value) TRY(settings_set(facts, known[i].name, known[i].value, error));
@@ -189,18 +221,19 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     SCOPED(end_job) Job job = {.progress = options->progress};
     const Progress progress = {report_progress, &job};
     TRY(resolve(engine, given, &result->params, &job.source, error));
+    const Method *method = method_find(settings_get(&result->params, "method"));
+    job.settings = &result->params;
     job.run = (LayerRun){
         .cache = &engine->cache,
-        .settings = &result->params,
-        .method = method_find(settings_get(&result->params, "method")),
         .info = workload_info(*(Workload **)job.source->value),
         .scored = !options->timing_only || options->save_path,
-        .explained_head = options->explain ? &options->head : NULL,
+        .focus = options->explain ? &options->focus : NULL,
+        .scripts = &engine->scripts,
         .saved = options->save_path ? &job.saved : NULL,
     };
     TRY(workload_choose_layers(job.run.info, settings_get(&result->params, "layer"), &job.arena, &job.layers, error));
-    const uint64_t method_key = key_with_method(0, job.run.method, &result->params, STAGE_MEASURE);
-    TRY(hash_method_files(&engine->cache, job.run.method, &result->params, &job.files_hash, error));
+    const uint64_t method_key = key_with_method(0, method, &result->params, STAGE_MEASURE);
+    TRY(hash_method_files(&engine->cache, method, &result->params, &job.files_hash, error));
     if (options->save_path) TRY(pending_file_check(options->save_path, error));
     if (options->explain) job.layers.count = 1;
     engine->last_layers = job.layers.count;
@@ -210,13 +243,15 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     TRY(arena_check(&job.arena, error));
     for (; job.done < job.layers.count; job.done++) TRY(run_layer(&job, error));
     TRY(workload_check_unchanged(*(Workload **)job.source->value, error));
-    if (key_with_method(0, job.run.method, &result->params, STAGE_MEASURE) != method_key)
-        return FAIL(error, STATUS_BAD_INPUT, "a file that --method %s reads changed during the run",
-                    job.run.method->name);
+    if (key_with_method(0, method, &result->params, STAGE_MEASURE) != method_key)
+        return FAIL(error, STATUS_BAD_INPUT, "a file that --method %s reads changed during the run", method->name);
 
     result->created = time(NULL);
-    TRY(add_facts(&job, &result->facts, error));
-    if (options->explain) return result_include(result, job.results, error);
+    TRY(add_facts(&job, method, &result->facts, error));
+    if (options->explain) {
+        TRY(result_include(result, job.results, error));
+        return explain_add_text(job.run.info->recording, result, error);
+    }
     TRY(fold_layers(job.results, job.layers.numbers, job.layers.count, result, error));
     TRY(result_check(result, error));
     TRY(declared_cost_mark(result, error));

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "engine/kernels/backend.h"
+#include "engine/replay/focus.h"
+#include "engine/replay/script_replay.h"
 #include "engine/workloads/workload.h"
 
 typedef struct Engine Engine;
@@ -10,6 +12,9 @@ typedef struct Engine Engine;
 // `open_cuda` comes from the layer above, which links the CUDA back end.
 Status engine_create(BackendOpener *open_cuda, Engine **engine, Error *error);
 void engine_destroy(Engine *engine);
+
+// Without a host, --method python is refused.
+void engine_host_scripts(Engine *engine, ScriptHost host);
 
 // The back end for a value of --backend, opened on first use and owned by the engine.
 Status engine_backend(Engine *engine, const char *name, Backend **backend, Error *error);
@@ -28,8 +33,8 @@ typedef struct {
     const Progress *progress; // may be NULL
     const char *save_path;    // a safetensors file for indices, output, basis and codes; may be NULL
     bool timing_only;         // leaves out the metrics that need a second method or a diagnostic pass
-    bool explain;             // the result is that of engine/replay/explain.h, for the first layer that is chosen...
-    int head;                 // ...and this head, or -1 for the one that loses most
+    bool explain;             // the result is that of engine/replay/explain.h, for the first layer that is chosen
+    Focus focus;              // of that explanation
 } RunOptions;
 
 // Resolves the settings and runs them. Frees what `result` held, and on failure leaves it empty. `options` may be NULL.

@@ -1,6 +1,7 @@
 #include "engine/replay/explain.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "engine/base/bitmap.h"
 #include "engine/base/numbers.h"
@@ -53,6 +54,66 @@ static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
     if (!(weight > *heaviest)) return;
     *heaviest = weight;
     subject->step = step, subject->head = head, subject->key = chosen_key;
+}
+
+// Writes the head's heaviest keys that the step did not choose, in falling order, and returns how many there are.
+// `ranks` has room for every visible key.
+static int list_missed(const Subject *subject, int head, Rank *ranks) {
+    const Replay *replay = subject->prepared->replay;
+    const Outcome *outcome = &subject->outcome;
+    if (!outcome->indices) return 0;
+    const Span visible = replay_visible(replay, subject->step, 0);
+    const int32_t *chosen = outcome->indices + (size_t)list_of(subject->layer, outcome, head) * outcome->width;
+    for (int i = 0; i < outcome->width; i++)
+        if (chosen[i] >= 0) bitmap_add(outcome->seen, chosen[i]);
+    float q[MOST_DIM];
+    replay_read_query(replay, subject->step, head, q);
+    const float dense = dense_log_sum(subject, subject->step, head);
+    int count = 0;
+    for (int key = visible.start; key < visible.end; key++)
+        if (!bitmap_has(outcome->seen, key))
+            ranks[count++] = rank_of((float)replay_probability(replay, q, head, key, dense), key);
+    memset(outcome->seen, 0, bitmap_words(subject->layer->keys) * sizeof *outcome->seen);
+    ranks_sort(ranks, count);
+    return MIN(count, MOST_MISSED);
+}
+
+static double sum_of_scores(const Rank *ranks, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++) sum += rank_score(ranks[i]);
+    return sum;
+}
+
+// At a given query, the head that matters is the one whose heaviest missed keys weigh most. A head that spreads its
+// mass thinly may lose more in all, but no choice of keys would mend that.
+static Status choose_head(Subject *subject, const Focus *focus, Rank *ranks, Error *error) {
+    const int steps = subject->prepared->replay->steps;
+    if (focus->query > steps)
+        return FAIL(error, STATUS_BAD_INPUT, "there is no query %d; %d are evaluated", focus->query, steps);
+    subject->step = focus->query - 1;
+    subject->key = -1;
+    values_set(subject->values, "needle", 0);
+    TRY(take_step(subject->prepared, subject->step, &subject->outcome, error));
+    double heaviest = -1;
+    for (int head = 0; head < subject->layer->heads; head++) {
+        if (focus->head >= 0 && head != focus->head) continue;
+        const double missed = sum_of_scores(ranks, list_missed(subject, head, ranks));
+        if (missed > heaviest) subject->head = head;
+        heaviest = fmax(heaviest, missed);
+    }
+    return STATUS_OK;
+}
+
+static Status add_missed(const Subject *subject, Rank *ranks, Result *result, Error *error) {
+    const int count = list_missed(subject, subject->head, ranks);
+    Series *series = NULL;
+    TRY(result_add_series(result, "missed_keys", count, false, &series, error));
+    for (int i = 0; i < count; i++) {
+        series->x[i] = rank_key(ranks[i]);
+        series->y[i] = rank_score(ranks[i]);
+    }
+    values_set(subject->values, "missed_mass", sum_of_scores(ranks, count));
+    return STATUS_OK;
 }
 
 static Status choose_subject(Subject *subject, int only_head, Error *error) {
@@ -138,17 +199,20 @@ static Status survey_head(Subject *subject, Result *result, Error *error) {
     return add_top_mass(ranks, visible, result, error);
 }
 
-Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error) {
+Status explain_attention(const Prepared *prepared, const Focus *focus, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     Subject subject = {.prepared = prepared,
                        .layer = prepared->replay->layer,
                        .outcome = outcome_allocate(prepared, &arena),
                        .values = &result->metrics};
+    Rank *ranks = ARENA_NEW(&arena, Rank, subject.layer->keys);
     TRY(arena_check(&arena, error));
-    if (head >= subject.layer->heads)
-        return FAIL(error, STATUS_BAD_INPUT, "there is no head %d; the layer has %d", head, subject.layer->heads);
+    if (focus->head >= subject.layer->heads)
+        return FAIL(error, STATUS_BAD_INPUT, "there is no head %d; the layer has %d", focus->head,
+                    subject.layer->heads);
     TRY(find_dense_truth(prepared, &subject.dense, error));
-    TRY(choose_subject(&subject, head, error));
+    TRY(focus->query ? choose_head(&subject, focus, ranks, error) : choose_subject(&subject, focus->head, error));
+    TRY(add_missed(&subject, ranks, result, error));
     TRY(survey_head(&subject, result, error));
     const Span seen_keys = replay_visible(prepared->replay, subject.step, 0);
     values_set(subject.values, "layer", prepared->replay->shape.layer);
@@ -158,5 +222,5 @@ Status explain_attention(const Prepared *prepared, int head, Result *result, Err
     values_set(subject.values, "key", subject.key);
     values_set(subject.values, "visible", seen_keys.end - seen_keys.start);
     const KeyPlace place = {subject.step, list_of(subject.layer, &subject.outcome, subject.head), subject.key};
-    return explain_ranks(prepared, &place, subject.values, error);
+    return focus->is_brief ? STATUS_OK : explain_ranks(prepared, &place, subject.values, error);
 }

@@ -11,10 +11,12 @@
 //   least_budget              the least at which these settings take it
 //   error_ratio, error_rank   its reconstruction error over the median key's, and its place among the prompt's
 //   protected_keys            how many the safeguard holds
-// Series: strip_kept, strip_lost and strip_chosen by position, and top_mass by number of keys.
+//   missed_mass               the dense probability of the head's MOST_MISSED heaviest keys that were not chosen
+// Series: strip_kept, strip_lost, strip_chosen and missed_keys by position, and top_mass by number of keys.
 #pragma once
 
 #include "engine/replay/prepared.h"
 
-// `head` is a query head of the first request, or -1 for any.
-Status explain_attention(const Prepared *prepared, int head, Result *result, Error *error);
+enum { MOST_MISSED = 8 };
+
+Status explain_attention(const Prepared *prepared, const Focus *focus, Result *result, Error *error);

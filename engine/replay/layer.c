@@ -109,6 +109,7 @@ Status replay_open(const LayerRun *run, CacheEntry **entry, Error *error) {
         .steps = steps,
     };
     replay->cache = replay->shape.cache;
+    replay->shape.script = script_link_make(replay, run->scripts, arena);
     TRY(find_cohorts(short_keys, arena, replay, error));
     TRY(place_cache(run->backend, layer, page_keys, arena, &replay->cache, error));
     TRY(place_queries(run->backend, arena, replay, error));

@@ -11,7 +11,7 @@ typedef struct {
     int first_key;
 } Cohort;
 
-typedef struct {
+typedef struct Replay {
     const AttentionLayer *layer;
     Prompt shape;    // as plan_make takes it, but without settings
     int prompt_end;  // the position of the first step; may be 0

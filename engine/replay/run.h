@@ -4,7 +4,9 @@
 #include "engine/methods/method.h"
 #include "engine/replay/cache.h"
 #include "engine/replay/cache_key.h"
+#include "engine/replay/focus.h"
 #include "engine/replay/saved.h"
+#include "engine/replay/script_replay.h"
 #include "engine/workloads/workload.h"
 
 typedef struct {
@@ -12,13 +14,14 @@ typedef struct {
     Backend *backend;
     const Settings *settings; // resolved
     const Method *method;
+    const ScriptHost *scripts;
     const WorkloadInfo *info;
     const Layer *layer;
     CacheEntry *layer_entry;
-    bool scored;               // metrics are wanted
-    bool timed;                // timings of this layer are wanted
-    const int *explained_head; // NULL unless an explanation is wanted in place of metrics
-    Saved *saved;              // NULL unless the run is saved
+    bool scored;        // metrics are wanted
+    bool timed;         // timings of this layer are wanted
+    const Focus *focus; // NULL unless an explanation is wanted in place of metrics
+    Saved *saved;       // NULL unless the run is saved
 } LayerRun;
 
 // Timed work as --timing and --cache ask, with one copy and nothing to run yet.

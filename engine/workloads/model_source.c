@@ -15,7 +15,8 @@ const Param MODEL_PARAMS[] = {
      .help = "continue, which scores a text's own next tokens; the needle tasks single (the default), multikey and "
              "multivalue; one of RULER's names, such as niah_single_1, vt or cwe; or ruler for all 11 of those"},
     {"text", PARAM_PATH, STAGE_WORKLOAD, .is_repeatable = true,
-     .help = "a text to continue, to hide needles in or to fill a timed cache with; each text gives prompts of its own"},
+     .help =
+         "a text to continue, to hide needles in or to fill a timed cache with; each text gives prompts of its own"},
     {"prompts", PARAM_PATH, STAGE_WORKLOAD, .is_repeatable = true,
      .help = "your own prompts as JSON, or rows of RULER, LongBench, InfiniteBench or kvpress"},
     {"samples", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, 100000,
@@ -29,6 +30,8 @@ const Param MODEL_PARAMS[] = {
     {"new-tokens", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, MOST_KEYS, .unit = "tokens", .steps = "16|32|64|128|256|512",
      .help = "the most tokens of a reply (the task's own), the tokens that continue scores (128), or those that "
              "throughput times (256 on a GPU, else 32)"},
+    {"skip-tokens", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, MOST_KEYS, .unit = "tokens", .steps = "0|128|256|512",
+     .help = "continue stops so many tokens earlier in its text, so that a choice can be confirmed on them"},
     {"depth", PARAM_SHARE, STAGE_WORKLOAD, NULL, 0, 1, .steps = "0%|25%|50%|75%|100%",
      .help = "where single, multikey and multivalue hide their needle (0% to 100%, by 25%)"},
     {"seed", PARAM_COUNT, STAGE_WORKLOAD, NULL, 0, INT32_MAX, .steps = "1|2|3|4|5|6|7|8",
@@ -43,3 +46,16 @@ const Param MODEL_PARAMS[] = {
      .help = "the type to run the model in, which is otherwise fp32 on the CPU and its own on a GPU"},
     {0},
 };
+
+Status model_continue_by_default(Settings *settings, Error *error) {
+    const bool is_open = !settings_get(settings, "task") && !settings_get(settings, "prompts");
+    return is_open && settings_get(settings, "text") ? settings_set(settings, "task", "continue", error) : STATUS_OK;
+}
+
+Status model_timing_settings(const Settings *judged, int keys, Settings *timed, Error *error) {
+    *timed = *judged;
+    for (const Param *row = MODEL_PARAMS; row->name; row++)
+        if (param_word_index("text|batch|device|dtype", row->name) < 0) settings_remove(timed, row->name);
+    TRY(settings_set(timed, "task", "throughput", error));
+    return settings_set_integer(timed, "keys", keys, error);
+}

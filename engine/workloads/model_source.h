@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/base/param.h"
+#include "engine/base/settings.h"
 
 #define MODEL_PREFIX "model:"
 
@@ -11,3 +12,9 @@ const char *model_source_name(const char *source);
 
 // These rows have no defaults, since it depends on the task which of them apply and what they are then.
 extern const Param MODEL_PARAMS[];
+
+// Where texts are given with no task and no prompts, makes the task "continue".
+Status model_continue_by_default(Settings *settings, Error *error);
+
+// The settings that time the model of a judged run under the same method, on prompts of so many keys.
+Status model_timing_settings(const Settings *judged, int keys, Settings *timed, Error *error);

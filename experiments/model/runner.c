@@ -8,9 +8,11 @@
 #include "engine/base/numbers.h"
 #include "engine/base/value_list.h"
 #include "engine/methods/method.h"
+#include "engine/replay/by_layer.h"
 #include "engine/replay/cache_key.h"
 #include "engine/replay/catalog.h"
 #include "engine/workloads/model_source.h"
+#include "experiments/scripts.h"
 
 // A run's settings, split as Python takes them.
 typedef struct {
@@ -175,6 +177,27 @@ static Status add_facts(const ModelSettings *settings, PointId id, Settings *fac
     return settings_set_integer(facts, "revision", method->revision, error);
 }
 
+// The model's parameters, and all those of each layer that has its own.
+static Status add_method(const Settings *method, json_t *request, Error *error) {
+    json_auto_t *layers = json_object();
+    for (int layer = -1; (layer = by_layer_next(method, layer)) >= 0;) {
+        Settings all;
+        Settings own = {0};
+        const ParamList rows = catalog_all();
+        TRY(by_layer_settings(method, layer, &all, error));
+        for (Setting each = {0}; settings_next(&all, &each);)
+            if (catalog_is_of_method(catalog_find(&rows, each.name)) || strcmp(each.name, "backend") == 0)
+                TRY(settings_set(&own, each.name, each.value, error));
+        char number[16];
+        snprintf(number, sizeof number, "%d", layer);
+        json_object_set_new(layers, number, wire_of_settings(&own));
+    }
+    json_object_set_new(request, "method", wire_of_settings(method));
+    json_object_del(json_object_get(request, "method"), "by-layer");
+    json_object_set(request, "layers", layers);
+    return STATUS_OK;
+}
+
 Status model_run(Workbench *workbench, const Settings *given, const RunOptions *options, Result *result, Error *error) {
     if (options && (options->save_path || options->explain))
         return FAIL(error, STATUS_BAD_INPUT, "a model's run has no one layer to %s; 'keysieve capture' records some",
@@ -183,14 +206,15 @@ Status model_run(Workbench *workbench, const Settings *given, const RunOptions *
     ModelSettings settings;
     PointId id;
     TRY(resolve(workbench, given, &settings, &result->facts, &id, error));
+    TRY(scripts_check(settings_get(&settings.method, "script"), error));
     TRY(join(&settings, &result->params, error));
     TRY(add_facts(&settings, id, &result->facts, error));
     TRY(add_grid(workbench, &settings, &result->facts, error));
-    json_t *request =
-        json_pack("{s:s, s:o, s:o, s:s}", "request", "run", "prompt", wire_of_settings(&settings.prompt), "method",
-                  wire_of_settings(&settings.method), "inputs", settings_get(&result->facts, "input_hash"));
+    json_auto_t *request = json_pack("{s:s, s:o, s:s}", "request", "run", "prompt", wire_of_settings(&settings.prompt),
+                                     "inputs", settings_get(&result->facts, "input_hash"));
+    TRY(add_method(&settings.method, request, error));
     json_auto_t *reply = NULL;
-    TRY(connection_ask(&workbench->model, request, options ? options->progress : NULL, &reply, error));
+    TRY(connection_ask(&workbench->model, json_incref(request), options ? options->progress : NULL, &reply, error));
     result->created = time(NULL);
     read_values(json_object_get(reply, "metrics"), &result->metrics);
     read_values(json_object_get(reply, "timings"), &result->timings);
@@ -198,6 +222,18 @@ Status model_run(Workbench *workbench, const Settings *given, const RunOptions *
         TRY(settings_set(&result->facts, "kernel", "untuned", error));
     TRY(settings_of_wire(json_object_get(reply, "facts"), &result->facts, error));
     return read_series(json_object_get(reply, "series"), result, error);
+}
+
+Status model_write_capture(Workbench *workbench, const Settings *given, int tokens, const char *path,
+                           const Progress *progress, int *prompt_keys, Error *error) {
+    json_auto_t *resolved = NULL;
+    json_auto_t *reply = NULL;
+    TRY(ask_about_prompts(workbench, "resolve", given, &resolved, error));
+    json_t *request = json_pack("{s:s, s:O, s:i, s:o}", "request", "capture", "prompt",
+                                json_object_get(resolved, "prompt"), "tokens", tokens, "file", wire_of_text(path));
+    TRY(connection_ask(&workbench->model, request, progress, &reply, error));
+    *prompt_keys = (int)json_integer_value(json_object_get(reply, "prompt_keys"));
+    return STATUS_OK;
 }
 
 typedef struct {
@@ -221,12 +257,16 @@ Status model_add_to_sweep(Sweep *sweep, Workbench *workbench, const char *source
     json_auto_t *reply = NULL;
     TRY(ask_about_prompts(workbench, "expand", &given, &reply, error));
     const Settings method_lists = without_prompt(&given);
+    Settings dense = catalog_without_method(&method_lists);
+    TRY(settings_set(&dense, "method", "dense", error));
     size_t place = 0;
     json_t *prompt = NULL;
     json_array_foreach(json_object_get(reply, "prompts"), place, prompt) {
         Planner planner = {.workbench = workbench};
         TRY(settings_of_wire(prompt, &planner.settings.prompt, error));
-        TRY(sweep_combine(sweep, &method_lists, &(Resolver){resolve_for_sweep, &planner}, error));
+        const Resolver resolver = {resolve_for_sweep, &planner};
+        if (sweep->includes_dense) TRY(sweep_combine(sweep, &dense, &resolver, error));
+        TRY(sweep_combine(sweep, &method_lists, &resolver, error));
         TRY(planner.status);
     }
     // No one run has this parameter: it has become their seeds, or their numbers in a file.

@@ -114,7 +114,7 @@ static void the_manual_and_completion_follow_the_rows(void **state) {
     assert_string_equal(completed("keysieve expo"), "export");
     assert_string_equal(completed("keysieve run sample:smo"), "smollm2");
     assert_string_equal(completed("keysieve run gen:needle --bud"), "--budget");
-    assert_string_equal(completed("keysieve --group "), "max sum head");
+    assert_string_equal(completed("keysieve --group "), "max sum head mass");
     assert_string_equal(completed("keysieve export res"), "residual");
 }
 

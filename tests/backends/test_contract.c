@@ -59,7 +59,7 @@ static void run_method(const Method *method, const char *source, const char *pai
 static bool next_method(Kind kind, int *place, const Method **method) {
     running_backend = tested->name;
     while ((*method = method_at((*place)++))) {
-        if ((*method)->kind != kind) continue;
+        if ((*method)->kind != kind || takes(*method, "script")) continue; // Scripts are tested with Python.
         vary_case("(%s)", (*method)->name);
         return true;
     }

@@ -33,7 +33,7 @@ static void each_rank_is_the_budget_at_which_a_run_first_keeps_the_needle(void *
     static const char *const RANKS[][2] = {
         {"true_rank", "method=topk"}, {"method_rank", "bits=8 eas=0%"}, {"least_budget", "bits=8"}};
     SCOPED_RESULT(why);
-    assert_ok(run(*state, "strength=-6 bits=8 budget=1", &(RunOptions){.explain = true, .head = -1}, &why));
+    assert_ok(run(*state, "strength=-6 bits=8 budget=1", &(RunOptions){.explain = true, .focus.head = -1}, &why));
     assert_near(result_number(&why, "needle"), 1, 0);
     assert_near(result_number(&why, "chosen"), 0, 0);
     for (int i = 0; i < 3; i++) {
@@ -68,7 +68,7 @@ static void the_safeguard_holds_the_keys_of_largest_error(void **state) {
     assert_ok(run(*state, label_of("eas=100%% budget=%.0f", rank).text, &(RunOptions){.explain = true}, &why));
     assert_near(result_number(&why, "protected"), 1, 0);
     assert_near(result_number(&why, "protected_keys"), rank, 0);
-    assert_refused(run(*state, "", &(RunOptions){.explain = true, .head = 1}, &why), "no head 1");
+    assert_refused(run(*state, "", &(RunOptions){.explain = true, .focus.head = 1}, &why), "no head 1");
 }
 
 static void dense_attention_loses_nothing(void **state) {

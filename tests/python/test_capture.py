@@ -136,4 +136,7 @@ def test_lists_and_flags_read_as_in_the_other_commands():
 def test_a_missing_package_gets_its_install_line(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "safetensors", None)
     assert capture("model", "-o", "file") == 1
-    assert f"{sys.executable} -m pip install safetensors" in capsys.readouterr().err
+    assert f"{sys.executable} -m pip install numpy safetensors" in capsys.readouterr().err
+    monkeypatch.delenv("KEYSIEVE_PYTHON")
+    assert capture("model", "-o", "file") == 1
+    assert capsys.readouterr().err.endswith("keysieve setup\n")

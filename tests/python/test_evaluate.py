@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from keysieve.evaluation import tasks
-from keysieve.session import Session
+from keysieve.session import Method, Session
 
 PROGRAM = os.environ["KEYSIEVE_PROGRAM"]
 PROMPT_PARAMS = ("source", "task", "text", "keys", "new-tokens", "sample", "device")
@@ -104,7 +104,7 @@ def test_a_killed_evaluation_resumes_to_the_same_runs(saved_model, tmp_path, mon
     for run in resumed:  # Each is what a process that was never interrupted computes.
         prompt = {name: str(value) for name, value in run["params"].items() if name in PROMPT_PARAMS}
         method = {name: str(value) for name, value in run["params"].items() if name not in PROMPT_PARAMS}
-        assert run["metrics"] == pytest.approx(tasks.TASKS["continue"].run(session, prompt, method).metrics)
+        assert run["metrics"] == pytest.approx(tasks.TASKS["continue"].run(session, prompt, Method(method)).metrics)
 
     # This stand-in for sbatch runs the second task of an array, and no merge. The task finds its runs stored already.
     (tmp_path / "sbatch").write_text(

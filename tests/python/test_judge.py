@@ -12,7 +12,7 @@ from keysieve import model_files
 from keysieve.decoding import Decoder, PrefilledPrompt
 from keysieve.evaluation import tasks
 from keysieve.plugin.switch import Switch
-from keysieve.session import Cancelled, Session
+from keysieve.session import Cancelled, Method, Session
 
 TEXT = " ".join(str(number**3) for number in range(300))
 SMALL = dict(vocab_size=256, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4)
@@ -67,7 +67,7 @@ def judge(tmp_path, tokenizer):
         )
         given |= {"source": f"model:{folder}", "device": "cpu"} | flags
         settings = tasks.resolve({name.replace("_", "-"): [str(value)] for name, value in given.items()})
-        return tasks.TASKS[settings["task"]].run(session, settings, method)
+        return tasks.TASKS[settings["task"]].run(session, settings, Method(method))
 
     run.session = session
     return run

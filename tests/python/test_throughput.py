@@ -9,7 +9,7 @@ from conftest import ROOT
 from families import make_model
 from generation import DEVICES, generate
 from keysieve.plugin.steady import Steady
-from keysieve.session import Session
+from keysieve.session import Method, Session
 from keysieve.throughput import task
 from keysieve.throughput.filling import FilledCache, Load, text_tokens
 
@@ -21,7 +21,7 @@ def save_config(kind, folder):
 
 def run_task(folder, device, method, **prompt):
     settings = dict(source=f"model:{folder}", device=device, weights="random", keys="100", batch="2") | prompt
-    return task.run(Session(lambda stage, done: None), settings | {"new-tokens": "4"}, method)
+    return task.run(Session(lambda stage, done: None), settings | {"new-tokens": "4"}, Method(method))
 
 
 def read_lines(path):

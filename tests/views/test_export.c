@@ -151,7 +151,9 @@ static void a_report_says_how_its_runs_were_made(void **state) {
     }
     Result *answer = example_run("source=some/model task=single", "accuracy=1");
     assert_ok(settings_set(&answer->facts, "model", "some/model", &test_error));
-    assert_ok(export_report(example_runs(), scratch_path("report"), &test_error));
+    SCOPED_VERDICT(verdict);
+    assert_ok(verdict_make(example_runs(), &(Requirement){.text = "anything"}, &verdict, &test_error));
+    assert_ok(export_report(example_runs(), &verdict, scratch_path("report"), &test_error));
     const char *text = scratch_read(scratch_path("report/report.md"), NULL);
     static const char *const PARTS[] = {"keysieve 1.2.3", "on Test device",      "gen:needle is generated",
                                         "seeds: 1 and 2", "queries per run: 64", "cold caches",

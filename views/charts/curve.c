@@ -97,7 +97,7 @@ static Label name_line(const Curve *curve, int first) {
         for (int place = names.count - 1; place >= 0 && waits_with(curve, i, first, LEVEL_LINE); place--)
             if (!runs_agree(leader, curve->runs.items[i], &(Names){1, {names.items[place]}}))
                 names_remove(&names, names.items[place]);
-    const Label label = run_label(leader, &names);
+    const Label label = run_label_telling(curve->runs, leader, &names);
     if (names.count == curve->names[LEVEL_LINE].count) return label;
     if (!curve->members[first].is_outdated) return label_of("%s, newest data", label.text);
     return label_of("%s, older data, as in #%" PRId64, label.text, leader->id);

@@ -51,6 +51,8 @@ void script_lay_out(Script *script) {
     const double rows = chart->y.count * script->line;
     const double wanted = chart->kind == CHART_BARS ? 2 * rows : fmax(plot_height(script), 10 * script->line);
     if (wanted > plot_height(script) || script->may_shrink) script->height += wanted - plot_height(script);
+    // It also grows until the legend takes no more than a quarter of it.
+    script->height = fmax(script->height, 4 * legend_lines(script) * script->line);
     const Ticks ticks = upright_ticks(script, &chart->y);
     script->left = fmin(widest_label(script, &ticks), script->width * 0.6) + 2 * script->letter;
     if (chart->y.label) script->left += 1.3 * script->line;

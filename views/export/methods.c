@@ -4,7 +4,8 @@
 
 #include "engine/base/numbers.h"
 #include "engine/workloads/model_source.h"
-#include "views/table.h"
+#include "views/axis.h"
+#include "views/text.h"
 
 enum { MOST_LISTED = 12 };
 
@@ -25,7 +26,7 @@ static void write_values(FILE *file, const char *before, const Names *values, co
     fputs(before, file);
     for (int i = 0; i < MIN(values->count, MOST_LISTED); i++) {
         fputs(i == 0 ? "" : i + 1 == values->count ? " and " : ", ", file);
-        markdown_write(file, values->items[i]);
+        text_write(file, values->items[i]);
     }
     fprintf(file, "%s%s", values->count > MOST_LISTED ? " and others" : "", after);
 }
@@ -44,9 +45,9 @@ static void write_sources(FILE *file, Runs runs) {
         names_add(settings_is(&run->facts, "data", "generated") ? &generated : &recorded, source);
         if (model) names_add(&models, model);
     }
-    write_values(file, "Data from ", &generated, " is generated, not a model's.\n");
-    write_values(file, "Recorded activations come from ", &recorded, ".\n");
-    write_values(file, "They were captured from ", &models, ".\n");
+    write_values(file, "Data from ", &generated, " is generated, not a model's. ");
+    write_values(file, "Recorded activations come from ", &recorded, ". ");
+    write_values(file, "They were captured from ", &models, ". ");
 }
 
 // One sentence from the runs that have the metric. Each clause is the text before a name's values, and the text after.
@@ -55,7 +56,7 @@ static void write_clauses(FILE *file, Runs runs, const char *metric, const char 
         const Names values = distinct_values(runs, clauses[i][1], metric);
         write_values(file, clauses[i][0], &values, clauses[i][2]);
     }
-    if (distinct_values(runs, clauses[0][1], metric).count) fputs(".\n", file);
+    if (distinct_values(runs, clauses[0][1], metric).count) fputs(". ", file);
 }
 
 static void write_answers(FILE *file, Runs runs) {
@@ -67,11 +68,12 @@ static void write_answers(FILE *file, Runs runs) {
         {", on the rows of ", "prompts", ""},
         {" (", "benchmark", ")"}};
     static const char *const DIVERGENCE[][3] = {
-        {"KL, agreement and perplexity compare the next-token predictions of ", "model", " with those under its own attention"},
+        {"KL, agreement and perplexity compare the next-token predictions of ", "model",
+         " with those under its own attention"},
         {", for the task ", "task", ", on the same tokens: a text's true continuation, or else the model's own reply"}};
     write_clauses(file, runs, "accuracy", ACCURACY, COUNT_OF(ACCURACY));
     write_clauses(file, runs, "kl", DIVERGENCE, COUNT_OF(DIVERGENCE));
-    if (distinct_values(runs, "cut", NULL).count) fputs("Prompts that were too long lost their middle.\n", file);
+    if (distinct_values(runs, "cut", NULL).count) fputs("Prompts that were too long lost their middle. ", file);
 }
 
 static void write_revisions(FILE *file, Runs runs) {
@@ -83,8 +85,8 @@ static void write_revisions(FILE *file, Runs runs) {
         const char *kept = names_have(&methods, label.text) ? NULL : arena_copy_text(&arena, label.text);
         if (kept) names_add(&methods, kept);
     }
-    write_values(file, "The methods are ", &methods, ".\n");
-    write_sentence(file, runs, "Departures from the papers: ", "departure", ".\n");
+    write_values(file, "The methods are ", &methods, ". ");
+    write_sentence(file, runs, "Departures from the papers: ", "departure", ". ");
 }
 
 static void write_timing(FILE *file, Runs runs) {
@@ -97,12 +99,12 @@ static void write_timing(FILE *file, Runs runs) {
                 efforts = distinct_values(runs, "timing", "step_us");
     write_values(file, "A time is that of one layer's step after a warm-up, with ", &caches, " caches");
     write_values(file, " and --timing ", &efforts,
-                 ": the median for a decode step, and the mean for a prefill chunk.\n");
-    if (samples.high > 0) fprintf(file, "Each rests on at least %.0f samples.\n", samples.low);
+                 ": the median for a decode step, and the mean for a prefill chunk. ");
+    if (samples.high > 0) fprintf(file, "Each rests on at least %.0f samples. ", samples.low);
     if (spread.high >= 0)
-        fprintf(file, "The interquartile range was at most %.1f%% of the median.\n", 100 * spread.high);
+        fprintf(file, "The interquartile range was at most %.1f%% of the median. ", 100 * spread.high);
     if (distinct_values(runs, "kernel", "step_us").count)
-        fputs("Runs marked untuned use kernels that were not tuned, so their times say little about the method.\n",
+        fputs("Runs marked untuned use kernels that were not tuned, so their times say little about the method. ",
               file);
 }
 
@@ -112,7 +114,7 @@ static void write_throughput(FILE *file, Runs runs) {
         {", with ", "weights", " weights"},
         {", as the mean over ", "timed_tokens", " tokens"},
         {" (loop: ", "loop", ")"},
-        {". The same loop timed the fastest dense attention, which was ", "dense_kernel", ".\n"}};
+        {". The same loop timed the fastest dense attention, which was ", "dense_kernel", ". "}};
     for (int i = 0; i < COUNT_OF(CLAUSES); i++) {
         const Names values = distinct_values(runs, CLAUSES[i][1], "token_us");
         write_values(file, CLAUSES[i][0], &values, CLAUSES[i][2]);
@@ -122,18 +124,18 @@ static void write_throughput(FILE *file, Runs runs) {
 void write_methods(FILE *file, Runs runs) {
     write_sentence(file, runs, "The runs were made with keysieve ", "build", "");
     write_sentence(file, runs, " (back end: ", "backend", ")");
-    write_sentence(file, runs, " on ", "device", ".\n");
+    write_sentence(file, runs, " on ", "device", ". ");
     write_revisions(file, runs);
-    write_sentence(file, runs, "The costs of imported leave out its ", "omits", ".\n");
+    write_sentence(file, runs, "The costs of imported leave out its ", "omits", ". ");
     write_sources(file, runs);
     write_answers(file, runs);
-    write_sentence(file, runs, "Generator seeds: ", "seed", ".\n");
-    write_sentence(file, runs, "Index seeds: ", "fit-seed", ".\n");
+    write_sentence(file, runs, "Generator seeds: ", "seed", ". ");
+    write_sentence(file, runs, "Index seeds: ", "fit-seed", ". ");
     write_sentence(file, runs,
-                   "Metrics are means over heads, layers and queries; queries per run: ", "evaluated_queries", ".\n");
+                   "Metrics are means over heads, layers and queries; queries per run: ", "evaluated_queries", ". ");
     write_timing(file, runs);
     write_throughput(file, runs);
     const Names reported = runs_reported(runs);
     if (names_have(&reported, "needle_recall"))
-        fputs("Needle retention is the share of needle tokens that were chosen, not a model's accuracy.\n", file);
+        fputs("Needle retention is the share of needle tokens that were chosen, not a model's accuracy. ", file);
 }

@@ -5,5 +5,5 @@
 
 #include "views/runs.h"
 
-// One paragraph of Markdown on how the runs were made: data, hardware, versions, seeds and samples.
+// One paragraph of plain text on how the runs were made: data, hardware, versions, seeds and samples.
 void write_methods(FILE *file, Runs runs);

@@ -42,8 +42,9 @@ static Status add_line(const Scoreboard *board, const char **budgets, int first,
     Names parting = scoreboard_varying(board);
     names_remove(&parting, "budget");
     Trace *trace = NULL;
-    TRY(chart_add_trace(chart, run_label(board->settings[first], &parting).text, TRACE_POINTS, board->setting_count,
-                        &trace, error));
+    const Runs settings = {board->setting_count, (const Result *const *)board->settings};
+    TRY(chart_add_trace(chart, run_label_telling(settings, board->settings[first], &parting).text, TRACE_POINTS,
+                        board->setting_count, &trace, error));
     for (int i = first; i < board->setting_count; i++) {
         if (!budgets[i] || !runs_agree(board->settings[first], board->settings[i], &parting)) continue;
         const Interval kl = scoreboard_mean(board, i, ALL_GROUPS, SCORE_KL);
@@ -73,9 +74,11 @@ Status chart_divergence(Runs runs, Chart *chart, Error *error) {
         prompts = MAX(prompts, scoreboard_mean(&board, i, ALL_GROUPS, SCORE_KL).count);
         if (budgets[i]) TRY(add_line(&board, budgets, i, chart, error));
     }
-    const Label left_out = exact ? label_of(" Not shown: %d setting%s with a KL of 0.", exact, plural(exact)) : (Label){0};
-    chart->note = prompts > 1 ? arena_print(&chart->arena, "Bars are 95%% intervals over %d prompts.%s", prompts, left_out.text)
-                              : arena_print(&chart->arena, "Of one prompt.%s", left_out.text);
+    const Label left_out =
+        exact ? label_of(" Not shown: %d setting%s with a KL of 0.", exact, plural(exact)) : (Label){0};
+    chart->note = prompts > 1
+                      ? arena_print(&chart->arena, "Bars are 95%% intervals over %d prompts.%s", prompts, left_out.text)
+                      : arena_print(&chart->arena, "Of one prompt.%s", left_out.text);
     if (board.prompts_differ) chart_warn(chart, "the settings ran on different prompts, so they cannot be compared");
     return chart_finish(chart, "KL from the model's own attention", runs, false, error);
 }

@@ -65,7 +65,8 @@ static int find_group(Scoreboard *board, const Result *run) {
     const char *benchmark = settings_get(&run->facts, "benchmark"), *keys = settings_get(&run->params, "keys");
     for (int place = 0; place < board->group_count; place++) {
         const TaskGroup *group = &board->groups[place];
-        if (texts_equal(group->name, name) && texts_equal(group->benchmark, benchmark) && texts_equal(group->keys, keys))
+        if (texts_equal(group->name, name) && texts_equal(group->benchmark, benchmark) &&
+            texts_equal(group->keys, keys))
             return place;
     }
     if (board->group_count == MOST_TASK_GROUPS) return ALL_GROUPS;
@@ -80,7 +81,8 @@ static void read_scores(const Result *run, double scores[SCORE_COUNT]) {
     scores[SCORE_KL] = values_get(metrics, "kl");
     scores[SCORE_KL_P99] = values_get(metrics, "kl_p99");
     scores[SCORE_TOP1] = values_get(metrics, "top1");
-    scores[SCORE_LOG_PERPLEXITY_RATIO] = log(values_get(metrics, "perplexity") / values_get(metrics, "perplexity_dense"));
+    scores[SCORE_LOG_PERPLEXITY_RATIO] =
+        log(values_get(metrics, "perplexity") / values_get(metrics, "perplexity_dense"));
     scores[SCORE_ACCURACY] = values_get(metrics, "accuracy");
     scores[SCORE_ACCURACY_DENSE] = values_get(metrics, "accuracy_dense");
     scores[SCORE_KEYS_READ] = values_get(metrics, "keys_read");
@@ -160,9 +162,18 @@ static int gather(const Scoreboard *board, int setting, int group, Score score, 
     return count;
 }
 
+// A graded score, such as ROUGE, may happen to be 0 under a setting, so dense attention's scores are looked at too.
+static bool is_graded(const Scoreboard *board, int setting, int group) {
+    const int count = gather(board, setting, group, SCORE_ACCURACY_DENSE, board->scratch);
+    for (int i = 0; i < count; i++)
+        if (board->scratch[i] > 0 && board->scratch[i] < 1) return true;
+    return false;
+}
+
 Interval scoreboard_mean(const Scoreboard *board, int setting, int group, Score score) {
+    const bool may_be_binomial = score == SCORE_ACCURACY && !is_graded(board, setting, group);
     const int count = gather(board, setting, group, score, board->scratch);
-    return (score == SCORE_ACCURACY ? interval_of_scores : interval_of_mean)(board->scratch, count);
+    return (may_be_binomial ? interval_of_scores : interval_of_mean)(board->scratch, count);
 }
 
 Interval scoreboard_accuracy_change(const Scoreboard *board, int setting) {

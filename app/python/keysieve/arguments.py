@@ -104,5 +104,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add_command = functools.partial(parser.add_subparsers(dest="command", required=True).add_parser, allow_abbrev=False)
     add_capture_flags(add_command("capture", description="Records a model's queries, keys and values."))
     add_command("serve", description="Answers the program's requests for runs of a model.")
+    setup = add_command("setup", description="Makes a Python environment for models, unless there is one.")
+    setup.add_argument("--check", action="store_true", help="installs nothing, and fails if something is missing")
     add_training_flags(add_command("train-spotlight", description="Trains the hash of --method spotlight."))
     return parser.parse_args(words)

@@ -13,6 +13,7 @@ import torch
 
 from . import models
 from .arguments import spell_share
+from .chat import encode_bare
 from .errors import BadInputError, KeysieveError
 from .prompts import NeedlePrompts, Prompt, text_prompt
 from .recorders import AttentionRecorder, IndexerRecorder, Recorder
@@ -74,6 +75,19 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
             raise BadInputError(f"{output} is also an input, {given}, which writing it would destroy")
 
 
+def token_tensors(tokenizer: Any, tokens: list[int]) -> dict[str, torch.Tensor]:
+    """The ids, and each token's text in UTF-8 with a zero byte after it, so that a dive needs no tokenizer."""
+    # Some tokenizers drop the space before a text's first token, so each is decoded after another.
+    anchor = encode_bare(tokenizer, "a")
+    skipped = len(tokenizer.decode(anchor))
+    texts = {token: tokenizer.decode([*anchor, token])[skipped:].replace("\0", "") for token in set(tokens)}
+    joined = bytearray("".join(f"{texts[token]}\0" for token in tokens).encode())
+    return {
+        "tokens": torch.tensor(tokens, dtype=torch.int32),
+        "token_text": torch.frombuffer(joined, dtype=torch.uint8),
+    }
+
+
 def write_whole(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> None:
     temporary = path.with_name(f".keysieve-{os.getpid()}.part")
     try:
@@ -109,6 +123,8 @@ def run(arguments: Namespace) -> None:
         most = min(most, models.context_limit(model) - len(prompt.tokens) + 1)
         reply = models.generate(model, prompt.tokens, most)
         tensors = recorder.take()
+        if not arguments.indexer:  # A reply's last token is fed only if the end of the text follows it.
+            tensors |= token_tensors(tokenizer, prompt.tokens + reply[: max(most - 1, 0)])
         if prompt.needles and not arguments.indexer:
             tensors["needles"] = torch.tensor(prompt.needles, dtype=torch.int32)
             notes.update(answers=" ".join(prompt.answers), reply=tokenizer.decode(reply))

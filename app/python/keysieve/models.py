@@ -9,6 +9,7 @@ import transformers
 from . import model_files
 from .decoding import Decoder
 from .errors import BadInputError
+from .session import Loading
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 USUAL_LENGTH = 4096
@@ -25,11 +26,11 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def load(arguments: Namespace) -> tuple[Any, Any]:
+def load(arguments: Namespace | Loading) -> tuple[Any, Any]:
     """The `model` and its tokenizer, on the `device` and in the `dtype`. Code that comes with a model is never run."""
     transformers.utils.logging.disable_progress_bar()
     device = choose_device(arguments.device)
-    options = {"dtype": DTYPES.get(arguments.dtype, torch.float32 if device.type == "cpu" else "auto")}
+    options = {"dtype": DTYPES.get(arguments.dtype or "", torch.float32 if device.type == "cpu" else "auto")}
     if arguments.device == "auto":
         options["device_map"] = "auto"
     try:

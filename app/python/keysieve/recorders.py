@@ -1,7 +1,8 @@
 """Collect what a model computes, call by call, as the tensors of a native keysieve file."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -49,7 +50,19 @@ class AttentionRecorder(Recorder, hooks.Listener):
         self._own = OwnAttention(model)
         self._constants: dict[str, Tensor] = {}
         self.metadata["layout"] = "heads-first"
-        hooks.install(model, self._own.replace(model, self._attend), self)
+        self._name = self._own.replace(model, self._attend)
+        hooks.install(model, self._name, self)
+
+    @contextlib.contextmanager
+    def attached(self, model: Any) -> Iterator[None]:
+        """Records all heads meanwhile, and then gives the model back the attention that it had."""
+        before = model.config.get_text_config()._attn_implementation
+        self.attach(model, None)
+        try:
+            yield
+        finally:
+            hooks.remove(model, self._name)
+            model.set_attn_implementation(before)
 
     def take(self) -> dict[str, Tensor]:
         tensors = super().take() | self._constants

@@ -6,7 +6,11 @@ Each side writes one JSON object to a line. A request has an `id`, a `request` a
              prompt that they stand for. Nothing here loads PyTorch.
     resolve  `lists`, with one value each. The reply has the first such `prompt`, and the `inputs` that it has now: a
              text that changes whenever the model's or the prompt's files do.
-    run      `prompt` and `method`, both resolved, and the `inputs` that are expected. The reply is a session.Result.
+    run      `prompt` and `method`, both resolved, the `layers` that have a method of their own, and the `inputs` that
+             are expected. The reply is a session.Result.
+    capture  Writes that `prompt` to a `file` as a workload, with the queries of at most so many scored `tokens`. The
+             reply says how many `prompt_keys` lie before them.
+    script   Loads a user's `script`, and replays it if the request has a `file`. See scripts/replay.py.
     cancel   Has no reply.
 
 A reply repeats the `id`. Lines with a `stage` and how much of it is `done` may come before it. A failure has an `error`
@@ -15,6 +19,7 @@ ends. In strings each byte travels as the character of that number, since a path
 """
 
 import dataclasses
+import functools
 import json
 import os
 import select
@@ -22,13 +27,16 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+from .environment import check_packages
 from .errors import BadInputError, KeysieveError, one_line
-from .evaluation import tasks
-from .session import Cancelled, Session, Stage
+from .session import Cancelled, Method, Session, Stage
 
 REPORT_SECONDS = 0.1
+
+_check_packages_once = functools.cache(check_packages)
 
 
 def _map_strings(change: Callable[[str], str], value: Any) -> Any:
@@ -80,13 +88,27 @@ class Channel:
 
 
 def answer(request: dict[str, Any], session: Session) -> dict[str, Any]:
+    _check_packages_once()
+    from .evaluation import tasks
+
+    if request["request"] == "script":
+        from .scripts import replay
+
+        return replay.answer(request, session)
     if request["request"] == "expand":
         return {"prompts": tasks.expand(request["lists"])}
     if request["request"] == "resolve":
         prompt = tasks.resolve(request["lists"])
         return {"prompt": prompt, "inputs": tasks.identify(prompt)}
     prompt = request["prompt"]
-    result = tasks.TASKS[prompt["task"]].run(session, prompt, request["method"])
+    if request["request"] == "capture":
+        from .evaluation.judge import Judge
+
+        return session.part(Judge, prompt).capture(
+            tasks.prompt_source(prompt), request["tokens"], Path(request["file"])
+        )
+    method = Method(request["method"], {int(layer): own for layer, own in request["layers"].items()})
+    result = tasks.TASKS[prompt["task"]].run(session, prompt, method)
     if tasks.identify(prompt) != request["inputs"]:
         raise BadInputError("the model's or the prompt's files changed during the run, so it is not stored")
     return dataclasses.asdict(result)

@@ -1,9 +1,8 @@
 // Tells from their names which tensors are the queries, keys and so on, and of which layer.
 #pragma once
 
+#include "engine/base/limits.h"
 #include "engine/base/tensor_set.h"
-
-enum { MOST_LAYERS = 4096 };
 
 typedef enum {
     ROLE_Q,

@@ -1,6 +1,7 @@
 #include "engine/workloads/formats/unused.h"
 
 #include "engine/base/param.h"
+#include "engine/workloads/formats/token_text.h"
 #include "engine/workloads/formats/version.h"
 
 static bool is_read(Kind kind, const LayerTensors *layer, Role role) {
@@ -35,7 +36,8 @@ Status unused_list(TensorSet *set, Kind kind, const LayerTensors *layers, int la
             TRY(text_list_add(unused, arena_print(&set->arena, "%s (metadata)", constant->name), &set->arena, error));
     }
     for (int i = 0; i < set->count; i++)
-        if (!is_used[i]) TRY(text_list_add(unused, set->tensors[i].name, &set->arena, error));
+        if (!is_used[i] && !token_text_owns(set, &set->tensors[i]))
+            TRY(text_list_add(unused, set->tensors[i].name, &set->arena, error));
     TRY(list_metadata(set, unused, error));
     for (int i = 0; i < set->unread.count; i++) TRY(text_list_add(unused, set->unread.items[i], &set->arena, error));
     return STATUS_OK;

@@ -1,26 +1,37 @@
 """Runs a prompt under a method, and compares that with the model's own attention."""
 
+import contextlib
 import functools
-from argparse import Namespace
-from collections.abc import Callable, Hashable
+import os
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .. import models
-from ..decoding import PrefilledPrompt
+from ..capture import token_tensors, write_whole
+from ..decoding import Decoder, PrefilledPrompt
+from ..plugin.state import REMEMBERED_QUERIES
 from ..plugin.switch import Switch
 from ..prompts import Prompt
-from ..session import Result, Session, Settings, Stage
+from ..recorders import AttentionRecorder
+from ..session import KEPT_BYTES, Loading, Method, Result, Session, Stage
 from .divergence import compare
 
 # A run's facts share 12 KB, so its texts are shortened where together they would take more than this.
 MOST_TEXT_BYTES = 10_500
 MOST_ANSWER_BYTES = 1_000
+MOST_REPLY_BYTES = (MOST_TEXT_BYTES - MOST_ANSWER_BYTES) // 2
+MOST_REFERENCES = 32
 
-# From a tokenizer and the most tokens that the model takes.
-PromptMaker = Callable[[Any, int], Prompt]
+
+@dataclass(frozen=True)
+class PromptSource:
+    key: Hashable  # Runs with the same one share their prompt's prefill.
+    make: Callable[[Any, int], Prompt]  # from a tokenizer and the most tokens that the model takes
 
 
 def _shorten(text: str, most_bytes: int) -> str:
@@ -28,12 +39,6 @@ def _shorten(text: str, most_bytes: int) -> str:
     if len(encoded) <= most_bytes:
         return text
     return f"{encoded[: most_bytes - 40].decode(errors='ignore')} [{len(encoded)} bytes in all]"
-
-
-def _text_facts(answers: list[str], reply: str, own_reply: str) -> dict[str, str]:
-    room = (MOST_TEXT_BYTES - MOST_ANSWER_BYTES) // 2
-    facts = {"reply": _shorten(reply, room), "reply_dense": _shorten(own_reply, room)}
-    return facts | ({"answers": _shorten(" ".join(answers), MOST_ANSWER_BYTES)} if answers else {})
 
 
 class Reference:
@@ -65,6 +70,21 @@ class Reference:
         text, end = self._decode(reply)
         return text[:end]
 
+    def add_text(self, result: Result, fact: str, tokens: list[int]) -> str:
+        """Stores the tokens' text as a fact, and as a series the byte at which each token ends in it."""
+        text = self.text_of(tokens)
+        result.facts[fact] = _shorten(text, MOST_REPLY_BYTES)
+        starts = (self._decode(tokens[: count + 1])[0] for count in range(len(tokens)))
+        ends = [float(len(os.path.commonprefix([start, text]).encode())) for start in starts]
+        result.series[f"{fact}_ends"] = {"x": list(range(1, len(ends) + 1)), "y": ends}
+        return text
+
+    def size(self) -> int:
+        """The bytes of its logits, keys and values."""
+        layers = self.prefilled.decoder.cache.layers
+        cached = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
+        return sum(tensor.nbytes for tensor in (self.logits, *cached) if isinstance(tensor, torch.Tensor))
+
     def free_reply(self, logits: torch.Tensor) -> list[int]:
         """The method's own greedy reply, given its logits for the reference's tokens.
 
@@ -77,30 +97,42 @@ class Reference:
 
 
 class Judge:
-    """A loaded model, and the reference of the last prompt that it ran."""
+    """A loaded model, and the references of the last prompts that it ran."""
 
-    def __init__(self, session: Session, name: str, device: str | None, dtype: str | None) -> None:
+    def __init__(self, session: Session, loading: Loading) -> None:
+        if session.loaded is None:
+            model, tokenizer = models.load(loading)
+            session.loaded = model, tokenizer, Switch(model, {"method": "dense"})
         self._session = session
-        self._model, self._tokenizer = models.load(Namespace(model=name, device=device, dtype=dtype))
-        self._switch = Switch(self._model, {"method": "dense"}, count_reads=True)
-        self._stage: Stage = "workload"
-        self._key: Hashable = None
-        self._reference: Reference | None = None
+        self._name = loading.model
+        self._model, self._tokenizer, self._switch = session.loaded
+        self._references: dict[Hashable, Reference] = {}  # the least recently used first
+
+    def trim(self) -> None:
+        references = self._references
+        while len(references) > MOST_REFERENCES or sum(each.size() for each in references.values()) > KEPT_BYTES:
+            del references[next(iter(references))]
+
+    @contextlib.contextmanager
+    def _reporting(self, stage: Stage) -> Iterator[None]:
+        """Reports progress before each layer, which is also where a run is cancelled."""
         layers = [module for module in self._model.modules() if isinstance(module, GradientCheckpointingLayer)]
-        for place, layer in enumerate(layers):
-            layer.register_forward_pre_hook(functools.partial(self._report, place / len(layers)))
+        with contextlib.ExitStack() as hooks:
+            for place, layer in enumerate(layers):
+                report = functools.partial(lambda done, *_: self._session.report(stage, done), place / len(layers))
+                hooks.enter_context(layer.register_forward_pre_hook(report))
+            yield
 
-    def _report(self, done: float, *_: Any) -> None:
-        self._session.report(self._stage, done)
-
-    def _prepare(self, key: Hashable, make_prompt: PromptMaker) -> Reference:
-        if self._reference is None or key != self._key:
-            self._reference = None  # Its cache goes before the next one fills.
-            self._stage = "workload"
+    def _prepare(self, source: PromptSource) -> Reference:
+        reference = self._references.pop(source.key, None)
+        if reference is None:
+            self.trim()
             self._switch.configure({"method": "dense"})
-            prompt = make_prompt(self._tokenizer, models.context_limit(self._model))
-            self._reference, self._key = Reference(self._model, self._tokenizer, self._switch, prompt), key
-        return self._reference
+            prompt = source.make(self._tokenizer, models.context_limit(self._model))
+            with self._reporting("workload"):
+                reference = Reference(self._model, self._tokenizer, self._switch, prompt)
+        self._references[source.key] = reference
+        return reference
 
     def _facts(self, reference: Reference) -> dict[str, str]:
         device = self._model.device
@@ -112,21 +144,46 @@ class Judge:
             **reference.prompt.facts,
         }
 
-    def run(self, key: Hashable, make_prompt: PromptMaker, method: Settings) -> Result:
-        """Runs with the same `key` share their prompt's prefill."""
-        self._switch.configure(method)  # A setting that the library refuses should not wait for a prefill.
-        reference = self._prepare(key, make_prompt)
-        prompt = reference.prompt
-        self._stage = "step"
-        self._switch.configure(method)
-        logits = reference.prefilled.force(reference.tokens)
-        self._switch.require_sparse()
-        divergence = compare(reference.logits, logits, reference.tokens)
-        result = Result(self._facts(reference), divergence.metrics | self._switch.counts())
-        result.series["kl_by_token"] = {"x": list(range(1, len(logits) + 1)), "y": divergence.kl_by_token}
-        if not prompt.continuation:
-            reply, own_reply = reference.text_of(reference.free_reply(logits)), reference.text_of(reference.tokens)
-            result.facts |= _text_facts(prompt.answers, reply, own_reply)
-            if prompt.answers:
-                result.metrics |= {"accuracy": prompt.score(reply), "accuracy_dense": prompt.score(own_reply)}
+    def run(self, source: PromptSource, method: Method) -> Result:
+        # A setting that the library refuses should not wait for a prefill.
+        self._switch.configure(method.params, method.layers)
+        reference = self._prepare(source)
+        self._switch.configure(method.params, method.layers)
+        self._switch.setup.count_reads = True
+        with self._reporting("step"):
+            logits = reference.prefilled.force(reference.tokens)
+            self._switch.require_sparse()
+            divergence = compare(reference.logits, logits, reference.tokens)
+            result = Result(self._facts(reference), divergence.metrics | self._switch.counts())
+            result.series["kl_by_token"] = {"x": list(range(1, len(logits) + 1)), "y": divergence.kl_by_token}
+            if reference.prompt.continuation:
+                reference.add_text(result, "continuation", reference.tokens)
+            else:
+                _add_replies(result, reference, reference.free_reply(logits))
         return result
+
+    def capture(self, source: PromptSource, most_tokens: int, path: Path) -> dict[str, int]:
+        """Writes a workload whose evaluated queries are those that predict the first scored tokens."""
+        reference = self._prepare(source)
+        scored = reference.tokens[:most_tokens]
+        tokens = reference.prompt.tokens + scored[:-1]
+        layer_count = self._model.config.get_text_config().num_hidden_layers
+        recorder = AttentionRecorder(list(range(layer_count)), REMEMBERED_QUERIES + len(scored), self._model.dtype)
+        with recorder.attached(self._model), self._reporting("workload"):
+            Decoder(self._model).feed(tokens)
+        tensors = recorder.take() | token_tensors(self._tokenizer, tokens)
+        notes = {"model": ascii(self._name)[1:-1], "layer_count": str(layer_count), "queries": str(len(scored))}
+        write_whole(path, tensors, recorder.metadata | notes)
+        return {"prompt_keys": len(reference.prompt.tokens) - 1}
+
+
+def _add_replies(result: Result, reference: Reference, tokens: list[int]) -> None:
+    prompt = reference.prompt
+    reply = reference.add_text(result, "reply", tokens)
+    own_reply = reference.add_text(result, "reply_dense", reference.tokens)
+    differing = (place for place, (mine, own) in enumerate(zip(tokens, reference.tokens, strict=False)) if mine != own)
+    if (place := next(differing, None)) is not None:
+        result.facts["first_difference"] = str(place + 1)
+    if prompt.answers:
+        result.facts["answers"] = _shorten(" ".join(prompt.answers), MOST_ANSWER_BYTES)
+        result.metrics |= {"accuracy": prompt.score(reply), "accuracy_dense": prompt.score(own_reply)}

@@ -11,18 +11,22 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import model_files
 from ..arguments import share
 from ..errors import BadInputError
 from ..prompts import NEEDLES, NeedlePrompts, Prompt, read_text
-from ..session import Result, Session, Settings
+from ..session import Method, Result, Session, Settings
 from ..throughput import task as throughput
 from . import rows, ruler
 
+if TYPE_CHECKING:
+    from .judge import PromptSource
+
 REVISION = 1  # It goes up when the same settings give other prompts or scores.
 USUAL_KEYS = 4096
+ONE_NEEDLE_KEYS = 2048
 USUAL_NEW_TOKENS = 128
 MOST_PROMPTS = 100_000
 
@@ -34,7 +38,9 @@ class Task:
     # The task's own parameters for each prompt that the lists stand for. It leaves out those that it does not take.
     expand: Callable[[Lists], Iterable[Settings]]
     # Runs one prompt, which has all its settings, under a method's.
-    run: Callable[[Session, Settings, Settings], Result]
+    run: Callable[[Session, Settings, Method], Result]
+    # Makes a prompt from its settings, a tokenizer and the model's longest sequence. None if the task judges nothing.
+    make_prompt: Callable[[Settings, Any, int], Prompt] | None = None
 
 
 def combine(lists: Lists, usual: dict[str, Sequence[object]]) -> Iterator[Settings]:
@@ -73,19 +79,19 @@ def _text_fact(settings: Settings) -> dict[str, str]:
     return {"text": ascii(Path(settings["text"]).name)[1:-1] if "text" in settings else "generated sentences"}
 
 
-def _judged(make_prompt: Callable[[Settings, Any, int], Prompt]) -> Callable[[Session, Settings, Settings], Result]:
-    """A task's `run`, from what makes its prompt out of its settings, a tokenizer and the model's longest sequence."""
+def prompt_source(settings: Settings) -> "PromptSource":
+    from .judge import PromptSource
 
-    def run(session: Session, settings: Settings, method: Settings) -> Result:
-        from .judge import Judge
+    make_prompt = TASKS[settings["task"]].make_prompt
+    if make_prompt is None:
+        raise BadInputError(f"--task {settings['task']} has no prompt to look into")
+    return PromptSource((identify(settings), *settings.items()), functools.partial(make_prompt, settings))
 
-        name = model_name(settings["source"])
-        loading = (name, settings.get("device"), settings.get("dtype"))
-        judge = session.hold((Judge, *loading, model_files.version(name)), lambda: Judge(session, *loading))
-        key = (identify(settings), *settings.items())
-        return judge.run(key, functools.partial(make_prompt, settings), method)
 
-    return run
+def _judge(session: Session, settings: Settings, method: Method) -> Result:
+    from .judge import Judge
+
+    return session.part(Judge, settings).run(prompt_source(settings), method)
 
 
 def _expand_needles(lists: Lists) -> Iterator[Settings]:
@@ -127,7 +133,14 @@ def _expand_continue(lists: Lists) -> Iterator[Settings]:
     if "text" not in lists:
         raise BadInputError("--task continue needs --text FILE")
     passages = range(1, _samples(lists) + 1)
-    for settings in combine(lists, {"text": [], "new-tokens": [USUAL_NEW_TOKENS], "keys": [], "sample": passages}):
+    usual: dict[str, Sequence[object]] = {
+        "text": [],
+        "new-tokens": [USUAL_NEW_TOKENS],
+        "keys": [],
+        "sample": passages,
+        "skip-tokens": [],
+    }
+    for settings in combine(lists, usual):
         keys, scored, limit = int(settings.get("keys", 1)), int(settings["new-tokens"]), _limit(lists)
         if keys + scored > limit:
             raise BadInputError(f"{keys} keys and {scored} new tokens are over {limit}, the most that this model takes")
@@ -148,7 +161,10 @@ def _continue_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
         )
     if tokens[0] == tokenizer.bos_token_id:
         tokens[start] = tokens[0]  # A later passage opens as a text does, since models lean on that token.
-    return Prompt(tokens[start : start + keys], continuation=tokens[start + keys : end], facts=_text_fact(settings))
+    if (skipped := int(settings.get("skip-tokens", 0))) >= keys:
+        raise BadInputError(f"{path} gives a prompt of {keys} tokens, which is too short to leave out {skipped}")
+    prompt_end = start + keys - skipped
+    return Prompt(tokens[start:prompt_end], continuation=tokens[prompt_end : end - skipped], facts=_text_fact(settings))
 
 
 def _expand_rows(lists: Lists) -> Iterator[Settings]:
@@ -185,13 +201,13 @@ def _expand_throughput(lists: Lists) -> Iterator[Settings]:
 
 
 TASKS: dict[str, Task] = {
-    **{name: Task(_expand_needles, _judged(_needle_prompt)) for name in NEEDLES},
+    **{name: Task(_expand_needles, _judge, _needle_prompt) for name in NEEDLES},
     **{
-        name: Task(functools.partial(_expand_ruler, task), _judged(_ruler_prompt))
+        name: Task(functools.partial(_expand_ruler, task), _judge, _ruler_prompt)
         for name, task in ruler.RULER_TASKS.items()
     },
-    "continue": Task(_expand_continue, _judged(_continue_prompt)),
-    "prompts": Task(_expand_rows, _judged(_row_prompt)),
+    "continue": Task(_expand_continue, _judge, _continue_prompt),
+    "prompts": Task(_expand_rows, _judge, _row_prompt),
     "throughput": Task(_expand_throughput, throughput.run),
 }
 GROUPS = {"ruler": list(ruler.RULER_TASKS)}
@@ -231,9 +247,12 @@ def expand(lists: Lists) -> list[Settings]:
 
 
 def resolve(lists: Lists) -> Settings:
-    """The first prompt that the lists stand for."""
+    """The first prompt that the lists stand for. Of a needle grid, it is one in the middle."""
     if _samples(lists) > 1 or len(_task_names(lists)) > 1:
         raise BadInputError("a run has one prompt; 'keysieve evaluate' takes several tasks and --samples")
+    if _task_names(lists)[0] in NEEDLES:
+        limit = _limit(lists)
+        lists = {"keys": [str(min(ONE_NEEDLE_KEYS, limit // 2))], "depth": ["50%"]} | lists
     return next(_prompts(lists))
 
 

@@ -35,6 +35,8 @@ class _Group:
 class LayerIndex:
     """`k` and `v` are always [batch, kv_heads, keys, dim]. They may go on beyond the keys that are in use."""
 
+    is_traceable = True  # whether torch.compile can follow its step
+
     def __init__(self, shape: ops.Shape, params: Params, sink_logits: Tensor | None, workspace: Tensor | None) -> None:
         self.params = params
         self.plan = ops.Plan(shape, params, workspace=workspace)

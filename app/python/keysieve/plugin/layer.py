@@ -15,6 +15,7 @@ from .forward import Forward, Stepped
 from .index import LayerIndex, Prompts
 from .own import AttentionFunction, fold_indices
 from .route import Route
+from .script_index import make_index
 from .state import LayerState
 
 # A plan for a growing cache has room for so many more keys, or for an eighth more if that is larger.
@@ -115,7 +116,7 @@ class LayerCall:
         forward = self.forward
         buffers = forward.static_buffers(self.k, self.v) if in_place else None
         forward.stepped[self.layer] = Stepped(index, route, buffers)
-        can_capture = index.plan.capturable or not self.k.is_cuda
+        can_capture = index.is_traceable and (index.plan.capturable or not self.k.is_cuda)
         is_plain = route.complete and bool(buffers) and forward.calls[self.layer] == 1 and "indices" not in self.options
         forward.repeatable &= can_capture and is_plain
         if index.plan.lists:
@@ -158,7 +159,7 @@ class LayerCall:
             torch.cuda.current_stream(k.device).synchronize()  # Earlier layers' work is no part of the index's time.
         began = time.perf_counter()
         workspace = next((each.index.plan.workspace for each in reversed(forward.stepped.values())), None)
-        index = LayerIndex(shape, self.params, demands.sink_logits, workspace)
+        index = make_index(shape, self.params, demands.sink_logits, workspace)
         queries = state.prompt.before(forward.prompt_end), state.steps.before(forward.first_step)
         index.build(k, v, Prompts(forward.prompt_end - route.base, route.prompt_keys, *queries), later_keys)
         self.setup.counts.index_seconds += time.perf_counter() - began

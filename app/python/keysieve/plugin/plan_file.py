@@ -1,4 +1,4 @@
-"""Plan files: a setting for a whole model, with exceptions by layer. docs/python.md gives the format."""
+"""Plan files: a setting for a whole model, with exceptions by layer. docs/models.md gives the format."""
 
 import json
 import os
@@ -30,6 +30,8 @@ def read_plan(path: str | os.PathLike[str], overrides: Params | None = None) -> 
     if unknown := sorted(plan.keys() - {"format", "version", "params", "layers"}):
         raise BadInputError(f'the plan {path} has an unknown field "{unknown[0]}"')
     params = _read_params(plan.get("params", {}), f'"params" of {path}') | spell_params(overrides or {})
+    if "script" in params and "script" not in (overrides or {}):
+        raise BadInputError(f"the plan {path} would run {params['script']}; to allow that, name it with script= too")
     layers = plan.get("layers", {})
     if not isinstance(layers, dict) or not all(name.isdecimal() for name in layers):
         raise BadInputError(f'"layers" of {path} must be an object whose names are layer numbers')
@@ -51,7 +53,13 @@ def _read_params(params: Any, place: str) -> dict[str, str]:
     return spell_params(params)
 
 
+def _method_of(params: dict[str, str]) -> str:
+    return params.get("method", "binarypc").strip().lower().replace("_", "-")
+
+
 def _inherit(params: dict[str, str], own: dict[str, str]) -> Params:
-    if own.get("method", params.get("method")) != params.get("method"):
+    if "script" in own:
+        raise BadInputError('"script" is for the whole model, and not for one layer')
+    if _method_of(params | own) != _method_of(params):
         params = {name: value for name, value in params.items() if name == "backend"}
     return params | own

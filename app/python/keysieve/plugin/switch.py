@@ -15,6 +15,7 @@ from .demands import is_self_attention
 from .forward import Forward
 from .layer import LayerCall, Setup
 from .own import OwnAttention
+from .script_index import is_scripted, load_script
 from .state import state_of
 from .steady import Steady
 
@@ -44,7 +45,7 @@ class Switch(hooks.Listener):
         if beyond := [layer for layer in exceptions if not 0 <= layer < layer_count]:
             raise BadInputError(f"the plan names layer {beyond[0]}, but the model has {layer_count} layers")
         for each in (params, *exceptions.values()):
-            check_params(each)
+            (load_script if is_scripted(each) else check_params)(each)
         self._params, self._exceptions = dict(params), exceptions
         self.is_dense = all(is_dense(self.params_of(layer)) for layer in range(layer_count))
         self.setup.counts = Counts()

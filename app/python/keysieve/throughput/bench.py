@@ -4,7 +4,6 @@ import functools
 import gc
 import math
 import warnings
-from argparse import Namespace
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from ..plugin.index import LayerIndex
 from ..plugin.own import AttentionFunction
 from ..plugin.steady import Steady
 from ..plugin.switch import Switch
-from ..session import Result, Session, Settings
+from ..session import KEPT_BYTES, Loading, Method, Result, Session
 from ..sieve import check_params
 from . import memory
 from .attention import dense_kernels, no_attention
@@ -30,14 +29,14 @@ TRIAL_STEPS = 4  # for each dense kernel, to find the fastest
 class Bench:
     """It loads the model for the first shape that fits, and keeps the last shape's cache for the next method."""
 
-    def __init__(self, session: Session, name: str, device: str | None, dtype: str | None, random: bool) -> None:
-        self._session, self._name, self._random = session, name, random
-        self._loading = Namespace(model=name, device=device, dtype=dtype)
+    def __init__(self, session: Session, loading: Loading) -> None:
+        self._session, self._loading = session, loading
+        self._name, self._random, device = loading.model, loading.has_random_weights, loading.device
         self._devices = [models.choose_device(device)]
         if self._devices[0].type not in memory.WORKING_BYTES:
             raise BadInputError(f"throughput times a model on the CPU or on CUDA devices, not on {device}")
         if device == "auto" and torch.cuda.device_count() > 1:
-            if random:
+            if self._random:
                 raise BadInputError("--weights random takes one device, and not --device auto")
             self._devices = [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
         self._on_gpu = self._devices[0].type == "cuda"
@@ -48,12 +47,18 @@ class Bench:
         self._model: Any = None
         self._tokenizer: Any = None
         self._cache: FilledCache | None = None
+        self._cache_bytes = 0
+
+    def trim(self) -> None:
+        if self._cache is not None and self._cache_bytes > KEPT_BYTES:
+            self._cache = None
+            self._release()
 
     def _random_model(self, device: torch.device) -> Any:
         try:
             config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
             own = (config.dtype or torch.bfloat16) if self._on_gpu else torch.float32
-            dtype = models.DTYPES.get(self._loading.dtype, own)
+            dtype = models.DTYPES.get(self._loading.dtype or "", own)
             torch.manual_seed(1)
             with device:
                 model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
@@ -62,8 +67,9 @@ class Bench:
         return model.eval()
 
     @torch.no_grad()
-    def run(self, load: Load, method: Settings) -> Result:
-        check_params(method)
+    def run(self, load: Load, method: Method) -> Result:
+        for params in (method.params, *method.layers.values()):
+            check_params(params)
         if not self._has_rope and load.capacity > (limit := models.context_limit(self._skeleton)):
             raise BadInputError(f"{load.keys} keys and the timed tokens are over the model's {limit} positions")
         try:
@@ -77,18 +83,22 @@ class Bench:
         if self._on_gpu:
             torch.cuda.empty_cache()
 
-    def _prepare(self, load: Load, method: Settings) -> FilledCache:
+    def _prepare(self, load: Load, method: Method) -> FilledCache:
         if self._cache is not None and self._cache.load != load:
             self._cache = None
         if self._cache is not None:
             self._cache.drop_indexes()
         self._release()
         self._check_memory(load, method)
-        if self._model is None:
+        if self._session.loaded is None:
             self._session.report("workload", 0)
-            loaded = (self._random_model(self._devices[0]), None) if self._random else models.load(self._loading)
-            self._model, self._tokenizer = loaded
-            self._switch = Switch(self._model, method)
+            model, tokenizer = (
+                (self._random_model(self._devices[0]), None) if self._random else models.load(self._loading)
+            )
+            self._session.loaded = model, tokenizer, Switch(model, {"method": "dense"})
+        self._model, self._tokenizer, self._switch = self._session.loaded
+        self._switch.setup.count_reads = False
+        self._switch.configure(method.params, method.layers)
         if self._cache is None:
             cache = FilledCache(self._model, self._switch, load)
             if self._random:
@@ -98,16 +108,17 @@ class Bench:
             self._cache = cache
         return self._cache
 
-    def _check_memory(self, load: Load, method: Settings) -> None:
+    def _check_memory(self, load: Load, method: Method) -> None:
         need = memory.estimate(self._skeleton, self._devices[0], load.batch, load.capacity, method)
-        held = (0 if self._model is None else need.weights) + (0 if self._cache is None else need.cache)
+        self._cache_bytes = need.cache + need.index
+        held = (0 if self._session.loaded is None else need.weights) + (0 if self._cache is None else need.cache)
         available = held + sum(map(memory.free_bytes, self._devices))
         if need.total > available:
             places = ", ".join(map(str, self._devices))
             free = memory.spell_bytes(available)
             raise BadInputError(f"{load.batch} x {load.keys} keys need {need}, but only {free} is free on {places}")
 
-    def _measure(self, cache: FilledCache, method: Settings) -> Result:
+    def _measure(self, cache: FilledCache, method: Method) -> Result:
         load = cache.load
         cache.rewind()
         kernel_name, kernel = self._fastest_dense(cache)
@@ -188,11 +199,11 @@ class Bench:
         return fastest, kernels[fastest]
 
     def _first_step(
-        self, cache: FilledCache, method: Settings, peak: memory.Peak
+        self, cache: FilledCache, method: Method, peak: memory.Peak
     ) -> tuple[float, Steady | None, list[LayerIndex]]:
         """Builds the indexes and counts what a step reads. Returns their time, the steps that can follow, and them."""
         self._session.report("index", 0)
-        self._switch.configure(method)
+        self._switch.configure(method.params, method.layers)
         cache.rewind()
         self._switch.setup.count_reads = True
         with peak.watching(), hooks.generating(cache.load.keys) as generation:

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from transformers.cache_utils import StaticCache, StaticLayer
 
-from ..library import Params
 from ..ops import Shape
 from ..ops.handle import Handle
+from ..session import Method
 
 # For activations, graphs and the scratch memory of an index's fit.
 WORKING_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
@@ -42,7 +42,7 @@ class Need:
         return f"{spell_bytes(self.total)} ({parts})"
 
 
-def estimate(skeleton: Any, device: torch.device, batch: int, capacity: int, params: Params) -> Need:
+def estimate(skeleton: Any, device: torch.device, batch: int, capacity: int, method: Method) -> Need:
     """`skeleton` is the model on the meta device, where it takes no memory."""
     config = skeleton.config.get_text_config()
     heads = config.num_attention_heads
@@ -66,7 +66,7 @@ def estimate(skeleton: Any, device: torch.device, batch: int, capacity: int, par
             layer=number,
             layer_count=config.num_hidden_layers,
         )
-        index += Handle(shape, params).info.index_bytes
+        index += Handle(shape, method.layers.get(number, method.params)).info.index_bytes
     weights = sum(parameter.nbytes for parameter in skeleton.parameters())
     return Need(weights, cache, index, WORKING_BYTES[device.type])
 

@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-from .. import model_files
 from ..errors import BadInputError
-from ..session import Result, Session, Settings
+from ..session import Method, Result, Session, Settings
 
 
-def run(session: Session, settings: Settings, method: Settings) -> Result:
+def run(session: Session, settings: Settings, method: Method) -> Result:
     if settings["weights"] == "random" and "text" in settings:
         raise BadInputError("--weights random fills the cache with random numbers, so it takes no --text")
+    if method.params.get("method") == "python":
+        raise BadInputError("a script runs as plain PyTorch, so its time would say nothing about a kernel")
     from .bench import Bench
     from .filling import Load
 
-    name = settings["source"].removeprefix("model:")
-    loading = (name, settings.get("device"), settings.get("dtype"), settings["weights"] == "random")
-    bench = session.hold((Bench, *loading, model_files.version(name)), lambda: Bench(session, *loading))
+    bench = session.part(Bench, settings)
     text = Path(settings["text"]) if "text" in settings else None
     tokens = int(settings.get("new-tokens", bench.usual_tokens))
     return bench.run(Load(int(settings["batch"]), int(settings["keys"]), tokens, text), method)
