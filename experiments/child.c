@@ -33,11 +33,12 @@ void words_free(Words *words) {
 }
 
 // The child writes to `ends[1]`, which is closed here. So is `ends[0]` if the child does not start.
-static Status spawn(Child *child, const Words *words, const int ends[2], bool reads_too, Error *error) {
+static Status spawn(Child *child, const Words *words, const int ends[2], bool reads_too, FILE *messages, Error *error) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     if (reads_too) posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    if (messages) posix_spawn_file_actions_adddup2(&actions, fileno(messages), STDERR_FILENO);
     // A worker thread blocks signals, and its child must still be able to be stopped.
     sigset_t none;
     sigemptyset(&none);
@@ -60,19 +61,19 @@ Status child_start(Child *child, const Words *words, Error *error) {
     int ends[2];
     TRY(arena_check(&words->arena, error));
     if (pipe2(ends, O_CLOEXEC) != 0) return FAIL(error, STATUS_FAILED, "cannot make a pipe: %s", strerror(errno));
-    TRY(spawn(child, words, ends, false, error));
+    TRY(spawn(child, words, ends, false, NULL, error));
     child->output = fdopen(ends[0], "r");
     if (child->output) return STATUS_OK;
     close(ends[0]);
     return FAIL(error, STATUS_FAILED, "cannot read from %s: %s", words->items[0], strerror(errno));
 }
 
-Status child_connect(Child *child, const Words *words, int *socket, Error *error) {
+Status child_connect(Child *child, const Words *words, FILE *messages, int *socket, Error *error) {
     int ends[2];
     TRY(arena_check(&words->arena, error));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return FAIL(error, STATUS_FAILED, "cannot make a pair of sockets: %s", strerror(errno));
-    TRY(spawn(child, words, ends, true, error));
+    TRY(spawn(child, words, ends, true, messages, error));
     *socket = ends[0];
     return STATUS_OK;
 }

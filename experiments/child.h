@@ -27,9 +27,10 @@ typedef struct {
 
 Status child_start(Child *child, const Words *words, Error *error);
 
-// Starts it with one end of a socket as its standard input and output, and gives the other end, which the caller closes.
-// Its `output` stays NULL. Unlike a pipe, a socket can be written to without the risk of a SIGPIPE.
-Status child_connect(Child *child, const Words *words, int *socket, Error *error);
+// Starts it with one end of a socket as its standard input and output, and gives the other end, which the caller
+// closes. Its `output` stays NULL. Unlike a pipe, a socket can be written to without the risk of a SIGPIPE. Its
+// standard error goes to `messages`, unless that is NULL.
+Status child_connect(Child *child, const Words *words, FILE *messages, int *socket, Error *error);
 
 // Waits, and returns its exit status, or 128 and the signal that ended it.
 int child_finish(Child *child);

@@ -79,8 +79,7 @@ Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, c
     return STATUS_OK;
 }
 
-// A capture says which cell it was made for. Any other file is placed by its first needle, to the nearest tenth.
-static Status place_recording(const Settings *cell, Settings *labels, Error *error) {
+Status grid_place_recording(const Settings *cell, Settings *labels, Error *error) {
     SCOPED_WORKLOAD(workload);
     TRY(workload_open(cell, &workload, error));
     const Recording *recording = workload_info(workload)->recording;
@@ -114,7 +113,7 @@ Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Set
         const int place = step % sources->names.count;
         TRY(settings_set(&cell, "source", sources->names.items[place], error));
         TRY(workbench_make_paths_absolute(&cell, error));
-        TRY(place_recording(&cell, &labels, error));
+        TRY(grid_place_recording(&cell, &labels, error));
         if (step >= sources->names.count) TRY(run_cell(workbench, &cell, &labels, place, observer, error));
     }
     return STATUS_OK;

@@ -39,6 +39,10 @@ typedef struct {
 Status grid_run(Workbench *workbench, const Grid *grid, const Settings *given, const GridObserver *observer,
                 Error *error);
 
-// The same for recorded prompts, one to a cell. Their runs hold "keys" and "depth" as facts.
+// Sets the labels "keys" and "depth" of a recorded prompt. A capture says which cell it was made for, and any other
+// file is placed by its first needle, to the nearest tenth.
+Status grid_place_recording(const Settings *cell, Settings *labels, Error *error);
+
+// As grid_run for recorded prompts, one to a cell. Their runs hold "keys" and "depth" as facts.
 Status grid_run_recorded(Workbench *workbench, const Sources *sources, const Settings *given,
                          const GridObserver *observer, Error *error);

@@ -65,10 +65,7 @@ Status recommend_run(Workbench *workbench, const RecommendRequest *request, cons
     if (confirms) TRY(settings_set(&all, "require", request->required, error));
     TRY(sweep_reuse_or_run(workbench, settings, &all, request->progress, result, &was_stored, error));
     if (!confirms || settings_is(&result->facts, "require", request->required)) return STATUS_OK;
-    TRY(settings_merge(&result->facts, &all, error));
-    TRY(settings_set_integer(&result->facts, "copy_of", result->id, error));
-    result->id = 0;
-    return store_save(workbench->store, result, error);
+    return workbench_store_again(workbench, &all, result, error);
 }
 
 static Status run_one(Search *search, const Settings *settings, Result *result, Error *error) {
@@ -88,25 +85,22 @@ static Status check_requirements(const RecommendRequest *request, const Result *
 }
 
 static bool keeps_dense(const Recommendation *found, int layer) {
-    for (int i = 0; found && i < found->failing_count; i++)
+    for (int i = 0; i < found->failing_count; i++)
         if (found->failing_layers[i] == layer) return true;
     return false;
 }
 
-// The mean cost of a run's layers, with those that `found` advises kept dense. `found` may be NULL. A run's time is
-// that of one sparse layer, which stands for the others but not for those under --dense-layers.
-static double price(const Search *search, int source, const Result *run, const Recommendation *found) {
-    const Result *dense = search->dense.items[source];
+// The mean cost of a run's layers. Unless they have settings of their own, a run's time is that of one sparse layer,
+// which stands for the others but not for those under --dense-layers.
+static double price(const Search *search, int source, const Result *run) {
     const char *cost = search->request->cost;
-    const Series *layers = result_series(run, "bytes_read_by_layer"),
-                 *dense_layers = result_series(dense, "bytes_read_by_layer");
-    if (!layers || !dense_layers) return result_number(run, cost);
-    const bool is_time = strcmp(cost, "step_us") == 0;
+    const Series *layers = result_series(run, "bytes_read_by_layer");
+    if (!layers || strcmp(cost, "step_us") != 0 || settings_get(&run->params, "by-layer"))
+        return result_number(run, cost);
     double sum = 0;
     for (int i = 0; i < layers->count; i++) {
-        const bool is_dense =
-            layers->x[i] < settings_int(&run->params, "dense-layers", 0) || keeps_dense(found, (int)layers->x[i]);
-        sum += is_time ? result_number(is_dense ? dense : run, cost) : (is_dense ? dense_layers : layers)->y[i];
+        const bool is_dense = layers->x[i] < settings_int(&run->params, "dense-layers", 0);
+        sum += result_number(is_dense ? search->dense.items[source] : run, cost);
     }
     return sum / layers->count;
 }
@@ -130,7 +124,7 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
         if (!meets) break;
         TRY(status);
         TRY(check_requirements(request, &result, &meets, error));
-        *cost += price(search, source, &result, NULL) / sources;
+        *cost += price(search, source, &result) / sources;
         if (runs) TRY(run_list_add(runs, &result, error));
     }
     if (!meets) *cost = INFINITY;
@@ -281,7 +275,7 @@ static bool fails_layer(const Search *search, const Recommendation *found, int l
     return false;
 }
 
-// Runs exactly what is advised, so that a report can show it.
+// Runs exactly what is advised, for its price and so that a report can show it.
 static Status run_advice(Search *search, Recommendation *found, Error *error) {
     Settings dense = {0};
     TRY(settings_set(&dense, "method", "dense", error));
@@ -297,6 +291,7 @@ static Status run_advice(Search *search, Recommendation *found, Error *error) {
         }
         TRY(recommend_run(search->workbench, search->request, &advice, NULL, true, &result, error));
         found->advice = result.params;
+        found->cost += price(search, source, &result) / found->confirmation.count;
     }
     return STATUS_OK;
 }
@@ -326,8 +321,6 @@ Status recommend(Workbench *workbench, const RecommendRequest *request, Recommen
     TRY(arena_check(&found->arena, error));
     for (int layer = 0; layer < MOST_LAYERS; layer++)
         if (fails_layer(&search, found, layer)) found->failing_layers[found->failing_count++] = layer;
-    for (int source = 0; source < found->confirmation.count; source++)
-        found->cost += price(&search, source, found->confirmation.items[source], found) / found->confirmation.count;
     return run_advice(&search, found, error);
 }
 

@@ -13,7 +13,7 @@ typedef enum {
     TASK_SCORE,   // untimed
     TASK_RUN,
     TASK_DIVE,      // explains one head; not stored
-    TASK_RECOMMEND, // its result is the confirmed choice, if any, and its runs are the frontier
+    TASK_RECOMMEND, // its result is the confirmed choice, if any, and its runs are the frontier or a model's
     TASK_STUDY,     // a ready-made experiment, which gives runs alone
 } TaskKind;
 
@@ -23,6 +23,7 @@ typedef struct {
     const char *origin; // a constant, stored as the fact "origin"; may be NULL
     char grid[24]; // the needle grid that a TASK_SCORE is a cell of, or that a TASK_RUN was shown with; may be empty
     int head;      // of a dive; -1 for the one that loses most
+    int token;     // of a dive into a model, from 1
     char subject[128]; // what a recommendation requires, or the experiment's name
     uint64_t inputs;   // point_hash_inputs of the settings when it was planned, so that a changed file is a new task
 } Task;

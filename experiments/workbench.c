@@ -76,6 +76,13 @@ Status workbench_run(Workbench *workbench, const Settings *given, const Settings
     return status;
 }
 
+Status workbench_store_again(Workbench *workbench, const Settings *labels, Result *result, Error *error) {
+    TRY(settings_merge(&result->facts, labels, error));
+    TRY(settings_set_integer(&result->facts, "copy_of", result->id, error));
+    result->id = 0;
+    return store_save(workbench->store, result, error);
+}
+
 Status workbench_make_paths_absolute(Settings *settings, Error *error) {
     const ParamList params = catalog_all();
     for (int i = 0; i < params.count; i++) {

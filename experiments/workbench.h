@@ -24,6 +24,9 @@ void workbench_close(Workbench *workbench);
 Status workbench_run(Workbench *workbench, const Settings *given, const Settings *labels, const RunOptions *options,
                      Result *result, Error *error);
 
+// Stores a loaded run once more under other labels, with the fact "copy_of". Of equal runs only the newest counts.
+Status workbench_store_again(Workbench *workbench, const Settings *labels, Result *result, Error *error);
+
 // Resolves the settings, and gives the point that they would be on this machine with their files as they are now.
 Status workbench_identify(Workbench *workbench, const Settings *given, Settings *resolved, PointId *id, Error *error);
 

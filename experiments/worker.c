@@ -21,9 +21,11 @@ typedef struct {
 } Queue;
 
 struct Worker {
-    Workbench workbench; // the thread's own, as are the next two
+    Workbench workbench; // the thread's own, as are the next four
     Task running;
     double last_update;
+    Progress progress;
+    FILE *messages; // what Python has printed, which would garble the screen; may be NULL
 
     pthread_t thread;
     int descriptor;
@@ -95,8 +97,8 @@ static void perform_next(Worker *worker) {
     TaskOutcome *outcome = calloc(1, sizeof *outcome);
     if (outcome) {
         outcome->key = key;
-        outcome->status = task_perform(&worker->running, &worker->workbench, &(Progress){on_progress, worker},
-                                       &outcome->result, &outcome->runs, &outcome->error);
+        outcome->status = task_perform(&worker->running, &worker->workbench, &worker->progress, &outcome->result,
+                                       &outcome->runs, &outcome->error);
     }
     pthread_mutex_lock(&worker->lock);
     worker->state = (WorkerState){0};
@@ -128,6 +130,10 @@ static void *work(void *context) {
 static Status launch(Worker *worker, const char *db_path, BackendOpener *open_cuda, Error *error) {
     if (worker->descriptor < 0) return FAIL(error, STATUS_FAILED, "cannot start the worker: %s", strerror(errno));
     TRY(workbench_open(&worker->workbench, db_path, open_cuda, error));
+    worker->progress = (Progress){.update = on_progress, .context = worker};
+    worker->messages = tmpfile();
+    worker->workbench.model.watcher = &worker->progress;
+    worker->workbench.model.messages = worker->messages;
     const int failure = pthread_create(&worker->thread, NULL, work, worker);
     if (!failure) return STATUS_OK;
     workbench_close(&worker->workbench);
@@ -143,9 +149,18 @@ Status worker_start(const char *db_path, BackendOpener *open_cuda, Worker **work
     const Status status = launch(started, db_path, open_cuda, error);
     *worker = status == STATUS_OK ? started : NULL;
     if (status == STATUS_OK) return STATUS_OK;
+    if (started->messages) fclose(started->messages);
     if (started->descriptor >= 0) close(started->descriptor);
     free(started);
     return status;
+}
+
+static void pass_on_messages(FILE *messages) {
+    if (!messages) return;
+    char block[4096];
+    if (fseek(messages, 0, SEEK_SET) == 0)
+        while (!feof(messages) && !ferror(messages)) fwrite(block, 1, fread(block, 1, sizeof block, messages), stderr);
+    fclose(messages);
 }
 
 void worker_stop(Worker *worker) {
@@ -156,6 +171,7 @@ void worker_stop(Worker *worker) {
     pthread_cond_signal(&worker->has_work);
     pthread_mutex_unlock(&worker->lock);
     pthread_join(worker->thread, NULL);
+    pass_on_messages(worker->messages);
     for (TaskOutcome *outcome = NULL; (outcome = worker_take(worker));) task_outcome_free(outcome);
     arena_free(&worker->queue.arena);
     close(worker->descriptor);

@@ -27,7 +27,8 @@ typedef struct Worker Worker;
 // The thread inherits the caller's signal mask. `db_path` may be NULL, as for store_open.
 Status worker_start(const char *db_path, BackendOpener *open_cuda, Worker **worker, Error *error);
 
-// Cancels the work and waits for the thread. Takes NULL too.
+// Cancels the work and waits for the thread. What its Python child wrote to standard error appears only now.
+// Takes NULL too.
 void worker_stop(Worker *worker);
 
 // Replaces the tasks that have not finished; an empty list cancels. The running one carries on only as long as its

@@ -3,7 +3,6 @@
 
 #include "app/cli/command.h"
 #include "app/tui/ui.h"
-#include "engine/base/numbers.h"
 #include "views/figures.h"
 
 static void write_roff(const char *text) {
@@ -65,15 +64,14 @@ static void write_keys(const char *heading, const Action *actions) {
 }
 
 static void write_screens(void) {
-    const View *const views[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW, &DIVE_VIEW, &STUDY_VIEW};
     puts(".SH KEYS\nA colon and the name in brackets does the same as the key.");
     write_keys("Everywhere", GLOBAL_ACTIONS);
     write_keys("Wherever there are charts", PANE_ACTIONS);
     write_keys("In a chart", CURSOR_ACTIONS);
-    for (int i = 0; i < COUNT_OF(views); i++) {
-        write_keys(views[i]->title, views[i]->actions);
-        if (views[i]->side_actions)
-            write_keys(label_of("%s, in the left pane", views[i]->title).text, views[i]->side_actions);
+    for (int i = 0; SCREENS[i]; i++) {
+        write_keys(SCREENS[i]->title, SCREENS[i]->actions);
+        if (SCREENS[i]->side_actions)
+            write_keys(label_of("%s, in the left pane", SCREENS[i]->title).text, SCREENS[i]->side_actions);
     }
 }
 

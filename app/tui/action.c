@@ -74,8 +74,7 @@ static Status ask_line(Ui *ui, LineEditor *editor) {
 }
 
 static Status show_view(Ui *ui) {
-    const View *const screens[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW};
-    return ui_show(ui, screens[ui->amount]);
+    return ui_show(ui, SCREENS[ui->amount - 1]);
 }
 
 // One step at a time: out of a zoom, out of a chart, out of a screen, and last of all out of the work in hand.
@@ -87,8 +86,8 @@ Status back_out(Ui *ui) {
         return ui_show(ui, ui->task_view.opener);
     } else if (pane_set && pane_set->focus != SIDE) {
         pane_set_focus(pane_set, SIDE);
-    } else if (ui->view != &EXPLORE_VIEW) {
-        return ui_show(ui, ui->view == &COMPARE_VIEW ? &BROWSER_VIEW : &EXPLORE_VIEW);
+    } else if (ui->view->parent) {
+        return ui_show(ui, ui->view->parent);
     } else if (worker_state(ui->worker).busy) {
         ui->paused = true;
         return ui_submit(ui);
@@ -101,13 +100,17 @@ static Status quit(Ui *ui) {
     return STATUS_OK;
 }
 
+#define ADDRESS_OF_VIEW(view, ...) &(view),
+const View *const SCREENS[] = {EACH_TAB(ADDRESS_OF_VIEW) EACH_TASK_VIEW(ADDRESS_OF_VIEW) NULL};
+
+#define ACTION_OF_TAB(view, number, name, help) {name, #number, help, show_view, number},
+// clang-format off
 const Action GLOBAL_ACTIONS[] = {
-    {"explore", "1", "show Explore", show_view, 0},
-    {"runs", "2", "show the stored runs", show_view, 1},
-    {"compare", "3", "compare the marked runs", show_view, 2},
+    EACH_TAB(ACTION_OF_TAB)
     {"back", "Esc", "back out, or cancel the work", back_out},
     {"action", ":", "run any action by its name", run_line, .ask = ask_line},
     {"help", "?", "list the keys", overlay_show_help},
     {"quit", "q", "quit; finished runs are stored", quit},
     {0},
 };
+// clang-format on

@@ -15,13 +15,15 @@ typedef struct Action {
     Status (*ask)(Ui *ui, LineEditor *editor); // set if it takes an argument: fills in the line editor for it
 } Action;
 
-typedef struct {
+typedef struct View {
     const char *title;
     const Action *actions;
     const Action *side_actions; // while no chart has the focus; may be NULL
     void (*draw)(Ui *ui, Area body, Area help);
-    Status (*enter)(Ui *ui); // when it comes into view; may be NULL
-    void (*update)(Ui *ui);  // set only for a task view: brings its charts up to date
+    Status (*enter)(Ui *ui);   // when it comes into view; may be NULL
+    void (*update)(Ui *ui);    // set only for a task view: brings its charts up to date
+    size_t panes_at;           // the offset of its PaneSet in the Ui; 0 if it has no charts
+    const struct View *parent; // where Esc leads from a tab; NULL for the first
 } View;
 
 extern const Action GLOBAL_ACTIONS[], PANE_ACTIONS[], CURSOR_ACTIONS[];

@@ -214,4 +214,10 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const View BROWSER_VIEW = {"Runs", ACTIONS, NULL, browser_draw, browser_search};
+const View BROWSER_VIEW = {
+    .title = "Runs",
+    .actions = ACTIONS,
+    .draw = browser_draw,
+    .enter = browser_search,
+    .parent = &EXPLORE_VIEW,
+};

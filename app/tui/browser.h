@@ -42,8 +42,6 @@ typedef struct {
     int deletion_count;
 } Browser;
 
-extern const View BROWSER_VIEW;
-
 // Searches anew. The cursor stays on its run, unless it is at the top, where new runs appear.
 Status browser_search(Ui *ui);
 

@@ -4,13 +4,14 @@
 
 #include "app/tui/ui.h"
 #include "engine/base/numbers.h"
+#include "views/terminal/passage.h"
 #include "views/text.h"
 
-enum { WIDEST_COLUMN = 28, MARGIN = 3, GAP = 2 };
+enum { WIDEST_COLUMN = 28, MARGIN = 3, GAP = 2, FIXED_COLUMNS = 3, REPLY_HEIGHT = 6 };
 
 static Label field_text(const Browser *browser, int index, const char *name) {
     const Result *run = browser->page.items[index];
-    const char *text = run_text(run, name);
+    const char *text = strcmp(name, "method") == 0 ? run_method(run) : run_text(run, name);
     if (strcmp(name, "id") == 0) return label_of("%" PRId64, run->id);
     if (strcmp(name, "tag") == 0) return label_of("%s", browser->annotations[index].tags);
     if (strcmp(name, "method") == 0 && text && run_text(run, "failure")) return label_of("%s (failed)", text);
@@ -46,9 +47,28 @@ static void draw_column(const Browser *browser, Area column, int place) {
                    field_text(browser, row - browser->page_start, name).text);
 }
 
+// Moves the main result to the left of as many parameters as it takes to show it without scrolling.
+static void promote_headline(Browser *browser, int width) {
+    const char **names = browser->columns.items;
+    const bool has_kl = names_have(&browser->columns, "kl");
+    int place = 0;
+    int end = MARGIN;
+    for (; place < browser->columns.count; place++) {
+        end += column_width(browser, names[place]) + (place ? GAP : 0);
+        if (has_kl ? strcmp(names[place], "kl") == 0 : metric_is_headline(names[place])) break;
+    }
+    for (; place < browser->columns.count && place > FIXED_COLUMNS && end > width; place--) {
+        const char *passed = names[place - 1];
+        end -= column_width(browser, passed) + GAP;
+        names[place - 1] = names[place];
+        names[place] = passed;
+    }
+}
+
 // The first column stays in view, and the others scroll to show the selected one. True if some are left to the right.
 static bool draw_columns(Browser *browser, Area table) {
     int widths[MOST_NAMES] = {0};
+    promote_headline(browser, table.width);
     for (int i = 0; i < browser->columns.count; i++) widths[i] = column_width(browser, browser->columns.items[i]);
     const int selected = browser_column(browser);
     int first = selected, free_width = table.width - MARGIN - widths[0] - GAP - widths[selected];
@@ -78,7 +98,7 @@ static void describe_run(const Browser *browser, Area help) {
     area_print(help, area_text(help, x, 0, PLAIN, text), 0, MUTED, "  %s", date);
 }
 
-void browser_draw(Ui *ui, Area body, Area help) {
+static void draw_table(Ui *ui, Area body, Area help) {
     static const char *const HIDINGS[] = {"Explore's cells and points are folded", "all exploration is folded",
                                           "nothing is folded"};
     Browser *browser = &ui->browser;
@@ -108,4 +128,24 @@ void browser_draw(Ui *ui, Area body, Area help) {
     if (draw_columns(browser, table)) area_put(body, body.width - 1, 1, ACCENT, L'›');
     if (browser->first_column > 1) area_put(body, 0, 1, ACCENT, L'‹');
     describe_run(browser, help);
+}
+
+// NULL if it is not loaded.
+static const Result *current_run(const Browser *browser) {
+    const int index = browser->row - browser->page_start;
+    return browser->found.count && index >= 0 && index < browser->page.count ? browser->page.items[index] : NULL;
+}
+
+// The replies of the run under the cursor stand below the table.
+void browser_draw(Ui *ui, Area body, Area help) {
+    Browser *browser = &ui->browser;
+    const int height = MAX(REPLY_HEIGHT, body.height / 4);
+    if (browser->found.count)
+        browser_load(browser, ui->store, browser->row, 1, &ui->error); // The table reports a failure.
+    const bool shows_text = current_run(browser) && run_has_text(current_run(browser)) && body.height >= 2 * height;
+    draw_table(ui, area_part(body, (Rect){0, 0, body.width, body.height - shows_text * height}), help);
+    const Result *run = current_run(browser);
+    if (!shows_text || !run) return;
+    const Area below = area_part(body, (Rect){0, body.height - height, body.width, height});
+    draw_replies(area_frame(below, run_text(run, "reply") ? "Replies" : "Scored tokens", false), run, -1);
 }

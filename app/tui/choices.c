@@ -11,7 +11,7 @@ void list_series(const Result *run, bool grouped, char *words, size_t size) {
     for (int single = 0; single < 2; single++)
         for (const Series *series = run->series; series < run->series + run->series_count; series++)
             if ((series->group != NULL) == grouped && (series->count < 2) == single &&
-                !strstr(series->name, "_appended"))
+                !strstr(series->name, "_appended") && !strstr(series->name, "_ends"))
                 text_append(words, size, "%s%s", *words ? "|" : "", series->name);
 }
 

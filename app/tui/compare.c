@@ -3,7 +3,11 @@
 
 #include "app/tui/ui.h"
 #include "engine/base/numbers.h"
+#include "engine/workloads/model_source.h"
 #include "views/charts/charts.h"
+#include "views/model/scoreboard.h"
+#include "views/model/throughput.h"
+#include "views/terminal/passage.h"
 #include "views/text.h"
 
 enum { GAP = 2, WIDEST_COLUMN = 22 };
@@ -28,6 +32,8 @@ static Status build_map(Ui *ui, Chart *chart, Error *error) {
 static Status build_curve(const Compare *compare, Chart *chart, Error *error) {
     const Runs runs = compared(compare);
     const char *usual = isnan(run_number(runs.items[0], "mass")) ? "step_us" : runs_quality(runs);
+    if (run_judges_model(runs.items[0])) usual = "kl";
+    if (run_times_model(runs.items[0])) usual = "tokens_per_second";
     const CurveSpec spec = {runs_most_varied(runs), *compare->plotted ? compare->plotted : usual};
     return spec.x ? chart_curve(runs, &spec, chart, error) : FAIL(error, STATUS_BAD_INPUT, "nothing varies");
 }
@@ -42,10 +48,17 @@ static void build_charts(Ui *ui) {
     param_word_at(words, MAX(param_word_index(words, compare->series), 0), series);
     pane_set_free(pane_set);
     pane_set->count = 0;
+    if (run_has_text(compare->runs.items[0]) && run_judges_model(compare->runs.items[0])) {
+        Pane *pane = &pane_set->panes[pane_set->count++];
+        pane->tab = "replies";
+        pane_take_replies(pane, compared(compare), false);
+    }
     if (compare->runs.count == 1) pane_set_offer(pane_set, "map", &chart, build_map(ui, &chart, &error));
     pane_set_offer(pane_set, "curve", &chart, build_curve(compare, &chart, &error));
     pane_set_offer(pane_set, "series", &chart, chart_series(compared(compare), series, &chart, &error));
-    pane_set_offer(pane_set, "latency", &chart, chart_latency(compared(compare), &chart, &error));
+    const Status status =
+        (run_times_model(compare->runs.items[0]) ? chart_token_time : chart_latency)(compared(compare), &chart, &error);
+    pane_set_offer(pane_set, "latency", &chart, status);
     pane_set_settle(pane_set);
 }
 
@@ -86,7 +99,10 @@ static Style field_style(const Table *table, int row, int column) {
 
 static void draw_table(Compare *compare, Area area) {
     const Table *table = &compare->table;
-    const Label title = compare->runs.count == 1 ? label_of("Run") : label_of("%d runs", compare->runs.count);
+    const Result *first = compare->runs.items[0];
+    const Label kl = format_value(UNIT_NUMBER, result_number(first, "kl"));
+    const Label title = compare->runs.count == 1 ? label_of("Run%s%.20s", *kl.text ? ", KL " : "", kl.text)
+                                                 : label_of("%d runs", compare->runs.count);
     const Area inside = area_frame(area, title.text, compare->pane_set.focus == SIDE);
     compare->first_row = MAX(MIN(compare->first_row, table->rows - inside.height), 0);
     compare->first_column = MAX(MIN(compare->first_column, table->columns - 2), 0);
@@ -178,8 +194,10 @@ static Status dive(Ui *ui) {
         const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
         id = chart_tile(&pane->chart, cursor.column, cursor.row)->run;
     }
+    if (pane && pane->draw_text) id = pane->texts.items[chart_move(&pane->chart, pane->cursor, 0, 0).row]->id;
     if (!id) return FAIL(&ui->error, STATUS_BAD_INPUT, "this cell has no run");
     TRY(store_load(ui->store, id, &run, &ui->error));
+    if (model_source_name(run_text(&run, "source"))) return dive_into_model(ui, &run, pane);
     return dive_open(ui, &run.params, &run, pane);
 }
 
@@ -205,4 +223,12 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const View COMPARE_VIEW = {"Compare", ACTIONS, TABLE_ACTIONS, draw, enter};
+const View COMPARE_VIEW = {
+    .title = "Compare",
+    .actions = ACTIONS,
+    .side_actions = TABLE_ACTIONS,
+    .draw = draw,
+    .enter = enter,
+    .panes_at = offsetof(Ui, compare.pane_set),
+    .parent = &BROWSER_VIEW,
+};

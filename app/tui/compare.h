@@ -13,6 +13,4 @@ typedef struct {
     PaneSet pane_set;
 } Compare;
 
-extern const View COMPARE_VIEW;
-
 void compare_close(Compare *compare);

@@ -4,6 +4,7 @@
 #include "app/tui/ui.h"
 #include "engine/base/numbers.h"
 #include "views/charts/charts.h"
+#include "views/terminal/passage.h"
 
 // Leaves both as they are if the run has no such map.
 static void find_head(const Result *run, const Pane *pane, int *layer, int *head) {
@@ -36,6 +37,16 @@ Status dive_open(Ui *ui, const Settings *settings, const Result *run, const Pane
     return task_view_open(ui, &DIVE_VIEW);
 }
 
+Status dive_into_model(Ui *ui, const Result *run, const Pane *pane) {
+    if (!run || !result_series(run, "kl_by_token"))
+        return FAIL(&ui->error, STATUS_BAD_INPUT, "there are no scored tokens to explain here yet");
+    const bool shows_tokens =
+        pane && pane->chart.title && pane->chart.kind == CHART_LINES && strcmp(pane->chart.x.name, "scored token") == 0;
+    const int token = shows_tokens ? chart_move(&pane->chart, pane->cursor, 0, 0).column : run_worst_token(run);
+    ui->task_view.task = (Task){.kind = TASK_DIVE, .settings = run->params, .head = -1, .token = token + 1};
+    return task_view_open(ui, &DIVE_VIEW);
+}
+
 static void show_screening(PaneSet *pane_set, const Result *result) {
     static const char *const SERIES[][2] = {
         {"heads", "retained_by_head"}, {"layers", "survival_by_layer"}, {"queries", "survival_by_row"}};
@@ -53,6 +64,12 @@ static void update(Ui *ui) {
     Chart chart = {0};
     Error error;
     if (ui->task_view.task.kind == TASK_DIVE) {
+        const Result *explanation = &outcome->result;
+        if (run_text(explanation, "query_text")) {
+            Pane *pane = &pane_set->panes[pane_set->count++];
+            pane->tab = "missed";
+            pane_take_text(pane, (Runs){1, &explanation}, "missed_keys", "Missed keys", draw_missed_keys);
+        }
         pane_set_offer(pane_set, "mass", &chart, chart_mass_strip(&outcome->result, &chart, &error));
         pane_set_offer(pane_set, "chosen", &chart, chart_chosen_strip(&outcome->result, &chart, &error));
         pane_set_offer(pane_set, "best", &chart, chart_top_mass(&outcome->result, &chart, &error));
@@ -70,18 +87,33 @@ static void draw(Ui *ui, Area body, Area help) {
     runs_describe((Runs){1, &(const Result *){&outcome->result}}, false, subject, sizeof subject);
     const char *depth = settings_get(&outcome->result.params, "depth");
     area_print(help, 0, 0, PLAIN, "%s%s%s", subject, depth ? ", depth " : "", depth ? depth : "");
-    dive_describe(&outcome->result, inside);
+    dive_describe(&outcome->result, ui->task_view.task.token, inside);
 }
 
 static Status switch_head(Ui *ui) {
     const Result *result = outcome_cache_result(&ui->outcomes, task_key(&ui->task_view.task));
     const double heads = result ? values_get(&result->metrics, "heads") : NAN;
     if (isnan(heads)) return STATUS_OK;
+    if (ui->task_view.task.token) // A model's dive would otherwise look for the worst layer of that head.
+        TRY(settings_set_integer(&ui->task_view.task.settings, "layer", (int)values_get(&result->metrics, "layer"),
+                                 &ui->error));
     ui->task_view.task.head = (int)fmod(values_get(&result->metrics, "head") + ui->amount + heads, heads);
     return task_view_restart(ui);
 }
 
+static Status switch_model_layer(Ui *ui) {
+    Task *task = &ui->task_view.task;
+    const Result *result = outcome_cache_result(&ui->outcomes, task_key(task));
+    const int layer = result ? (int)values_get(&result->metrics, "layer") : settings_int(&task->settings, "layer", -1);
+    if (layer < 0) return STATUS_OK;
+    const int layers = result ? (int)values_get(&result->metrics, "layers") : MOST_LAYERS;
+    TRY(settings_set_integer(&task->settings, "layer", MAX(MIN(layer + ui->amount, layers - 1), 0), &ui->error));
+    task->head = -1;
+    return task_view_restart(ui);
+}
+
 static Status switch_layer(Ui *ui) {
+    if (ui->task_view.task.token) return switch_model_layer(ui);
     Settings *settings = &ui->task_view.task.settings;
     Workload *workload = NULL;
     TRY(workload_open(settings, &workload, &ui->error));
@@ -96,7 +128,9 @@ static Status switch_layer(Ui *ui) {
 }
 
 static Status explore_from(Ui *ui) {
-    TRY(explore_repeat(&ui->explore, &ui->task_view.task.settings, &ui->error));
+    Settings settings = ui->task_view.task.settings;
+    if (ui->task_view.task.token) settings_remove(&settings, "layer");
+    TRY(explore_repeat(&ui->explore, &settings, &ui->error));
     TRY(explore_refresh(ui));
     return ui_show(ui, &EXPLORE_VIEW);
 }
@@ -115,4 +149,11 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const View DIVE_VIEW = {"Dive", ACTIONS, SIDE_ACTIONS, draw, .update = update};
+const View DIVE_VIEW = {
+    .title = "Dive",
+    .actions = ACTIONS,
+    .side_actions = SIDE_ACTIONS,
+    .draw = draw,
+    .update = update,
+    .panes_at = offsetof(Ui, task_view.pane_set),
+};

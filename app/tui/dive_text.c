@@ -9,6 +9,7 @@ typedef struct {
     Area area;
     int y;
     const Values *values;
+    int token;
 } Page;
 
 static double value(const Page *page, const char *name) {
@@ -55,7 +56,11 @@ static void describe_key(Page *page) {
     const bool chosen = value(page, "chosen") == 1, needle = value(page, "needle") == 1;
     char reason[512] = "";
     give_reason(page, reason, sizeof reason);
-    page->y = area_paragraph(page->area, 0, (Style){(chosen ? GOOD : BAD).ink, 0, STYLE_BOLD},
+    if (page->token)
+        page->y = area_paragraph(
+            page->area, 0, STRONG,
+            label_of("Token %d, layer %.0f, head %.0f", page->token, value(page, "layer"), value(page, "head")).text);
+    page->y = area_paragraph(page->area, page->y, (Style){(chosen ? GOOD : BAD).ink, 0, STYLE_BOLD},
                              needle ? (chosen ? "The needle was kept." : "A needle token was lost.")
                                     : (chosen ? "No key was lost." : "The heaviest lost key:"));
     page->y = area_paragraph(page->area, page->y, PLAIN, reason) + 1;
@@ -75,7 +80,9 @@ static void describe_key(Page *page) {
     put_row(page, "layer, head", label_of("%s, %s", count(page, "layer").text, count(page, "head").text).text);
     put_row(page, "key, query at", label_of("%.0f, %.0f", value(page, "key"), value(page, "query")).text);
     area_paragraph(page->area, page->y + 1, MUTED,
-                   chosen ? "The heaviest case over all queries." : "The worst case over all queries.");
+                   page->token ? "A replay of the dense model's own activations."
+                   : chosen    ? "The heaviest case over all queries."
+                               : "The worst case over all queries.");
 }
 
 static void describe_screening(Page *page, const Result *result) {
@@ -100,8 +107,8 @@ static void describe_screening(Page *page, const Result *result) {
         if (strncmp(each.name, "chosen_", 7) == 0) put_row(page, label_of("auto %s", each.name + 7).text, each.value);
 }
 
-void dive_describe(const Result *result, Area area) {
-    Page page = {area, 0, &result->metrics};
+void dive_describe(const Result *result, int token, Area area) {
+    Page page = {.area = area, .values = &result->metrics, .token = token};
     if (isnan(value(&page, "key")))
         describe_screening(&page, result);
     else

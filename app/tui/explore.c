@@ -94,7 +94,10 @@ static Status next_map(Ui *ui) {
 static Status next_series(Ui *ui) {
     char words[1024] = "";
     list_series(&ui->explore.shown, false, words, sizeof words);
-    cycle_word(words, ui->explore.series);
+    if (explore_has_model(&ui->explore)) // Its one series takes turns with the replies, which an empty name stands for.
+        snprintf(ui->explore.series, NAME_SIZE, "%s", *ui->explore.series ? "" : "kl_by_token");
+    else
+        cycle_word(words, ui->explore.series);
     return bring_forward(ui, PANE_SERIES);
 }
 
@@ -125,8 +128,8 @@ static void offer_versus(const Ui *ui, LineEditor *editor) {
 }
 
 static Status check_needles(Ui *ui) {
-    if (settings_get(&ui->explore.settings, "depth")) return STATUS_OK;
-    return FAIL(&ui->error, STATUS_BAD_INPUT, "only a needle map has a difference, and this workload has none");
+    if (settings_get(&ui->explore.settings, "depth") && !explore_has_model(&ui->explore)) return STATUS_OK;
+    return FAIL(&ui->error, STATUS_BAD_INPUT, "only a needle map has a difference, and only one of generated needles");
 }
 
 static Status ask_versus(Ui *ui, LineEditor *editor) {
@@ -173,11 +176,17 @@ static Status adopt_tile(Ui *ui, const PlannedTask *planned) {
 static Status enter(Ui *ui) {
     Explore *explore = &ui->explore;
     const Pane *pane = pane_set_focused(&explore->pane_set);
-    const PlannedTask *planned = explore->pane_set.focus == PANE_MAP ? explore_tile_task(explore) : NULL;
+    const PlannedTask *planned = explore->pane_set.focus == PANE_MAP ? explore_tile_task(ui) : NULL;
     const TaskOutcome *outcome = planned ? outcome_cache_find(&ui->outcomes, planned->key) : NULL;
     if (explore->pane_set.focus == PANE_CURVE) return adopt_point(ui, pane);
     if (outcome && outcome->status != STATUS_OK) return FAIL(&ui->error, outcome->status, "%s", outcome->error.message);
     if (planned && strcmp(explore->plan.map, SETTINGS_MAP) == 0) return adopt_tile(ui, planned);
+    if (explore_has_model(explore)) {
+        const Result *run = planned          ? outcome_cache_result(&ui->outcomes, planned->key)
+                            : explore->stale ? NULL
+                                             : &explore->shown;
+        return dive_into_model(ui, run, pane);
+    }
     return dive_open(ui, planned ? &planned->task.settings : &explore->settings,
                      planned || explore->stale ? NULL : &explore->shown, pane);
 }
@@ -201,4 +210,10 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const View EXPLORE_VIEW = {"Explore", ACTIONS, FORM_ACTIONS, draw};
+const View EXPLORE_VIEW = {
+    .title = "Explore",
+    .actions = ACTIONS,
+    .side_actions = FORM_ACTIONS,
+    .draw = draw,
+    .panes_at = offsetof(Ui, explore.pane_set),
+};

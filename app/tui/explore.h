@@ -19,7 +19,15 @@ typedef struct {
     Kind kind;
 } Choice;
 
-typedef enum { ROLE_PREVIEW, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_VERSUS_TILE } Role;
+// The files that the arrow keys step one parameter through: a folder's captures, or a model's texts or prompts.
+typedef struct {
+    const char *name; // NULL if there are none
+    TextList paths;
+    bool are_needles; // the captures make a needle grid
+    Arena arena;
+} FileList;
+
+typedef enum { ROLE_PREVIEW, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_VERSUS_TILE, ROLE_SPEED } Role;
 
 typedef struct {
     Role role;
@@ -27,7 +35,7 @@ typedef struct {
     Task task;
 } PlannedTask;
 
-// In the order of the work. The first two tasks are the preview and the main run.
+// In the order of the work. The first two tasks are the preview and the main run, which for a model are the same.
 typedef struct {
     int count;
     PlannedTask tasks[MOST_PLANNED_TASKS];
@@ -42,6 +50,9 @@ typedef struct {
     Choice undos[MOST_UNDOS];
     int undo_count;
     char layers[LAYERS_SIZE]; // the steps of "layer" for this source
+    FileList files;
+    Error notice;    // to be said once
+    int prompt_keys; // of a model's prompt, which its first run tells; 0 until then
 
     char selected[NAME_SIZE]; // row of the form
     int first_line;
@@ -58,7 +69,6 @@ typedef struct {
     PaneSet pane_set;
 } Explore;
 
-extern const View EXPLORE_VIEW;
 extern const Action FORM_ACTIONS[];
 
 // explore_choice.c
@@ -76,20 +86,46 @@ Status explore_undo(Explore *explore, Error *error);
 // A copy of the row, with the steps that make sense for this workload. False if it does not apply.
 bool explore_row(const Explore *explore, const char *name, Param *row);
 
+// A parameter's value. A model's task chooses its own defaults, which its run shows. NULL if there is none.
+const char *explore_value(const Explore *explore, const char *name);
+
+bool explore_has_model(const Explore *explore);
+
+// explore_files.c
+
+// Where the settings name several files, keeps those in `files` and leaves the first in the settings.
+Status explore_spread_files(Explore *explore, Settings *given, Error *error);
+
+// The place of the parameter's value among the files, or -1.
+int explore_file_place(const Explore *explore, const char *name);
+
 // explore_plan.c
 
 // Plans anew and sets the worker going. Call it after any change.
 Status explore_refresh(Ui *ui);
 
+// For the planners. The second adds a task for each value of the swept parameter.
+Status explore_plan_task(TaskPlan *plan, Role role, const Task *task, Error *error);
+Status explore_plan_curve(Explore *explore, const Settings *base, Error *error);
+
 // The maps on offer, as in "needles|mass_by_head".
 Label explore_maps(const Explore *explore);
+
+// explore_model.c: what differs where the source is a model.
+
+// The plan's first tasks, up to the model's own curve; and its last, for exact top-k's curve and the needle map.
+Status model_plan_main(Explore *explore, Error *error);
+Status model_plan_rest(Explore *explore, Error *error);
+
+// Brings the replies and the speed up to date.
+void model_show(Ui *ui);
 
 // explore_charts.c
 
 Status explore_update(Ui *ui);
 
 // The task behind the map's cursor, or NULL.
-const PlannedTask *explore_tile_task(const Explore *explore);
+const PlannedTask *explore_tile_task(Ui *ui);
 
 // form.c and result_pane.c
 

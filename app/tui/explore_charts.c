@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "app/tui/ui.h"
+#include "engine/base/numbers.h"
 #include "views/charts/charts.h"
 #include "views/text.h"
 
@@ -27,24 +28,18 @@ static void harvest(Ui *ui, Role role, Harvest *found) {
         }
         found->pending += !outcome;
         if (outcome) found->failure = &outcome->error;
-        if (role == ROLE_POINT) continue;
+        if (role == ROLE_POINT || !settings_get(&planned->task.settings, plan->tile_y)) continue;
         found->gaps[found->gap_count++] =
             (Gap){settings_get(&planned->task.settings, plan->tile_x),
                   settings_get(&planned->task.settings, plan->tile_y), outcome ? TILE_FAILED : TILE_PENDING};
     }
 }
 
-static void wait_in(Pane *pane) {
-    if (pane->chart.title)
-        pane->stale = true;
-    else
-        pane_clear(pane, "Working…");
-}
-
 static Status build_tiles(const Explore *explore, const Harvest *found, Chart *chart, Error *error) {
     const TaskPlan *plan = &explore->plan;
     MapSpec spec = {plan->tile_x, plan->tile_y, plan->plotted};
     if (strcmp(plan->map, NEEDLE_MAP) == 0) spec = needle_map_spec(found->runs);
+    if (explore_has_model(explore)) spec.value = "accuracy";
     // The tiles are untimed, so a timing gives way to the mass.
     if (isnan(values_get(&explore->shown.metrics, spec.value)) && strcmp(plan->map, NEEDLE_MAP) != 0)
         spec.value = "mass";
@@ -60,8 +55,8 @@ static void show_tiles(Ui *ui, Pane *pane) {
     Harvest found;
     Error error;
     harvest(ui, ROLE_TILE, &found);
-    if (!found.runs.count && found.pending && pane->chart.title) {
-        wait_in(pane);
+    if (!found.runs.count && found.pending && (pane->chart.title || !found.gap_count)) {
+        pane_wait(pane);
         return;
     }
     Status status = build_tiles(explore, &found, &chart, &error);
@@ -104,7 +99,7 @@ static void show_latency(const Explore *explore, Pane *pane) {
     Error error;
     const Result *items[2];
     if (!explore->timed)
-        wait_in(pane);
+        pane_wait(pane);
     else if (isnan(values_get(&explore->shown.timings, "step_us")))
         pane_clear(pane, "This run was not timed.");
     else
@@ -120,6 +115,15 @@ static Status build_curve(const Explore *explore, Runs runs, Chart *chart, Error
             chart->mark = chart->x.places ? chart->x.places[i] : i;
             chart->mark_name = "now";
         }
+    chart->y.log = strncmp(plan->plotted, "kl", 2) == 0;
+    for (Trace *line = chart->traces + 1; line < chart->traces + chart->trace_count; line++) {
+        if (!explore_has_model(explore) || strcmp(line->name, "topk") != 0) continue;
+        *line = (Trace){.name = "exact top-k",
+                        .style = TRACE_DASHED,
+                        .colour = TRACE_GREY,
+                        .count = line->count,
+                        .points = line->points};
+    }
     return chart_add_ceiling(chart, runs, error);
 }
 
@@ -131,7 +135,7 @@ static void show_curve(Ui *ui, Pane *pane) {
     if (found.runs.count)
         pane_take(pane, &chart, build_curve(&ui->explore, found.runs, &chart, &error), &error);
     else if (found.pending)
-        wait_in(pane);
+        pane_wait(pane);
     else
         pane_clear(pane, found.failure ? found.failure->message : "This parameter has no values to sweep.");
     // Until the user takes hold of it, the cursor waits on the present value.
@@ -148,6 +152,12 @@ static void tell_of_reading(Ui *ui, const Result *run) {
                unused ? "unused in this workload: " : "", unused ? unused : "");
 }
 
+static void name_tabs(Explore *explore) {
+    static const char *const TABS[2][MOST_PANES] = {{"map", "curve", "series", "latency"},
+                                                    {"needles", "curve", "replies", "speed"}};
+    for (int i = 0; i < MOST_PANES; i++) explore->pane_set.panes[i].tab = TABS[explore_has_model(explore)][i];
+}
+
 Status explore_update(Ui *ui) {
     Explore *explore = &ui->explore;
     const TaskPlan *plan = &explore->plan;
@@ -161,7 +171,13 @@ Status explore_update(Ui *ui) {
     explore->timed = main != NULL;
     if (!explore->stale) tell_of_reading(ui, &sound->result);
     if (!explore->stale) TRY(result_copy(&explore->shown, &sound->result, &ui->error));
+    if (!explore->stale && explore_has_model(explore) && !explore->prompt_keys) {
+        explore->prompt_keys = MAX(settings_int(&explore->shown.facts, "keys", 0), 1);
+        return explore_refresh(ui); // The speed and the needle map can be planned now.
+    }
 
+    name_tabs(explore);
+    panes[PANE_SERIES].enter = NULL;
     panes[PANE_MAP].enter = strcmp(plan->map, SETTINGS_MAP) == 0 ? "takes these settings" : "explains it";
     panes[PANE_CURVE].enter = "takes this value";
     if (plan->tile_x) show_tiles(ui, &panes[PANE_MAP]);
@@ -172,23 +188,32 @@ Status explore_update(Ui *ui) {
             if (latest)
                 pane_clear(&panes[i], "The run failed.");
             else
-                wait_in(&panes[i]);
+                pane_wait(&panes[i]);
         }
         return STATUS_OK;
     }
     if (!plan->tile_x) show_series(explore, &panes[PANE_MAP], plan->map, true);
     show_series(explore, &panes[PANE_SERIES], explore->series, false);
-    show_latency(explore, &panes[PANE_LATENCY]);
+    if (explore_has_model(explore))
+        model_show(ui);
+    else
+        show_latency(explore, &panes[PANE_LATENCY]);
     return STATUS_OK;
 }
 
-const PlannedTask *explore_tile_task(const Explore *explore) {
+const PlannedTask *explore_tile_task(Ui *ui) {
+    const Explore *explore = &ui->explore;
     const TaskPlan *plan = &explore->plan;
     const Pane *pane = &explore->pane_set.panes[PANE_MAP];
     if (!plan->tile_x || pane->chart.kind != CHART_HEATMAP) return NULL;
     const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
     for (const PlannedTask *planned = plan->tasks; planned < plan->tasks + plan->count; planned++) {
         if (planned->role != ROLE_TILE) continue;
+        if (!settings_get(&planned->task.settings, plan->tile_y)) { // A capture's run says which cell it is.
+            const Result *run = outcome_cache_result(&ui->outcomes, planned->key);
+            if (run && run->id == chart_tile(&pane->chart, cursor.column, cursor.row)->run) return planned;
+            continue;
+        }
         const Label x = format_setting(settings_get(&planned->task.settings, plan->tile_x));
         const Label y = format_setting(settings_get(&planned->task.settings, plan->tile_y));
         if (strcmp(x.text, pane->chart.x.names[cursor.column]) == 0 &&

@@ -2,9 +2,14 @@
 #include <string.h>
 
 #include "app/tui/explore.h"
+#include "engine/replay/plan_file.h"
+#include "engine/workloads/model_source.h"
 #include "experiments/grid.h"
+#include "experiments/scripts.h"
 #include "views/command_line.h"
 #include "views/text.h"
+
+static const char MODEL_TASK_STEPS[] = "continue|single|multikey|multivalue|niah_multiquery|vt|cwe|fwe";
 
 // What opening a source tells, without reading its tensors.
 typedef struct {
@@ -14,6 +19,8 @@ typedef struct {
 } Outline;
 
 static Status examine(const Settings *given, Outline *outline, Error *error) {
+    *outline = (Outline){.kind = KIND_ATTENTION, .layers = "all"};
+    if (model_source_name(settings_get(given, "source"))) return STATUS_OK; // Its first run checks it.
     Workload *workload = NULL;
     TRY(workload_open(given, &workload, error));
     const WorkloadInfo *info = workload_info(workload);
@@ -24,14 +31,32 @@ static Status examine(const Settings *given, Outline *outline, Error *error) {
     return STATUS_OK;
 }
 
+// Of `evaluate`'s many prompts Explore takes one, and the form steps through the others.
+static Status choose_prompt(Settings *given, Error *error) {
+    if (!model_source_name(settings_get(given, "source"))) return STATUS_OK;
+    settings_remove(given, "samples");
+    return model_continue_by_default(given, error);
+}
+
 static Status install(Explore *explore, Choice *choice, Error *error) {
     Outline outline;
+    const Settings earlier_prompt = catalog_without_method(&explore->settings);
+    TRY(plan_file_expand(&choice->given, error));
+    TRY(choose_prompt(&choice->given, error));
+    TRY(explore_spread_files(explore, &choice->given, error));
     TRY(workbench_make_paths_absolute(&choice->given, error));
     TRY(examine(&choice->given, &outline, error));
     Settings asked = choice->given;
     if (outline.top_k && !settings_get(&asked, "top-k"))
         TRY(settings_set_integer(&asked, "top-k", outline.top_k, error));
     TRY(catalog_resolve(&asked, outline.kind, &explore->settings, error));
+    const Settings prompt = catalog_without_method(&explore->settings);
+    if (!settings_equal(&prompt, &earlier_prompt)) explore->prompt_keys = 0;
+    if (!model_source_name(settings_get(&prompt, "source")) !=
+        !model_source_name(settings_get(&earlier_prompt, "source"))) {
+        *explore->plotted = '\0';
+        *explore->series = '\0';
+    }
     memcpy(explore->layers, outline.layers, LAYERS_SIZE);
     choice->kind = outline.kind;
     explore->choice = *choice;
@@ -95,6 +120,7 @@ static Status change_source(Explore *explore, const char *source, Error *error) 
     Settings given = {0}, last;
     Outline outline;
     TRY(settings_set(&given, "source", source, error));
+    TRY(explore_spread_files(explore, &given, error));
     TRY(examine(&given, &outline, error));
     TRY(recall_kind(explore, outline.kind, &last, error));
     for (Setting each = {0}; settings_next(&last, &each);)
@@ -115,6 +141,8 @@ Status explore_set(Explore *explore, const char *name, const char *value, Error 
     // The run checks the members of a list.
     if (strcmp(name, "layer") == 0 && *value && !strpbrk(value, ",.") && param_typed_index(explore->layers, value) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "--layer takes %s here, not '%s'", explore->layers, value);
+    if (*value && strcmp(name, "script") == 0) TRY(scripts_allow(value, error));
+    if (*value && strcmp(name, "plan") == 0) given = catalog_without_method(&given);
     if (*value)
         TRY(settings_set(&given, name, value, error));
     else
@@ -128,11 +156,23 @@ bool explore_row(const Explore *explore, const char *name, Param *row) {
     if (!found) return false;
     *row = *found;
     if (strcmp(name, "layer") == 0) row->steps = explore->layers;
+    if (explore_has_model(explore) && strcmp(name, "task") == 0) row->steps = MODEL_TASK_STEPS;
     return true;
 }
 
+const char *explore_value(const Explore *explore, const char *name) {
+    const char *value = settings_get(&explore->settings, name);
+    if (value || !explore_has_model(explore) || !explore->prompt_keys) return value;
+    for (const Param *row = MODEL_PARAMS; row->name; row++)
+        if (strcmp(row->name, name) == 0) return settings_get(&explore->shown.params, name);
+    return NULL;
+}
+
+bool explore_has_model(const Explore *explore) {
+    return model_source_name(settings_get(&explore->settings, "source")) != NULL;
+}
+
 Status explore_open(Explore *explore, const Settings *given, Error *error) {
-    static const char *const TABS[] = {"map", "curve", "series", "latency"};
     Choice choice = {*given};
     const char *method = settings_get(given, "method");
     if (method) catalog_method_kind(method, &choice.kind);
@@ -141,7 +181,7 @@ Status explore_open(Explore *explore, const Settings *given, Error *error) {
     grid_draw_id(explore->salt);
     snprintf(explore->selected, NAME_SIZE, "budget");
     explore->pane_set = (PaneSet){.count = MOST_PANES, .focus = SIDE};
-    for (int i = 0; i < MOST_PANES; i++) explore->pane_set.panes[i].tab = TABS[i];
+    if (explore_has_model(explore)) explore->pane_set.front = PANE_SERIES; // The replies arrive first.
     return STATUS_OK;
 }
 
@@ -149,4 +189,5 @@ void explore_close(Explore *explore) {
     result_free(&explore->shown);
     result_free(&explore->baseline);
     pane_set_free(&explore->pane_set);
+    arena_free(&explore->files.arena);
 }

@@ -10,6 +10,8 @@ enum { MOST_POINTS = 24, MOST_LENGTHS = 8, MOST_SIDE = 12, SHORTEST = 1 << 10, L
 
 static const char DEPTHS[] = "0%|10%|20%|30%|40%|50%|60%|70%|80%|90%|100%";
 
+static const char MODEL_BUDGETS[] = "0.5%|1%|2%|3%|5%|10%"; // fewer, since each is a run of the model
+
 // One axis of a curve or a map.
 typedef struct {
     const char *name;
@@ -25,7 +27,8 @@ static Range range_of(const Explore *explore, const char *name, int most) {
     Range range = {name};
     Param row;
     if (!explore_row(explore, name, &row)) return range;
-    const char *steps = row.steps ? row.steps : row.words, *present = settings_get(&explore->settings, name);
+    const char *steps = row.steps ? row.steps : row.words, *present = explore_value(explore, name);
+    if (explore_has_model(explore) && strcmp(name, "budget") == 0) steps = MODEL_BUDGETS;
     const bool numeric = row.type < PARAM_CHOICE;
     char word[PARAM_TEXT_SIZE];
     double number = 0;
@@ -46,7 +49,7 @@ static Range needle_lengths(const Explore *explore) {
     return range;
 }
 
-static Status plan_task(TaskPlan *plan, Role role, const Task *task, Error *error) {
+Status explore_plan_task(TaskPlan *plan, Role role, const Task *task, Error *error) {
     if (plan->count == MOST_PLANNED_TASKS)
         return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_PLANNED_TASKS);
     PlannedTask *planned = &plan->tasks[plan->count++];
@@ -76,7 +79,7 @@ static bool baseline_settings(const Explore *explore, Settings *settings) {
     return explore->baseline.id && catalog_resolve(settings, explore->choice.kind, settings, &error) == STATUS_OK;
 }
 
-static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
+Status explore_plan_curve(Explore *explore, const Settings *base, Error *error) {
     TaskPlan *plan = &explore->plan;
     const Range range = range_of(explore, plan->swept, MOST_POINTS);
     const Unit unit = metric_or_plain(plan->plotted).unit;
@@ -90,7 +93,7 @@ static Status plan_curve(Explore *explore, const Settings *base, Error *error) {
         const uint64_t key = task_key(&task);
         bool is_new = true;
         for (int j = 0; j < plan->count; j++) is_new &= plan->tasks[j].key != key;
-        if (is_new && settings_get(&task.settings, range.name)) TRY(plan_task(plan, ROLE_POINT, &task, error));
+        if (is_new && settings_get(&task.settings, range.name)) TRY(explore_plan_task(plan, ROLE_POINT, &task, error));
     }
     return STATUS_OK;
 }
@@ -115,13 +118,33 @@ static Status plan_tiles(Explore *explore, const Settings *base, Role role, cons
         for (int j = 0; param_word_at(y->values, j, row); j++) {
             TRY(settings_set(&task.settings, x->name, column, error));
             TRY(settings_set(&task.settings, y->name, row, error));
-            TRY(plan_task(&explore->plan, role, &task, error));
+            TRY(explore_plan_task(&explore->plan, role, &task, error));
         }
+    return STATUS_OK;
+}
+
+static bool has_captured_needles(const Explore *explore) {
+    return explore->files.are_needles && explore_file_place(explore, "source") >= 0;
+}
+
+static Status plan_captured_needles(Explore *explore, Error *error) {
+    const TextList *paths = &explore->files.paths;
+    Task task = {.kind = TASK_SCORE, .origin = ORIGIN_DETAIL, .settings = explore->settings};
+    explore->plan.tile_x = "keys";
+    explore->plan.tile_y = "depth";
+    for (int i = 0; i < paths->count; i++) {
+        TRY(settings_set(&task.settings, "source", paths->items[i], error));
+        if (i == 0) TRY(name_grid(explore, &task, error));
+        TRY(explore_plan_task(&explore->plan, ROLE_TILE, &task, error));
+    }
     return STATUS_OK;
 }
 
 static Status plan_map(Explore *explore, Error *error) {
     TaskPlan *plan = &explore->plan;
+    if (explore_has_model(explore)) return model_plan_rest(explore, error);
+    if (strcmp(plan->map, NEEDLE_MAP) == 0 && has_captured_needles(explore))
+        return plan_captured_needles(explore, error);
     Range x, y = {"depth"};
     if (strcmp(plan->map, NEEDLE_MAP) == 0) {
         x = needle_lengths(explore);
@@ -144,8 +167,13 @@ static Status plan_map(Explore *explore, Error *error) {
     return plan_tiles(explore, &versus, ROLE_VERSUS_TILE, &x, &y, error);
 }
 
+static bool has_needle_map(const Explore *explore) {
+    return applies(explore, "depth") || has_captured_needles(explore) || explore_has_model(explore);
+}
+
 Label explore_maps(const Explore *explore) {
-    Label maps = label_of("%s", applies(explore, "depth") ? NEEDLE_MAP : "");
+    Label maps = label_of("%s", has_needle_map(explore) ? NEEDLE_MAP : "");
+    if (explore_has_model(explore)) return maps;
     list_series(&explore->shown, true, maps.text, sizeof maps.text);
     if (applies(explore, "budget") && applies(explore, "bits"))
         text_append(maps.text, sizeof maps.text, "%s%s", *maps.text ? "|" : "", SETTINGS_MAP);
@@ -155,6 +183,7 @@ Label explore_maps(const Explore *explore) {
 // The run on show may be the last method's, but it tells whether the workload lacks the values for an output.
 static const char *attention_quality(const Explore *explore) {
     const Values *known = &explore->shown.metrics;
+    if (explore_has_model(explore)) return "kl";
     const bool lacks_values = !isnan(values_get(known, "mass")) && isnan(values_get(known, "output_error"));
     return settings_is(&explore->settings, "method", "binarypc-tail") && !lacks_values ? "output_error" : "mass";
 }
@@ -163,7 +192,7 @@ static void choose_charts(Explore *explore) {
     static const char *const USUAL[] = {"budget", "retained", "top-k", "method"};
     TaskPlan *plan = &explore->plan;
     const bool has_map = *explore->map && param_word_index(explore_maps(explore).text, explore->map) >= 0;
-    snprintf(plan->map, NAME_SIZE, "%s", has_map ? explore->map : applies(explore, "depth") ? NEEDLE_MAP : "");
+    snprintf(plan->map, NAME_SIZE, "%s", has_map ? explore->map : has_needle_map(explore) ? NEEDLE_MAP : "");
     const char *swept = explore->swept;
     for (int i = 0; i < COUNT_OF(USUAL) && !applies(explore, swept); i++) swept = USUAL[i];
     snprintf(plan->swept, NAME_SIZE, "%s", swept);
@@ -173,24 +202,30 @@ static void choose_charts(Explore *explore) {
     snprintf(plan->plotted, NAME_SIZE, "%s", *explore->plotted ? explore->plotted : usual);
 }
 
+static Status plan_main(Explore *explore, Error *error) {
+    TRY(explore_plan_task(&explore->plan, ROLE_PREVIEW, &(Task){TASK_PREVIEW, explore->settings}, error));
+    Task shown = {TASK_RUN, explore->settings, ORIGIN_MAIN};
+    if (applies(explore, "depth")) TRY(name_grid(explore, &shown, error));
+    return explore_plan_task(&explore->plan, ROLE_MAIN, &shown, error);
+}
+
 static Status make_plan(Explore *explore, Error *error) {
     TaskPlan *plan = &explore->plan;
     plan->count = 0;
     plan->tile_x = plan->tile_y = NULL;
     choose_charts(explore);
-    TRY(plan_task(plan, ROLE_PREVIEW, &(Task){TASK_PREVIEW, explore->settings}, error));
-    Task shown = {TASK_RUN, explore->settings, ORIGIN_MAIN};
-    if (applies(explore, "depth")) TRY(name_grid(explore, &shown, error));
-    TRY(plan_task(plan, ROLE_MAIN, &shown, error));
+    TRY((explore_has_model(explore) ? model_plan_main : plan_main)(explore, error));
     Settings asked = explore->choice.given, baseline; // with the parameters of other methods, for a sweep over those
     TRY(settings_merge(&asked, &explore->settings, error));
-    TRY(plan_curve(explore, &asked, error));
-    if (baseline_settings(explore, &baseline)) TRY(plan_curve(explore, &baseline, error));
+    TRY(explore_plan_curve(explore, &asked, error));
+    if (baseline_settings(explore, &baseline)) TRY(explore_plan_curve(explore, &baseline, error));
     return plan_map(explore, error);
 }
 
 Status explore_refresh(Ui *ui) {
     ui->paused = false;
+    if (*ui->explore.notice.message) ui_say(ui, CAUTION, "%s", ui->explore.notice.message);
+    ui->explore.notice = (Error){0};
     TRY(make_plan(&ui->explore, &ui->error));
     TRY(ui_submit(ui));
     return explore_update(ui);

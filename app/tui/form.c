@@ -14,9 +14,11 @@ static const struct {
               [STAGE_MEASURE] = {"MEASURE", ""}};
 
 static bool is_usual(const Explore *explore, const Param *row) {
-    static const char USUAL[] = "keys|task|depth|method|bits|fit|budget|eas|rerank|top-k|phase|retained|"
+    static const char USUAL[] = "keys|task|depth|method|script|bits|fit|budget|eas|rerank|top-k|phase|retained|"
                                 "certificate|threshold|backend";
     if (strcmp(row->name, "layer") == 0 && strchr(explore->layers, '|') != strrchr(explore->layers, '|')) return true;
+    if (explore_has_model(explore) && param_word_index("depth|sample", row->name) >= 0)
+        return explore_value(explore, row->name) != NULL;
     return param_word_index(USUAL, row->name) >= 0 || settings_get(&explore->choice.given, row->name);
 }
 
@@ -68,7 +70,7 @@ int form_height(const Explore *explore) {
 }
 
 static void draw_row(const Explore *explore, const Param *row, Area line, bool selected) {
-    const char *value = settings_get(&explore->settings, row->name);
+    const char *value = explore_value(explore, row->name);
     const char *pinned = settings_get(&explore->baseline.params, row->name);
     const bool focused = selected && explore->pane_set.focus == SIDE;
     const bool differs = explore->baseline.id && value && (!pinned || strcmp(value, pinned) != 0);

@@ -17,11 +17,23 @@ static Status move(Ui *ui) {
     return STATUS_OK;
 }
 
+static Status step_file(Ui *ui, const char *name) {
+    const TextList *paths = &ui->explore.files.paths;
+    const int place = (explore_file_place(&ui->explore, name) + ui->amount + paths->count) % paths->count;
+    Settings given = ui->explore.choice.given;
+    TRY(settings_set(&given, name, paths->items[place], &ui->error));
+    TRY(explore_adopt(&ui->explore, &given, &ui->error));
+    ui_say(ui, MUTED, "file %d of %d", place + 1, paths->count);
+    return explore_refresh(ui);
+}
+
 static Status step(Ui *ui) {
     Param row = form_selected(&ui->explore);
+    if (explore_file_place(&ui->explore, row.name) >= 0) return step_file(ui, row.name);
     const ParamList all = catalog_all();
-    if (strcmp(row.name, "method") == 0) row = *catalog_find(&all, "method"); // on into the other kind's
-    const char *value = settings_get(&ui->explore.settings, row.name);
+    if (strcmp(row.name, "method") == 0 && !explore_has_model(&ui->explore))
+        row = *catalog_find(&all, "method"); // on into the other kind's
+    const char *value = explore_value(&ui->explore, row.name);
     char stepped[PARAM_TEXT_SIZE];
     snprintf(ui->explore.selected, NAME_SIZE, "%s", row.name);
     if (param_step(&row, value ? value : "", ui->amount, stepped)) return explore_change(ui, row.name, stepped);
@@ -58,7 +70,7 @@ static void offer_values(const Ui *ui, LineEditor *editor) {
 
 static Status ask_value(Ui *ui, LineEditor *editor) {
     const Param row = form_selected(&ui->explore);
-    const char *value = settings_get(&ui->explore.settings, row.name);
+    const char *value = explore_value(&ui->explore, row.name);
     editor->help = row.help;
     if (strcmp(row.name, "source") == 0) return ask_source(ui, editor);
     editor->label = label_of("%s", row.name);

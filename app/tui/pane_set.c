@@ -1,13 +1,28 @@
 #include "app/tui/pane_set.h"
 
 #include "engine/base/numbers.h"
+#include "views/charts/charts.h"
 #include "views/terminal/draw.h"
+#include "views/terminal/passage.h"
 #include "views/text.h"
 
-void pane_clear(Pane *pane, const char *reason) {
+static void pane_free(Pane *pane) {
     chart_free(&pane->chart);
+    run_list_free(&pane->texts);
+    pane->draw_text = NULL;
+}
+
+void pane_clear(Pane *pane, const char *reason) {
+    pane_free(pane);
     error_describe(&pane->absence, "%s", reason);
     pane->stale = false;
+}
+
+void pane_wait(Pane *pane) {
+    if (pane->chart.title)
+        pane->stale = true;
+    else
+        pane_clear(pane, "Working…");
 }
 
 void pane_take(Pane *pane, Chart *chart, Status status, const Error *error) {
@@ -21,8 +36,34 @@ void pane_take(Pane *pane, Chart *chart, Status status, const Error *error) {
     chart_fit(&pane->chart);
 }
 
+void pane_take_text(Pane *pane, Runs runs, const char *series, const char *title, TextDrawer *draw_text) {
+    SCOPED_CHART(chart);
+    Error error;
+    Status status = chart_series(runs, series, &chart, &error);
+    pane_take(pane, &chart, status, &error);
+    for (int i = 0; i < runs.count && status == STATUS_OK; i++)
+        if (result_series(runs.items[i], series)) status = run_list_add(&pane->texts, runs.items[i], &error);
+    if (status != STATUS_OK) {
+        pane_clear(pane, error.message);
+        return;
+    }
+    pane->draw_text = draw_text;
+    pane->text_title = title;
+}
+
+void pane_take_replies(Pane *pane, Runs runs, bool has_focus) {
+    const Result *items[MOST_TRACES];
+    Runs with_text = {.items = items};
+    for (int i = 0; i < MIN(runs.count, MOST_TRACES); i++)
+        if (run_has_text(runs.items[i])) items[with_text.count++] = runs.items[i];
+    const bool is_reply = with_text.count && run_text(items[0], "reply");
+    pane_take_text(pane, with_text, "kl_by_token", is_reply ? "Replies" : "Scored tokens", draw_replies);
+    pane->enter = "explains this token";
+    if (!has_focus && with_text.count) pane->cursor = (ChartCursor){.column = run_worst_token(items[0])};
+}
+
 void pane_set_offer(PaneSet *pane_set, const char *tab, Chart *chart, Status status) {
-    if (status == STATUS_OK) {
+    if (status == STATUS_OK && pane_set->count < MOST_PANES) {
         pane_set->panes[pane_set->count].tab = tab;
         pane_take(&pane_set->panes[pane_set->count++], chart, status, NULL);
     }
@@ -49,6 +90,16 @@ static void draw_tabs(const PaneSet *pane_set, Area line) {
         x = area_print(line, x, 0, i == pane_set->front ? CHOSEN : MUTED, i == pane_set->front ? "[%s]" : " %s ",
                        pane_set->panes[i].tab);
     area_text(line, x, 0, MUTED, " Tab ");
+}
+
+static void draw_text_pane(const Pane *pane, Area area, bool focused) {
+    const ChartCursor cursor = chart_move(&pane->chart, pane->cursor, 0, 0);
+    const Label title = pane->texts.count > 1
+                            ? label_of("%s, ↑↓ %.80s", pane->text_title, pane->chart.traces[cursor.row].name)
+                            : label_of("%s", pane->text_title);
+    const Area inside = area_frame(area, title.text, focused);
+    pane->draw_text(inside, pane->texts.items[cursor.row], focused ? cursor.column : -1);
+    if (pane->stale) area_dim(inside);
 }
 
 // The subject and the note are for a chart that has the screen to itself. Any other still says if its data is made up.
@@ -79,7 +130,10 @@ Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palet
         if (!area.width || !area.height) continue;
         // Red for low and green for high only suits a share of which more is better.
         if (pane->chart.scale != SCALE_DIFFERENCE) pane->chart.scale = pane->chart.heat.fixed ? palette : SCALE_VIRIDIS;
-        draw_pane(pane, area, pane_set->focus == i, pane_set->zoomed);
+        if (pane->draw_text)
+            draw_text_pane(pane, area, pane_set->focus == i);
+        else
+            draw_pane(pane, area, pane_set->focus == i, pane_set->zoomed);
         if (pane->chart.generated && (!panes.tabbed || foot.width >= 56))
             area_text_right(foot, foot.width - 1, 0, MUTED, " generated ");
         if (panes.tabbed) draw_tabs(pane_set, foot);
@@ -88,5 +142,5 @@ Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palet
 }
 
 void pane_set_free(PaneSet *pane_set) {
-    for (int i = 0; i < MOST_PANES; i++) chart_free(&pane_set->panes[i].chart);
+    for (int i = 0; i < MOST_PANES; i++) pane_free(&pane_set->panes[i]);
 }

@@ -12,7 +12,7 @@ static Names values_for(const Explore *explore, int lines) {
     const Names reported = runs_reported((Runs){1, &shown});
     Names names = reported;
     if (!explore->timed) {
-        names_add(&names, "step_us");
+        names_add(&names, explore_has_model(explore) ? "tokens_per_second" : "step_us");
         names_add(&names, "speedup");
     }
     for (int i = names.count - 1; i >= 0 && names.count > lines; i--)

@@ -1,7 +1,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "app/cli/verdict.h"
 #include "app/tui/ui.h"
+#include "engine/workloads/model_source.h"
 #include "experiments/recommend.h"
 #include "experiments/study.h"
 #include "views/figures.h"
@@ -22,8 +24,12 @@ static Status prepare(Ui *ui, TaskKind kind, bool with_workload) {
 }
 
 Status ask_requirement(Ui *ui, LineEditor *editor) {
-    (void)ui;
     editor->label = label_of("require");
+    if (explore_has_model(&ui->explore)) {
+        editor->help = "what the model must reach on its texts or prompts, as in kl<=0.02; the fewest bytes read win";
+        line_editor_suggest(editor, "kl<=0.02");
+        return STATUS_OK;
+    }
     editor->help = "what this workload must reach, as in mass>=0.9,cosine>0.95; the fewest bytes read win";
     line_editor_suggest(editor, "mass>=0.9");
     return STATUS_OK;
@@ -33,6 +39,7 @@ Status start_recommendation(Ui *ui) {
     SCOPED_ARENA(arena);
     TRY(recommend_require(&(RecommendRequest){0}, ui->argument, &arena, &ui->error));
     TRY(prepare(ui, TASK_RECOMMEND, true));
+    settings_remove(&ui->task_view.task.settings, "sample"); // The search takes all the rows of a model's prompts.
     return task_view_open(ui, &STUDY_VIEW);
 }
 
@@ -58,15 +65,26 @@ Status start_study(Ui *ui) {
     if (!study_find(ui->argument, &study))
         return FAIL(&ui->error, STATUS_BAD_INPUT, "there is no experiment '%s'", ui->argument);
     TRY(settings_set(&own, "source", study.workload, &ui->error));
-    TRY(workload_open(&own, &workload, &ui->error));
-    const bool takes_ours =
-        !workload_info(workload)->generated && workload_info(workload)->kind == ui->explore.choice.kind;
-    workload_close(workload);
+    bool takes_ours = explore_has_model(&ui->explore) && model_source_name(study.workload);
+    if (!model_source_name(study.workload)) {
+        TRY(workload_open(&own, &workload, &ui->error));
+        const WorkloadInfo *info = workload_info(workload);
+        takes_ours = !info->generated && info->kind == ui->explore.choice.kind && !explore_has_model(&ui->explore);
+        workload_close(workload);
+    }
     TRY(prepare(ui, TASK_STUDY, takes_ours));
+    if (takes_ours && explore_has_model(&ui->explore))
+        for (const Param *row = MODEL_PARAMS; row->name; row++)
+            if (param_word_index("device|dtype", row->name) < 0)
+                settings_remove(&ui->task_view.task.settings, row->name);
     if (!takes_ours) TRY(settings_merge(&ui->task_view.task.settings, &own, &ui->error));
     const char *joined = study.joins ? settings_get(&ui->explore.choice.given, study.joins) : NULL;
     if (joined) TRY(settings_set(&ui->task_view.task.settings, study.joins, joined, &ui->error));
     return task_view_open(ui, &STUDY_VIEW);
+}
+
+static bool recommends_for_model(const Task *task) {
+    return task->kind == TASK_RECOMMEND && model_source_name(settings_get(&task->settings, "source"));
 }
 
 static void update(Ui *ui) {
@@ -77,7 +95,11 @@ static void update(Ui *ui) {
     Study study;
     if (!outcome || !outcome->runs.count) return;
     const Runs runs = RUNS_OF(outcome->runs);
-    if (ui->task_view.task.kind == TASK_RECOMMEND) {
+    if (recommends_for_model(&ui->task_view.task)) {
+        SCOPED_VERDICT(verdict);
+        if (verdict_of_runs(runs, ui->task_view.task.subject, &verdict, &error) == STATUS_OK)
+            pane_set_offer(pane_set, "search", &chart, chart_tradeoff(&verdict, &chart, &error));
+    } else if (ui->task_view.task.kind == TASK_RECOMMEND) {
         pane_set_offer(pane_set, "frontier", &chart,
                        chart_curve(runs, &(CurveSpec){"bits", "bytes_read", "fit", true}, &chart, &error));
     } else if (study_find(ui->task_view.task.subject, &study)) {
@@ -115,6 +137,19 @@ static void describe_recommendation(const Task *task, const TaskOutcome *outcome
     }
 }
 
+static void describe_verdict(const Task *task, const TaskOutcome *outcome, Area area) {
+    SCOPED_VERDICT(verdict);
+    Error error;
+    if (verdict_of_runs(RUNS_OF(outcome->runs), task->subject, &verdict, &error) != STATUS_OK) {
+        area_paragraph(area, 0, BAD, error.message);
+        return;
+    }
+    int y = area_paragraph(area, 0, (Style){.ink = (verdict.prefers_dense ? CAUTION : GOOD).ink, .flags = STYLE_BOLD},
+                           verdict.headline);
+    for (int i = 1; i < verdict.finding_count; i++) // The first names the model, as the line below the panes does.
+        y = area_paragraph(area, y + 1, PLAIN, verdict.findings[i].text);
+}
+
 static void draw(Ui *ui, Area body, Area help) {
     const Task *task = &ui->task_view.task;
     Area inside;
@@ -123,7 +158,9 @@ static void draw(Ui *ui, Area body, Area help) {
         task_view_draw(ui, body, task->kind == TASK_STUDY ? task->subject : "Recommended", &inside);
     area_print(help, 0, 0, PLAIN, "%s on %s", task->subject,
                format_setting(settings_get(&task->settings, "source")).text);
-    if (outcome && task->kind == TASK_RECOMMEND) {
+    if (outcome && recommends_for_model(task)) {
+        describe_verdict(task, outcome, inside);
+    } else if (outcome && task->kind == TASK_RECOMMEND) {
         describe_recommendation(task, outcome, inside);
     } else if (outcome && study_find(task->subject, &study)) {
         const int y = area_paragraph(inside, 0, STRONG, study.about);
@@ -154,4 +191,10 @@ static const Action ACTIONS[] = {
     {0},
 };
 
-const View STUDY_VIEW = {"Study", ACTIONS, NULL, draw, .update = update};
+const View STUDY_VIEW = {
+    .title = "Study",
+    .actions = ACTIONS,
+    .draw = draw,
+    .update = update,
+    .panes_at = offsetof(Ui, task_view.pane_set),
+};

@@ -3,8 +3,6 @@
 
 #include "app/tui/task_view.h"
 
-extern const View STUDY_VIEW;
-
 // Actions of Explore, and what they ask for.
 Status start_recommendation(Ui *ui);
 Status ask_requirement(Ui *ui, LineEditor *editor);

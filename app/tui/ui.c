@@ -79,11 +79,7 @@ Status ui_show(Ui *ui, const View *view) {
 }
 
 PaneSet *ui_pane_set(const Ui *ui) {
-    const PaneSet *pane_set = ui->view == &EXPLORE_VIEW   ? &ui->explore.pane_set
-                              : ui->view == &COMPARE_VIEW ? &ui->compare.pane_set
-                              : ui->view->update          ? &ui->task_view.pane_set
-                                                          : NULL;
-    return (PaneSet *)pane_set;
+    return ui->view->panes_at ? (PaneSet *)((const char *)ui + ui->view->panes_at) : NULL;
 }
 
 Status ui_submit(Ui *ui) {

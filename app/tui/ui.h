@@ -9,6 +9,7 @@
 #include "app/tui/explore.h"
 #include "app/tui/outcome_cache.h"
 #include "app/tui/overlay.h"
+#include "app/tui/screens.h"
 #include "app/tui/study_view.h"
 #include "views/export/export.h"
 

@@ -9,11 +9,10 @@
 enum { MOST_HINTS = 16 };
 
 static void draw_header(const Ui *ui, Area line) {
-    const View *const screens[] = {&EXPLORE_VIEW, &BROWSER_VIEW, &COMPARE_VIEW};
     int x = line.width >= 70 ? area_text(line, 1, 0, ACCENT, "keysieve ") : 0;
-    for (int i = 0; i < COUNT_OF(screens); i++) {
-        const bool shown = ui->view == screens[i];
-        x = area_print(line, x + 1, 0, shown ? CHOSEN : PLAIN, shown ? "[%d %s]" : " %d %s ", i + 1, screens[i]->title);
+    for (int i = 0; SCREENS[i] && !SCREENS[i]->update; i++) {
+        const bool shown = ui->view == SCREENS[i];
+        x = area_print(line, x + 1, 0, shown ? CHOSEN : PLAIN, shown ? "[%d %s]" : " %d %s ", i + 1, SCREENS[i]->title);
     }
     if (ui->view->update) x = area_print(line, x + 1, 0, CHOSEN, "[%s]", ui->view->title);
     const Explore *explore = &ui->explore;
@@ -27,7 +26,7 @@ static void draw_header(const Ui *ui, Area line) {
         end -= text_width(baseline.text) + 3;
     }
     if (!backend || !device) return;
-    const Label both = label_of("%s: %s", backend, device);
+    const Label both = strcmp(backend, device) == 0 ? label_of("%s", device) : label_of("%s: %s", backend, device);
     area_text_right(rest, end, 0, MUTED, text_width(both.text) <= end ? both.text : backend);
 }
 

@@ -21,7 +21,7 @@ const Param MODEL_PARAMS[] = {
      .help = "your own prompts as JSON, or rows of RULER, LongBench, InfiniteBench or kvpress"},
     {"samples", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, 100000,
      .help = "the first rows of --prompts (all), passages of a text (1), or seeds of a generated task (1)"},
-    {"sample", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, INT32_MAX,
+    {"sample", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, INT32_MAX, .steps = "1|2|3|4|5|6|7|8|9|10|11|12",
      .help = "one row of --prompts, or one passage of a text, counting from 1"},
     {"keys", PARAM_COUNT, STAGE_WORKLOAD, NULL, 1, MOST_KEYS, .unit = "keys",
      .steps = "512|1024|2048|4096|8192|16384|32768|65536|131072",

@@ -40,7 +40,7 @@ const char *wire_to_text(const json_t *string, Arena *arena) {
 static Status start(Connection *connection, Error *error) {
     SCOPED_WORDS(words);
     TRY(python_begin("serve", &words, error));
-    const Status status = child_connect(&connection->child, &words, &connection->socket, error);
+    const Status status = child_connect(&connection->child, &words, connection->messages, &connection->socket, error);
     if (status != STATUS_OK) python_explain(error);
     return status;
 }
@@ -49,7 +49,7 @@ void connection_close(Connection *connection) {
     if (connection->child.id) close(connection->socket);
     child_stop(&connection->child);
     free(connection->unread);
-    *connection = (Connection){0};
+    *connection = (Connection){.messages = connection->messages, .watcher = connection->watcher};
 }
 
 // Collects a child that has closed its end, and says how it ended.
@@ -129,7 +129,7 @@ Status connection_ask(Connection *connection, json_t *request, const Progress *p
     TRY(send_request(connection, owned, error));
     Stage stage = STAGE_WORKLOAD;
     double done = 0;
-    while (progress_report(progress, stage, done, error) == STATUS_OK) {
+    while (progress_report(progress ? progress : connection->watcher, stage, done, error) == STATUS_OK) {
         json_auto_t *message = take_message(connection);
         const char *stage_name = json_string_value(json_object_get(message, "stage"));
         if (stage_name) {

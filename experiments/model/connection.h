@@ -8,6 +8,11 @@
 
 // {0} has no child yet. One thread uses a connection at a time.
 typedef struct {
+    // The owner may set these two. The child's standard error goes to the first, and the second can cancel a request
+    // that comes without a progress of its own.
+    FILE *messages;
+    const Progress *watcher;
+
     Child child;
     int socket;         // open while the child has an id
     json_int_t request; // the id of the last one

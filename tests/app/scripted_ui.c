@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "db/sql.h"
+#include "engine/replay/explain_text.h"
+#include "engine/workloads/model_source.h"
 #include "tests/check.h"
 #include "tests/scratch.h"
 #include "tests/views/examples.h"
@@ -38,6 +40,54 @@ static void make_up_run(const Settings *settings, bool timed, Result *result) {
     }
 }
 
+static void add_series(Result *result, const char *name, const double *values, int count) {
+    Series *series = NULL;
+    assert_ok(result_add_series(result, name, count, false, &series, &test_error));
+    for (int i = 0; i < count; i++) {
+        series->x[i] = i + 1;
+        series->y[i] = values[i];
+    }
+}
+
+static void add_fact(Result *result, const char *name, const char *value) {
+    assert_ok(settings_set(&result->facts, name, value, &test_error));
+}
+
+static void make_up_missed_keys(Result *result) {
+    add_series(result, "missed_keys", (double[]){0.2, 0.05}, 2);
+    values_set(&result->metrics, "needle", 0);
+    values_set(&result->metrics, "layers", 4);
+    add_fact(result, "query_text", "The secret number is" PASSAGE_MARK " 17" PASSAGE_MARK);
+    add_fact(result, "missed_0", "the number for lantern is 17" PASSAGE_MARK "12" PASSAGE_MARK ". An old surveyor");
+    add_fact(result, "missed_1", "it.\n" PASSAGE_MARK "\033[2J" PASSAGE_MARK " and so on");
+}
+
+// Under 5% the method changes the reply's fifth token.
+static void make_up_model_run(const Settings *settings, Result *result) {
+    const double budget = settings_number(settings, "budget", 1);
+    const double kl =
+        (settings_is(settings, "method", "topk") ? 0.1 : 0.64) / settings_number(settings, "bits", 64) / budget;
+    add_fact(result, "keys", "2048");
+    if (settings_is(settings, "task", "throughput")) {
+        values_set(&result->timings, "token_us", 1e4);
+        values_set(&result->timings, "dense_token_us", 2e4);
+        values_set(&result->timings, "floor_token_us", 8e3);
+        values_set(&result->timings, "tokens_per_second", 100);
+        values_set(&result->timings, "speedup", 2);
+        add_fact(result, "batch", "1");
+        return;
+    }
+    const bool differs = budget < 0.05;
+    values_set(&result->metrics, "accuracy", !differs || settings_number(settings, "depth", 0) > 0.5);
+    values_set(&result->metrics, "kl", kl);
+    add_series(result, "kl_by_token", (double[]){0, 0, kl, 0, 5 * kl, 0}, 6);
+    add_series(result, "reply_dense_ends", (double[]){3, 10, 13, 16, 18, 19}, 6);
+    add_series(result, "reply_ends", (double[]){3, 10, 13, 16, 18, 19}, 6);
+    add_fact(result, "reply_dense", "The number is 1712.");
+    add_fact(result, "reply", differs ? "The number is 1799." : "The number is 1712.");
+    if (differs) add_fact(result, "first_difference", "5");
+}
+
 static void make_up(Ui *ui, const Task *task) {
     if (outcome_cache_find(&ui->outcomes, task_key(task))) return;
     TaskOutcome *outcome = calloc(1, sizeof *outcome);
@@ -46,8 +96,11 @@ static void make_up(Ui *ui, const Task *task) {
     outcome->key = task_key(task);
     if (task->kind == TASK_DIVE)
         make_up_explanation(result);
+    else if (model_source_name(settings_get(&task->settings, "source")))
+        make_up_model_run(&task->settings, result);
     else
         make_up_run(&task->settings, task->kind == TASK_RUN, result);
+    if (task->token) make_up_missed_keys(result);
     result->params = task->settings;
     examples_free(NULL);
     if (task->origin) assert_ok(settings_set(&result->facts, "origin", task->origin, &test_error));
@@ -70,9 +123,12 @@ static void finish_work(Ui *ui) {
     }
     if (drawing_descriptor(&ui->drawing) >= 0) ui_finish_figure(ui);
     if (!made_up) return;
-    for (int i = 0; i < ui->explore.plan.count; i++) make_up(ui, &ui->explore.plan.tasks[i].task);
+    // A model's first run tells its prompt's length, and only then is the rest planned.
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; i < ui->explore.plan.count; i++) make_up(ui, &ui->explore.plan.tasks[i].task);
+        assert_ok(explore_update(ui));
+    }
     assert_ok(sql_execute(ui->store, "UPDATE runs SET created = 0 WHERE created", &test_error));
-    assert_ok(explore_update(ui));
     if (ui->view != &DIVE_VIEW) return;
     make_up(ui, &ui->task_view.task);
     ui->view->update(ui);
@@ -81,6 +137,7 @@ static void finish_work(Ui *ui) {
 Ui *scripted_ui_open(const char *settings) {
     static int databases;
     Ui *ui = NULL;
+    setenv("KEYSIEVE_PYTHON", "false", true); // A model's runs are made up too.
     Settings given = example_run(settings, "")->params;
     if (!strstr(settings, "method=")) settings_remove(&given, "method");
     assert_ok(ui_create(&given, scratch_path(label_of("replay-%d.db", databases++).text), NULL, &ui, &test_error));

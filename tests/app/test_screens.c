@@ -90,11 +90,21 @@ static void every_screen_draws_at_every_size(void **state) {
     }
 }
 
+static void a_models_screens_draw_at_every_size(void **state) {
+    static const char *const STEPS[] = {":open model:some/model", "Tab Tab Tab", "Enter", "2 Down", "Enter"};
+    *state = scripted_ui_open(MADE_UP);
+    for (int i = 0; i < COUNT_OF(STEPS); i++) {
+        replay(*state, STEPS[i]);
+        draw_at_many_sizes(*state);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(actions_lead_to_the_saved_screens, scripted_ui_close),
         cmocka_unit_test(the_panes_fill_every_size_exactly),
         cmocka_unit_test_teardown(every_screen_draws_at_every_size, scripted_ui_close),
+        cmocka_unit_test_teardown(a_models_screens_draw_at_every_size, scripted_ui_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -86,6 +86,7 @@ static void read_scores(const Result *run, double scores[SCORE_COUNT]) {
     scores[SCORE_ACCURACY] = values_get(metrics, "accuracy");
     scores[SCORE_ACCURACY_DENSE] = values_get(metrics, "accuracy_dense");
     scores[SCORE_KEYS_READ] = values_get(metrics, "keys_read");
+    scores[SCORE_BYTES_READ] = values_get(metrics, "bytes_read");
     scores[SCORE_KEYS] = settings_number(&run->facts, "keys", NAN);
 }
 

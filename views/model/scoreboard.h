@@ -13,6 +13,7 @@ typedef enum {
     SCORE_ACCURACY,
     SCORE_ACCURACY_DENSE,
     SCORE_KEYS_READ,
+    SCORE_BYTES_READ,
     SCORE_KEYS,
     SCORE_COUNT,
 } Score;
@@ -60,8 +61,8 @@ Interval scoreboard_accuracy_change(const Scoreboard *board, int setting);
 // What sets the settings apart. The method is always among it, and so is the budget.
 Names scoreboard_varying(const Scoreboard *board);
 
-// A row for each setting: its divergence, its accuracy and the keys that it reads. If `spread_out`, the ends of each
-// interval have columns of their own, for programs.
+// A row for each setting: its divergence, its accuracy and the keys and bytes that it reads. If `spread_out`, the ends
+// of each interval have columns of their own, for programs.
 Status table_of_settings(const Scoreboard *board, bool spread_out, Table *table, Error *error);
 
 // A row for each setting and a column for each group, of accuracy in percent, and then the mean of the groups.

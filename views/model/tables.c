@@ -21,6 +21,7 @@ static const Column COLUMNS[] = {
     {"accuracy", "accuracy", SCORE_ACCURACY, UNIT_FRACTION, .has_interval = true},
     {"vs dense", "accuracy_change", SCORE_ACCURACY, UNIT_FRACTION, .has_interval = true, .is_change = true},
     {"keys read", "keys_read", SCORE_KEYS_READ, UNIT_COUNT},
+    {"bytes read", "bytes_read", SCORE_BYTES_READ, UNIT_BYTES},
 };
 
 static Interval measure(const Scoreboard *board, int setting, const Column *column) {
@@ -43,10 +44,11 @@ static bool is_shown(const Scoreboard *board, const Column *column) {
 static Label describe(const Column *column, Interval interval) {
     Label label = column->is_change ? label_of("%+.3f", interval.mean) : format_value(column->unit, interval.mean);
     if (interval.is_binomial)
-        text_append(label.text, sizeof label.text, column->is_change ? " [%+.2f, %+.2f]" : " [%.2f, %.2f]", interval.low,
-                    interval.high);
+        text_append(label.text, sizeof label.text, column->is_change ? " [%+.2f, %+.2f]" : " [%.2f, %.2f]",
+                    interval.low, interval.high);
     else if (!isnan(interval.low))
-        text_append(label.text, sizeof label.text, " ± %s", format_value(column->unit, interval.high - interval.mean).text);
+        text_append(label.text, sizeof label.text, " ± %s",
+                    format_value(column->unit, interval.high - interval.mean).text);
     return label;
 }
 
@@ -102,7 +104,8 @@ static const char *shared(const char *so_far, const char *text) {
 
 static Label name_group(const TaskGroup *group) {
     Label label = {0};
-    const Label name = format_setting(group->name ? group->name : ""), keys = format_setting(group->keys ? group->keys : "");
+    const Label name = format_setting(group->name ? group->name : ""),
+                keys = format_setting(group->keys ? group->keys : "");
     const char *parts[] = {group->benchmark ? group->benchmark : "", name.text, keys.text};
     for (int i = 0; i < COUNT_OF(parts); i++)
         if (*parts[i]) text_append(label.text, sizeof label.text, "%s%s", *label.text ? " " : "", parts[i]);

@@ -133,6 +133,25 @@ Status chart_token_time(Runs runs, Chart *chart, Error *error) {
     return chart_finish(chart, "Where a token's time goes", runs, true, error);
 }
 
+Status chart_token_rate(const Result *run, Chart *chart, Error *error) {
+    const Label method = format_setting(run_method(run));
+    const char *names[] = {method.text, BASELINES[0].name, BASELINES[1].name};
+    const char *timings[] = {"token_us", BASELINES[0].timing, BASELINES[1].timing};
+    chart->kind = CHART_BARS;
+    chart->x = metric_axis(&chart->arena, "tokens_per_second");
+    chart->y = (Axis){.name = "bar", .names = ARENA_NEW(&chart->arena, const char *, COUNT_OF(names))};
+    chart->note = "The whole model's decoding. No method can pass the bar of no attention.";
+    Trace *bars = NULL;
+    TRY(chart_add_trace(chart, "the whole model", TRACE_LINE, COUNT_OF(names), &bars, error));
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const double rate = 1e6 * run_number(run, "batch") / run_number(run, timings[i]);
+        bars->points[bars->count++] = (Point){.x = rate, .y = i, .run = run->id};
+        chart->y.names[chart->y.count++] = arena_copy_text(&chart->arena, names[i]);
+    }
+    TRY(arena_check(&chart->arena, error));
+    return chart_finish(chart, "Tokens per second", (Runs){1, &run}, true, error);
+}
+
 Status table_of_throughput(Runs runs, Table *table, Error *error) {
     RunColumns columns = {
         .settings = {3, {"batch", "keys", "method"}},

@@ -15,3 +15,6 @@ Status chart_token_time(Runs runs, Chart *chart, Error *error);
 
 // A row for each run, with its shape.
 Status table_of_throughput(Runs runs, Table *table, Error *error);
+
+// A bar of tokens per second for one timed run, for its dense attention and for no attention.
+Status chart_token_rate(const Result *run, Chart *chart, Error *error);

@@ -24,9 +24,17 @@ static void add_unmeasured(Verdict *verdict, const char *text) {
     text_list_add(&verdict->unmeasured, text, &verdict->arena, &(Error){0}); // A lack of memory shows in the arena.
 }
 
+// As in "binarypc with 64 bits and a budget of 2%".
 static Label name_setting(const Result *run) {
-    const Label label = run_label(run, &(Names){3, {"method", "bits", "budget"}});
-    return run_text(run, "by-layer") ? label_of("%.100s, varied by layer", label.text) : label;
+    const char *bits = settings_get(&run->params, "bits");
+    const char *budget = settings_get(&run->params, "budget");
+    Label label = run_label(run, &(Names){1, {"method"}});
+    if (bits) text_append(label.text, sizeof label.text, " with %s bits", bits);
+    if (budget)
+        text_append(label.text, sizeof label.text, " %s a budget of %s%s", bits ? "and" : "with", budget,
+                    strchr(budget, '%') ? "" : " keys");
+    if (run_text(run, "by-layer")) text_append(label.text, sizeof label.text, " (varied by layer)");
+    return label;
 }
 
 static Label name_length(double keys) {
