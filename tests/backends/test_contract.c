@@ -141,7 +141,7 @@ static void selections_are_distinct_visible_and_attended(void) {
         const char *source = write_attention("batch", layer);
         const Method *method = NULL;
         for (int place = 0; next_method(KIND_ATTENTION, &place, &method);) {
-            run_method(method, source, "budget=41 sink=2 recent=3");
+            run_method(method, source, "budget=41 sink=2 recent=3 estimate=none");
             check_lists(method, &layer, 41);
             assert_true(measured("mass") > 0 && measured("mass") <= 1 && measured("mass_worst") <= measured("mass"));
         }
@@ -195,7 +195,8 @@ static void every_method_is_timed_beside_dense(void) {
         run_method(method, source, "budget=40 timing=quick cache=warm");
         assert_true(measured("step_us") > 0 && measured("dense_us") > 0);
         if (method->attention.append) assert_true(measured("append_us") <= measured("step_us"));
-        assert_near(measured("speedup"), measured("dense_us") / measured("step_us"), 1e-9);
+        const double refit_us = method->attention.refit ? measured("refit_us") : 0;
+        assert_near(measured("speedup"), measured("dense_us") / (measured("step_us") + refit_us), 1e-9);
         assert_int_equal(settings_is(&ran.facts, "kernel", "untuned"), method->untuned);
     }
 }
