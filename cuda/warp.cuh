@@ -109,17 +109,19 @@ DEVICE void prefetch_line(const void *from) {
 
 // The same for a run of bytes, by all threads of the block.
 DEVICE void prefetch_lines(const void *from, unsigned bytes) {
+#pragma unroll 1
     for (unsigned at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
         prefetch_line(static_cast<const char *>(from) + at);
 }
 
-// The same in one instruction where there is one. Start and size are multiples of 16.
+// The same by the block's last warp, in one instruction where there is one. Start and size are multiples of 16.
 DEVICE void prefetch_span(const void *from, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x == blockDim.x - 32)
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else
-    prefetch_lines(from, bytes);
+    if (threadIdx.x < blockDim.x - 32) return;
+    for (unsigned at = 64 * lane_id(); at < bytes; at += 64 * 32) prefetch_line(static_cast<const char *>(from) + at);
 #endif
 }
 

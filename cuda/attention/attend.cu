@@ -16,22 +16,6 @@ struct TeamJob : AttendJob {
     int teams_of_list;
 };
 
-// Reading the request's length takes a trip to DRAM. Where the first tiles lie in one place whatever it turns out to
-// be, they make that trip at the same time.
-DEVICE void prefetch_first_tiles(const TeamJob &job, const Team &team, int kv_head) {
-    const KvCache &cache = job.cache;
-    const Ragged &ragged = job.decode.ragged;
-    if (job.source != ALL_VISIBLE || !ragged.lengths || cache.page_table || ragged.first_tokens || ragged.window)
-        return;
-    const int key = (warp_id() * team.peers + team.peer) * TILE_ROWS + lane_id() % TILE_ROWS;
-    if (warp_id() >= job.warps || key >= cache.page_keys) return;
-    const bool values = lane_id() >= TILE_ROWS;
-    const Strides &strides = values ? cache.v_strides : cache.k_strides;
-    const uint16_t *row = static_cast<const uint16_t *>(values ? cache.v : cache.k) + team.request * strides.page +
-                          kv_head * strides.head + key * strides.token;
-    for (int column = 0; column < (values ? cache.value_dim : cache.dim); column += 64) prefetch_line(row + column);
-}
-
 template <int Dim> DEVICE void attend_in_team(const TeamJob &job, Team &team) {
     extern __shared__ __align__(16) char tiles[];
     __shared__ typename TeamAttend<Dim>::Shared shared;
@@ -40,12 +24,12 @@ template <int Dim> DEVICE void attend_in_team(const TeamJob &job, Team &team) {
     const List list(job.cache, job.decode, team.request, own_list);
     const Heads heads = {team.request, list.kv_head, list.first_head + skipped,
                          min(heads_of_list(job.cache, job.decode) - skipped, TILE_HEADS)};
-    prefetch_first_tiles(job, team, list.kv_head);
-    const Request request(job.cache, job.decode, team.request);
+    const StoredRequest stored(job.cache, job.decode, team.request);
     const int slot = slot_of(job.decode, team.request);
-    const AttendedRows rows(job, request, slot, list.number);
     shared.request_inputs(job.cache, job.decode, heads, slot);
     team.open_outbox(heads.count * Dim, false);
+    const Request request(job.cache, job.decode, stored);
+    const AttendedRows rows(job, request, slot, list.number);
     if (!team.takes_part(rows.count)) return await_copies<0>();
 
     TeamAttend<Dim> attention(job.cache, request, heads, shared, tiles);

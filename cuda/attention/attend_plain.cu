@@ -65,13 +65,22 @@ __global__ void merge_shares(const __grid_constant__ PlainJob job) {
     }
 }
 
+int most_blocks_of_head(const Cuda &cuda, const KvCache &cache) {
+    return CEIL_DIV(8 * cuda.multiprocessors, cache.sequences * cache.group);
+}
+
 } // namespace
+
+size_t most_attention_scratch(const Cuda &cuda, const KvCache &cache) {
+    const size_t shares = size_t(cache.sequences) * cache.group * most_blocks_of_head(cuda, cache) * WARPS;
+    return shares * (sizeof(float) * cache.value_dim + sizeof(float2)) + 2 * SCRATCH_ALIGNMENT;
+}
 
 Status attend_plainly(Cuda &cuda, const AttendJob &given, Error *error) {
     const KvCache &cache = given.cache;
     const int heads = cache.sequences * cache.group;
     const int blocks =
-        std::clamp(CEIL_DIV(given.most_rows(), 4 * WARPS * BATCH_KEYS), 1, CEIL_DIV(8 * cuda.multiprocessors, heads));
+        std::clamp(CEIL_DIV(given.most_rows(), 4 * WARPS * BATCH_KEYS), 1, most_blocks_of_head(cuda, cache));
     PlainJob job = {given, blocks * WARPS};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
         carve(job.partials, size_t(heads) * job.shares * cache.value_dim);

@@ -13,20 +13,19 @@ inline int fused_attend_warps(const KvCache &cache, const Decode &decode, size_t
     return std::min(TEAM_WARPS, int(shared_bytes) / FusedAttention::TILE_BYTES);
 }
 
-// Ties are fetched before they are settled and the losers masked, which hides their exchange behind the gather. They
-// come first, because they take longest. Returns how many warps took rows.
+// The ties come last. All of them are fetched and the losers masked, so the peers settle them behind the gather.
+// Returns how many warps took rows.
 DEVICE int attend_winners(FusedAttention &attention, const TeamSelect &selection, int warps) {
-    const int tie_tiles = uniform(CEIL_DIV(unsigned(selection.tie_count()), TILE_ROWS));
-    const int tile_count = tie_tiles + uniform(CEIL_DIV(unsigned(selection.winner_count()), TILE_ROWS));
+    const int sure = selection.winner_count();
+    const int tile_count = uniform(CEIL_DIV(unsigned(sure + selection.tie_count()), TILE_ROWS));
     const int used_warps = min(tile_count, warps), warp = uniform(warp_id());
-    static_assert(TIE_BATCH == TILE_ROWS, "a tile of ties is settled at once");
 #pragma unroll 1
     for (int tile = warp; tile < tile_count && warp < used_warps; tile += used_warps) {
-        const bool tied = tile < tie_tiles;
-        const int first = (tied ? tile : tile - tie_tiles) * TILE_ROWS, place = first + lane_id() % TILE_ROWS;
-        const int key = tied ? selection.tie(place) : selection.winner(place);
+        const int place = tile * TILE_ROWS + lane_id() % TILE_ROWS;
+        const int key = place < sure ? selection.winner(place) : selection.tie(place - sure);
         attention.request(attention.locate(key));
-        const bool wins = tied ? selection.settle_ties(first) : key >= 0;
+        const bool wins = key >= 0 && (place < sure || selection.tie_wins(place - sure));
+        __syncwarp();
         attention.add(wins ? 0 : -INFINITY);
     }
     return used_warps;

@@ -32,7 +32,7 @@ class AttendedRows {
     DEVICE AttendedRows(const AttendJob &given, const Request &own, int slot, int list)
         : job(given), request(own), list_start(size_t(list) * job.decode.budget),
           count(job.source == ALL_VISIBLE || own.end == 0 ? own.visible() : job.decode.budget) {
-        if (job.source == FORCED) budget = StepBounds(job.cache, job.decode, own.number, slot).budget;
+        if (job.source == FORCED) budget = clamp_budget(job.decode, stored_budget(job.decode, slot));
     }
 
     // -1 for a row to leave out.

@@ -37,16 +37,13 @@ struct alignas(16) Weights {
 class Projector {
     static constexpr int PARTS = 8, SPAN = 16 * PARTS, BITS_AT_ONCE = 8 * TEAM_WARPS;
     const BinaryIndex &index;
-    const float *basis;
+    const float *basis, *last_row;
     const uint16_t *query; // of head lane / 4
     bool has_query;
     float4 rows[PARTS] = {};
     uint2 queries[PARTS] = {};
     float2 projections[2] = {}; // of heads 2 (lane % 4) and the next
 
-    DEVICE bool has_bits(int round) const {
-        return round * BITS_AT_ONCE + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
-    }
     static DEVICE int own_bit(int round) {
         return round * BITS_AT_ONCE + int(threadIdx.x / 4);
     }
@@ -54,7 +51,9 @@ class Projector {
     DEVICE void load(int round, int start) {
         const int first = start + lane_id() % 4 * 4, columns = index.dim - first;
         const int row_columns = own_bit(round) < index.bits ? columns : 0, query_columns = has_query ? columns : 0;
-        const float4 *row = reinterpret_cast<const float4 *>(basis + own_bit(round) * index.dim + first);
+        const float *own_row =
+            last_row && own_bit(round) == index.bits - 1 ? last_row : basis + own_bit(round) * index.dim;
+        const float4 *row = reinterpret_cast<const float4 *>(own_row + first);
         const uint2 *elements = reinterpret_cast<const uint2 *>(query + first);
 #pragma unroll
         for (int i = 0; i < PARTS; i++) {
@@ -76,12 +75,80 @@ class Projector {
         }
     }
 
+    DEVICE void add_products(DType type, float (&sums)[2][4]) const {
+        type == DTYPE_F16 ? add_products<DTYPE_F16>(sums) : add_products<DTYPE_BF16>(sums);
+    }
+
+    static DEVICE float2 add_up(const float (&sums)[2][4]) {
+        return {(sums[0][0] + sums[1][0]) + (sums[0][2] + sums[1][2]),
+                (sums[0][1] + sums[1][1]) + (sums[0][3] + sums[1][3])};
+    }
+
   public:
-    // `first_query` is the list's.
-    DEVICE Projector(const BinaryIndex &given, int sequence, const uint16_t *first_query, int heads)
-        : index(given), basis(given.scan_basis + size_t(sequence) * (given.bits * given.dim)),
+    DEVICE bool has_bits(int round) const {
+        return round * BITS_AT_ONCE + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
+    }
+
+    // `first_query` is the list's. If there is a `stand_in`, it takes the place of the basis's last row.
+    DEVICE Projector(const BinaryIndex &given, int sequence, const uint16_t *first_query, int heads,
+                     const float *stand_in = nullptr)
+        : index(given), basis(given.scan_basis + size_t(sequence) * (given.bits * given.dim)), last_row(stand_in),
           query(first_query + lane_id() / 4 * given.dim), has_query(lane_id() / 4 < heads) {
         if (has_bits(0)) load(0, 0);
+    }
+
+    // Between its rounds with the basis, a warp can also multiply the queries with sixteen rows of 16-bit elements, if
+    // the dimension is at most SPAN. Lane l names rows l / 4 and l / 4 + 8, or gives NULL for a row of zeros.
+    DEVICE void request_tile(const uint16_t *low, const uint16_t *high) {
+        const int first = lane_id() % 4 * 4, columns = index.dim - first;
+        const auto load_part = [&](const uint16_t *row, bool real, int i) {
+            return 16 * i < (real ? columns : 0) ? __ldg(reinterpret_cast<const uint2 *>(row + first) + 4 * i)
+                                                 : uint2{};
+        };
+#pragma unroll
+        for (int i = 0; i < PARTS; i++) {
+            const uint2 a = load_part(low, low != nullptr, i), b = load_part(high, high != nullptr, i);
+            rows[i] = {__uint_as_float(a.x), __uint_as_float(a.y), __uint_as_float(b.x), __uint_as_float(b.y)};
+        }
+    }
+
+    // Any warp that has no bits must have called this before multiply_tile().
+    DEVICE void request_queries() {
+        const int first = lane_id() % 4 * 4, columns = has_query ? index.dim - first : 0;
+#pragma unroll
+        for (int i = 0; i < PARTS; i++)
+            queries[i] = 16 * i < columns ? __ldg(reinterpret_cast<const uint2 *>(query + first) + 4 * i) : uint2{};
+    }
+
+    // The lane gets the products of heads 2 (lane % 4) and the next with its first row, and then with its second.
+    // Rows in fp16 need queries in fp16.
+    DEVICE void multiply_tile(float (&dots)[4], DType row_type, DType query_type) const {
+        const auto each_part = [&](auto add) {
+#pragma unroll
+            for (int i = 0; i < PARTS; i++)
+                add(uint4{__float_as_uint(rows[i].x), __float_as_uint(rows[i].z), __float_as_uint(rows[i].y),
+                          __float_as_uint(rows[i].w)},
+                    queries[i]);
+        };
+        if (query_type == DTYPE_BF16) return each_part([&](uint4 a, uint2 b) { mma_bf16(dots, a, b); });
+        if (row_type == DTYPE_F16) return each_part([&](uint4 a, uint2 b) { mma_f16(dots, a, b); });
+        // tf32 holds both types exactly.
+        const auto add_pairs = [&](uint32_t low, uint32_t high, uint32_t pair) {
+            const float2 elements = widen_pair(DTYPE_F16, pair);
+            mma_tf32(dots, {low << 16, high << 16, low & 0xFFFF0000U, high & 0xFFFF0000U},
+                     {__float_as_uint(elements.x), __float_as_uint(elements.y)});
+        };
+        each_part([&](uint4 a, uint2 b) {
+            add_pairs(a.x, a.y, b.x);
+            add_pairs(a.z, a.w, b.y);
+        });
+    }
+
+    // The projections on row thread / 4 of the basis, if the dimension is at most SPAN.
+    DEVICE float2 project_first_row(DType type) const {
+        float sums[2][4] = {};
+        if (has_bits(0)) add_products(type, sums);
+        return add_up(sums);
     }
 
     // Ends with a barrier.
@@ -92,10 +159,9 @@ class Projector {
 #pragma unroll 1
             for (int start = 0; start < index.dim; start += SPAN) {
                 if (round > 0 || start > 0) load(round, start);
-                type == DTYPE_F16 ? add_products<DTYPE_F16>(sums) : add_products<DTYPE_BF16>(sums);
+                add_products(type, sums);
             }
-            projections[1] = {(sums[0][0] + sums[1][0]) + (sums[0][2] + sums[1][2]),
-                              (sums[0][1] + sums[1][1]) + (sums[0][3] + sums[1][3])};
+            projections[1] = add_up(sums);
             if (round == 0) projections[0] = projections[1];
         }
         const float own = largest_magnitude({projections[0].x, projections[0].y, projections[1].x, projections[1].y});

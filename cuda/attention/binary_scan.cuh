@@ -8,18 +8,40 @@
 
 constexpr unsigned RING_WORDS = 8, WORD_BYTES = sizeof(uint32_t) * CODE_TILE, RING_BYTES = RING_WORDS * WORD_BYTES;
 
-// One list's keys, as one warp sees them. Its tiles are numbered by turn.
-struct ScanInput {
+// One list's keys, as a block sees them. The team's warps have seats, to which the tiles are dealt in turns.
+struct ScanRange {
     const uint4 *codes;      // of the sequence
     const uint32_t *protect; // of the sequence; may be NULL
-    unsigned words;
     unsigned first, end;
-    int free_first, free_end; // keys outside these are sink or recent
+    int free_first, free_end;       // keys outside these are sink or recent
+    unsigned full_turns, last_seat; // the seats up to the last tile's have one more turn
+
+    DEVICE void deal_tiles(unsigned peers) {
+        const unsigned last_tile = (end - 1) / CODE_TILE - first / CODE_TILE;
+        full_turns = last_tile / (TEAM_WARPS * peers);
+        last_seat = last_tile % (TEAM_WARPS * peers);
+    }
+};
+
+// The same as one warp sees them. Its tiles are numbered by turn.
+struct ScanInput : ScanRange {
+    unsigned words;
     unsigned first_tile, tile_stride, turns;
-    bool awaits_newest; // the key at `end` belongs to the last tile of this warp; see newest_key.cuh
+
+    DEVICE ScanInput(const ScanRange &range, unsigned code_words, const Peers &team)
+        : ScanRange(range), words(code_words), tile_stride(TEAM_WARPS * team.peers) {
+        const unsigned seat = uniform(warp_id()) * team.peers + team.peer;
+        first_tile = first / CODE_TILE + seat;
+        turns = full_turns + (seat <= last_seat);
+    }
 
     DEVICE unsigned tile_at(unsigned turn) const {
         return first_tile + turn * tile_stride;
+    }
+
+    // By its place among the warp's keys.
+    DEVICE int key_at(unsigned place) const {
+        return int(tile_at(place / CODE_TILE) * CODE_TILE + place % CODE_TILE);
     }
 };
 
@@ -92,9 +114,8 @@ class SampleCodes {
     uint4 first_words[2];
 
   public:
-    // Of a sequence's keys [first_key, end), but for the last four unless there are no others.
-    DEVICE SampleCodes(const uint4 *all, unsigned words, unsigned first_key, unsigned end) {
-        const unsigned first = first_key / 4, quad = first + sample_site(max((end - 1) / 4 - first, 1U));
+    // A quad is four keys with equal key / 4.
+    DEVICE SampleCodes(const uint4 *all, unsigned words, unsigned quad) {
         codes = all + quad / 32 * words * 32 + quad % 32;
         first_words[0] = __ldg(codes);
         first_words[1] = words > 1 ? __ldg(codes + 32) : uint4{};
@@ -172,7 +193,7 @@ template <class Scorer> struct Scan {
 // whose list overflowed, or any warp once the threshold has failed, scans again for each visit, a listful at a time:
 // rescan(first_turn, end_turn, threshold) fills the list and returns its length.
 template <class Rescan> struct Candidates {
-    const ScanInput &input;
+    ScanInput input;
     const EntryFormat &format;
     const int *list;
     unsigned count;
@@ -180,13 +201,18 @@ template <class Rescan> struct Candidates {
     Rescan rescan;
     bool complete = count < format.capacity;
 
+    // Scores are raised by the bound here, so that none is negative.
+    DEVICE uint32_t score_at(unsigned entry) const {
+        return (list[entry] >> format.place_bits) + format.bound;
+    }
+
+    DEVICE int key_at(unsigned entry) const {
+        return input.key_at(list[entry] & ((1U << format.place_bits) - 1));
+    }
+
     template <class Visit> DEVICE void visit_list(Visit visit) const {
 #pragma unroll 1
-        for (unsigned i = lane_id(); i < count; i += 32) {
-            const unsigned place = list[i] & ((1U << format.place_bits) - 1);
-            visit((list[i] >> format.place_bits) + format.bound,
-                  int(input.tile_at(place / CODE_TILE) * CODE_TILE + place % CODE_TILE));
-        }
+        for (unsigned entry = lane_id(); entry < count; entry += 32) visit(score_at(entry), key_at(entry));
     }
 
     template <class Visit> DEVICE void for_each(Visit visit) {

@@ -32,7 +32,19 @@ using PlaneTable = WeightPlanes[TILE_HEADS][MOST_WORDS];
 // each lane's key is scored on its own. With Words above zero that is the number of words, there are at most four
 // heads, the rule is the maximum, and the weights stay in registers.
 template <int Words> class SparseScorer {
+  public:
     static constexpr int PASS_HEADS = 4, PASSES = Words ? 1 : TILE_HEADS / PASS_HEADS;
+
+    // Two neighbouring lanes share the products of their eight keys. In [pass][key][i] a lane has that key of the even
+    // (i < 2) or the odd lane, for head_of(pass, i % 2).
+    using Products = int[PASSES][4][4];
+
+    static DEVICE int head_of(int pass, int second) {
+        return pass * PASS_HEADS + lane_id() % 2 * 2 + second;
+    }
+
+  private:
+    int2 offsets[PASSES] = {};   // of the lane's two heads
     const uint4 *tables[PASSES]; // the lane's weights for word 0: two registers for the even bits and two for the odd
     ScorerShape shape;
     uint4 held[Words ? Words : 1][2];
@@ -84,24 +96,56 @@ template <int Words> class SparseScorer {
 
     static constexpr int FIXED_WORDS = Words;
 
-    template <class Fetch> DEVICE void score(int (&scores)[4], Fetch fetch) const {
-        int sums[PASSES][4][4] = {};
-        const bool two_passes = PASSES > 1 && shape.heads > PASS_HEADS;
-        if constexpr (Words > 0) {
+    DEVICE bool has_two_passes() const {
+        return PASSES > 1 && shape.heads > PASS_HEADS;
+    }
+
+    // From now on a head's products count for so much more. Lane l gives the offsets of heads 2 (l % 4) and the next.
+    DEVICE void set_offsets(int2 given) {
 #pragma unroll
-            for (int word = 0; word < Words; word++) add_word(sums[0], fetch(word), held[word][0], held[word][1]);
+        for (int pass = 0; pass < PASSES; pass++) {
+            const int from = head_of(pass, 0) / 2;
+            offsets[pass] = {__shfl_sync(ALL_LANES, given.x, from), __shfl_sync(ALL_LANES, given.y, from)};
+        }
+    }
+
+    template <class Fetch> DEVICE void score(int (&scores)[4], Fetch fetch) const {
+        Products sums = {};
+        add_offsets(sums);
+        add_products(sums, fetch);
+        combine_heads(scores, sums);
+    }
+
+    DEVICE void add_offsets(Products &sums) const {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++)
+#pragma unroll
+            for (int i = 0; i < 16; i++) sums[pass][i / 4][i % 4] += i % 2 ? offsets[pass].y : offsets[pass].x;
+    }
+
+    template <class Fetch> DEVICE void add_products(Products &sums, Fetch fetch) const {
+        if constexpr (Words > 0) {
+            // The test always passes. Without a branch here, ptxas may finish one key before it starts the next, and
+            // each product then waits for the one before.
+#pragma unroll
+            for (int word = 0; word < Words; word++) {
+                const uint4 codes = fetch(word);
+                if (word + 1 < Words || word < shape.words) add_word(sums[0], codes, held[word][0], held[word][1]);
+            }
         } else {
             for (int word = 0; word < shape.words; word++) {
                 const uint4 codes = fetch(word);
                 add_word(sums[0], codes, weights_at(0, word, 0), weights_at(0, word, 1));
-                if (two_passes) add_word(sums[1], codes, weights_at(1, word, 0), weights_at(1, word, 1));
+                if (has_two_passes()) add_word(sums[1], codes, weights_at(1, word, 0), weights_at(1, word, 1));
             }
         }
-        // A lane holds two heads of its own key and two of its neighbour's.
+    }
+
+    DEVICE void combine_heads(int (&scores)[4], const Products &sums) const {
 #pragma unroll
         for (int key = 0; key < 4; key++) {
             int even = combine(sums[0][key][0], sums[0][key][1]), odd = combine(sums[0][key][2], sums[0][key][3]);
-            if (two_passes) {
+            if (has_two_passes()) {
                 even = combine(even, combine(sums[PASSES - 1][key][0], sums[PASSES - 1][key][1]));
                 odd = combine(odd, combine(sums[PASSES - 1][key][2], sums[PASSES - 1][key][3]));
             }

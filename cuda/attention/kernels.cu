@@ -1,9 +1,5 @@
 #include "cuda/attention/kernels.cuh"
 
-static Status refuse_tail_step(Backend *, const KvCache *, const TailIndex *, const Decode *, Error *error) {
-    return FAIL(error, STATUS_BAD_INPUT, "binarypc-tail has no GPU step yet: use --backend cpu");
-}
-
 static AttentionKernels make_table() noexcept {
     AttentionKernels table = {};
     table.attend_dense = cuda_attend_dense;
@@ -23,7 +19,7 @@ static AttentionKernels make_table() noexcept {
     table.binary_fit = cuda_binary_fit;
     table.binary_encode = cuda_binary_encode;
     table.binary_step = cuda_binary_step;
-    table.tail_step = refuse_tail_step;
+    table.tail_step = cuda_tail_step;
     table.page_bounds = cuda_page_bounds;
     table.page_step = cuda_page_step;
     table.reads_lengths = true;

@@ -27,6 +27,8 @@ Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIn
                           Error *error);
 Status cuda_binary_step(Backend *backend, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                         ScanKernel scan, Error *error);
+Status cuda_tail_step(Backend *backend, const KvCache *cache, const TailIndex *index, const Decode *decode,
+                      Error *error);
 Status cuda_page_bounds(Backend *backend, const KvCache *cache, const PageIndex *index, int first, int end,
                         Error *error);
 Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
@@ -38,6 +40,9 @@ Status binary_step_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &
 
 // score_keys under GROUP_MASS.
 Status score_by_mass(Cuda &cuda, const KvCache &cache, const Decode &decode, float *scores, Error *error);
+
+// The same for tail_step.
+Status tail_step_plainly(Cuda &cuda, const KvCache &cache, const TailIndex &index, const Decode &decode, Error *error);
 
 // The codes and basis of binary_fit without refinements, for rows of one chunk (key_rows.cuh).
 Status fit_by_spans(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, const float *directions, Error *error);

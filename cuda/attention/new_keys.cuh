@@ -73,10 +73,10 @@ template <class Gram> struct OneKey {
 
     // A few bits share one round of shuffles, whose latency would otherwise be most of the time.
     DEVICE void choose(int bits) {
-        constexpr int RUN = 4, UNROLLED = WORDS == 2 ? 4 : 1;
+        constexpr int RUN = 4;
 #pragma unroll
         for (int word = 0; word < WORDS; word++)
-#pragma unroll UNROLLED
+#pragma unroll 1
             for (int first = 0; first < min(32, bits - 32 * word); first += RUN) {
                 float run[RUN];
 #pragma unroll
@@ -173,15 +173,17 @@ template <class Gram> class NewKeys {
         prefetch_lines(index.basis + sequence * bits * dim, unsigned(sizeof(float) * bits * dim));
         if (index.whitening)
             prefetch_lines(index.whitening + sequence * dim * dim, unsigned(sizeof(float) * dim * dim));
+        if (index.error_steps && threadIdx.x == 0) prefetch_line(index.error_steps + sequence);
         gram_of(item).request(index.gram + sequence * bits * bits, index.bits);
     }
 
-    DEVICE void stage_key(int item, const Request &request, int key) const {
+    // By the 2^warps_log warps that share the key.
+    DEVICE void stage_key(int item, const Request &request, int key, int warps_log) const {
         const size_t row =
             key < 0 ? 0 : request.row_place(cache, cache.k_strides, (first_sequence + item) % cache.kv_heads, key);
         const float *center = index.center ? index.center + indexed(item) * index.dim : nullptr;
-#pragma unroll 4
-        for (int column = lane_id(); column < index.dim; column += 32)
+#pragma unroll 1
+        for (int column = int(threadIdx.x) & ((32 << warps_log) - 1); column < index.dim; column += 32 << warps_log)
             key_of(item, 0)[column] =
                 key < 0 ? 0 : load_element(cache.type, cache.k, row + column) - (center ? center[column] : 0);
     }
@@ -189,19 +191,21 @@ template <class Gram> class NewKeys {
     DEVICE void multiply_keys() const {
         const int dim = index.dim, whitened = index.whitening != nullptr;
 #pragma unroll 1
-        for (int item = 0; whitened && item < count; item++)
-            multiply_rows(index.whitening + indexed(item) * dim * dim, dim, dim, key_of(item, 0), dim, key_of(item, 1));
-        if (whitened) __syncthreads();
+        for (int whitens = whitened; whitens >= 0; whitens--) {
+            const int rows = whitens ? dim : index.bits, from = whitens ? 0 : whitened;
 #pragma unroll 1
-        for (int item = 0; item < count; item++)
-            multiply_rows(index.basis + indexed(item) * index.bits * dim, index.bits, 32 * Gram::WORDS,
-                          key_of(item, whitened), dim, key_of(item, 2));
+            for (int item = 0; item < count; item++)
+                multiply_rows((whitens ? index.whitening : index.basis) + indexed(item) * rows * dim, rows,
+                              whitens ? dim : 32 * Gram::WORDS, key_of(item, from), dim, key_of(item, 2 - whitens));
+            if (whitens) __syncthreads();
+        }
     }
 
     // Returns the lane's word of what TAINT_WORD describes.
     DEVICE uint32_t finish_key(int item, int key) const {
         const float *elements = key_of(item, index.whitening != nullptr);
         OneKey<Gram> coded = {gram_of(item)};
+#pragma unroll 1
         for (int column = lane_id(); column < index.dim; column += 32)
             coded.error = fmaf(elements[column], elements[column], coded.error);
         coded.error = lanes_sum(coded.error);
@@ -216,7 +220,8 @@ template <class Gram> class NewKeys {
 #pragma unroll
         for (int word = 0; word < Gram::WORDS; word++)
             if (lane_id() == word) own = coded.code[word];
-        if (32 * lane_id() < index.bits) Codes(index).at(sequence, key, lane_id()) = own;
+        if (32 * lane_id() < index.bits)
+            Codes(index).at(sequence, key, lane_id()) = with_error_bits(index, sequence, coded.error, lane_id(), own);
         if (lane_id() == 0) store_error(index, sequence, key, coded.error);
         return own;
     }
@@ -233,17 +238,19 @@ template <class Gram> class NewKeys {
 
     // Encodes the keys that lie `back` before their requests' newest, and calls publish(sequence, the lane's word).
     template <class Publish> DEVICE void encode(int back, Publish publish) const {
-        const int item = uniform(warp_id());
+        const int warps_log = __clz(count - 1) - __clz(TEAM_WARPS - 1), item = uniform(warp_id() >> warps_log);
         const Request request(cache, decode, (first_sequence + min(item, count - 1)) / cache.kv_heads);
 #pragma unroll 1
         for (int i = 0; i < count; i++) request_matrices(i);
         const int key = request.end - 1 - back;
-        if (item < count) stage_key(item, request, key);
+        if (item < count) stage_key(item, request, key, warps_log);
         __syncthreads();
         multiply_keys();
         await_copies<0>();
         __syncthreads();
-        if (item < count && key >= 0) publish(first_sequence + item, finish_key(item, key));
+        // The warps that go on have different schedulers.
+        const bool finishes = ((uniform(warp_id()) ^ item) & ((1 << warps_log) - 1)) == 0;
+        if (finishes && item < count && key >= 0) publish(first_sequence + item, finish_key(item, key));
     }
 };
 

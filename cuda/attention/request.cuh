@@ -30,22 +30,37 @@ DEVICE int slot_of(const Decode &decode, int request) {
     return ragged.slots ? clamp_to(__ldg(ragged.slots + request), ragged.slot_count - 1) : request;
 }
 
+// What the caller's arrays say of a request. The constructor only starts the loads, so a kernel makes this first and
+// the Request once it has asked for everything else.
+struct StoredRequest {
+    int number;
+    int length, first_token;
+
+    DEVICE StoredRequest(const KvCache &cache, const Decode &decode, int request)
+        : number(request), length(decode.end), first_token(cache.first_token) {
+        const Ragged &ragged = decode.ragged;
+        if (ragged.lengths) length = __ldg(ragged.lengths + request);
+        if (ragged.lengths && ragged.first_tokens) first_token = __ldg(ragged.first_tokens + request);
+    }
+};
+
 struct Request {
     int number;
     int first_token;
     int first, end; // the visible keys; `end` is 0 if the request is skipped
 
     Request() = default;
-    DEVICE Request(const KvCache &cache, const Decode &decode, int request)
-        : number(request), first_token(cache.first_token), first(decode.first), end(decode.end) {
+    DEVICE Request(const KvCache &cache, const Decode &decode, const StoredRequest &stored)
+        : number(stored.number), first_token(stored.first_token), first(decode.first), end(stored.length) {
         const Ragged &ragged = decode.ragged;
         if (!ragged.lengths) return;
-        const int length = __ldg(ragged.lengths + request);
         const int tokens = cache.page_keys * (cache.page_table ? cache.table_stride : 1);
-        if (ragged.first_tokens) first_token = clamp_to(__ldg(ragged.first_tokens + request), tokens);
-        end = clamp_to(length, min(tokens - first_token, cache.capacity));
+        first_token = clamp_to(first_token, tokens);
+        end = clamp_to(end, min(tokens - first_token, cache.capacity));
         first = ragged.window > 0 ? max(end - ragged.window, 0) : 0;
     }
+    DEVICE Request(const KvCache &cache, const Decode &decode, int request)
+        : Request(cache, decode, StoredRequest(cache, decode, request)) {}
 
     DEVICE int visible() const {
         return end - first;
@@ -68,24 +83,19 @@ struct Request {
     }
 };
 
-// A request and its budget. Both are asked for before either is waited for.
-struct StepBounds {
-    Budget budget;
-    Request request;
+// Only starts the loads, as StoredRequest does.
+DEVICE Budget stored_budget(const Decode &decode, int slot) {
+    if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
+    const Budget *stored = decode.ragged.budgets + slot;
+    return {__ldg(&stored->keys), __ldg(&stored->sink), __ldg(&stored->recent)};
+}
 
-    static DEVICE Budget load_budget(const Decode &decode, int slot) {
-        if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
-        const Budget *stored = decode.ragged.budgets + slot;
-        return {__ldg(&stored->keys), __ldg(&stored->sink), __ldg(&stored->recent)};
-    }
-
-    DEVICE StepBounds(const KvCache &cache, const Decode &decode, int number, int slot)
-        : budget(load_budget(decode, slot)), request(cache, decode, number) {
-        budget.keys = max(min(budget.keys, decode.budget), 1);
-        budget.sink = clamp_to(budget.sink, budget.keys);
-        budget.recent = clamp_to(budget.recent, budget.keys - budget.sink);
-    }
-};
+DEVICE Budget clamp_budget(const Decode &decode, Budget budget) {
+    budget.keys = max(min(budget.keys, decode.budget), 1);
+    budget.sink = clamp_to(budget.sink, budget.keys);
+    budget.recent = clamp_to(budget.recent, budget.keys - budget.sink);
+    return budget;
+}
 
 // One list of a request.
 struct List {

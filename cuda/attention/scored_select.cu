@@ -71,17 +71,19 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
     const Decode &decode = job.decode;
     const List list(cache, decode, team.request, team.member);
     const Heads heads = {team.request, list.kv_head, list.first_head, heads_of_list(cache, decode)};
+    const StoredRequest stored_request(cache, decode, team.request);
     const int slot = slot_of(decode, team.request);
+    Budget budget = stored_budget(decode, slot);
     if (job.attend_warps > 0) attend_shared.request_inputs(cache, decode, heads, slot);
     team.open_outbox(job.attend_warps > 0 ? FusedAttention::outputs(heads.count) : 0, true);
     shared.clear();
-    const StepBounds bounds(cache, decode, team.request, slot);
-    const Request &request = bounds.request;
-    Budget budget = bounds.budget;
+    const Request request(cache, decode, stored_request);
     const Places places(job, request);
-    const int count = places.end - places.first, need = min(budget.keys, request.visible());
+    const int count = places.end - places.first;
     if (!team.takes_part(count)) return await_copies<0>();
 
+    budget = clamp_budget(decode, budget);
+    const int need = min(budget.keys, request.visible());
     if (job.has_open_page)
         budget.recent =
             min(max(budget.recent, request.end - (places.end - 1) * job.place_keys), budget.keys - budget.sink);
@@ -102,7 +104,8 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
     selection.find_cut(source, range.window());
     selection.list(source);
     selection.pad(decode.budget);
-    if (job.attend_warps == 0) return selection.settle_all_ties();
+    selection.settle_all_ties();
+    if (job.attend_warps == 0) return;
 
     FusedAttention attention(cache, request, heads, attend_shared, tiles);
     const int used_warps = attend_winners(attention, selection, job.attend_warps);

@@ -13,10 +13,31 @@ DEVICE float power_of_two(float exponent) {
     return exponent;
 }
 
-// tanh(x) = 1 - 2 / (e^2x + 1)
+DEVICE float reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+// cap * tanh(logit / cap), by tanh(x) = 1 - 2 / (e^2x + 1)
+DEVICE float softcapped(float logit, float cap) {
+    return fmaf(-2 * cap, reciprocal(power_of_two(logit * (2 * LOG2_E * reciprocal(cap))) + 1), cap);
+}
+
 DEVICE float logit_of(const KvCache &cache, float dot) {
-    const float logit = dot * cache.scale, cap = cache.softcap;
-    return cap > 0 ? cap - __fdividef(2 * cap, power_of_two(__fdividef(2 * LOG2_E * logit, cap)) + 1) : logit;
+    const float logit = dot * cache.scale;
+    return cache.softcap > 0 ? softcapped(logit, cache.softcap) : logit;
+}
+
+// The log of the sum of the powers, all in base 2, over the lanes whose numbers are equal modulo `period`. NO_WEIGHT
+// leaves a term out.
+template <int Count> DEVICE float lanes_log_sum(const float (&exponents)[Count], int period) {
+    float largest = NO_WEIGHT, sum = 0;
+#pragma unroll
+    for (const float exponent : exponents) largest = fmaxf(largest, exponent);
+    largest = lanes_max(largest, period);
+#pragma unroll
+    for (const float exponent : exponents) sum += power_of_two(exponent - largest);
+    return largest + __log2f(lanes_sum(sum, period));
 }
 
 struct WeighedMean {
@@ -27,7 +48,7 @@ struct WeighedMean {
 DEVICE WeighedMean merge_means(WeighedMean a, WeighedMean b) {
     const float largest = fmaxf(a.log_sum, b.log_sum);
     const float left = power_of_two(a.log_sum - largest), right = power_of_two(b.log_sum - largest);
-    return {fmaf(left, a.mean, right * b.mean) / (left + right), largest + __log2f(left + right)};
+    return {__fdividef(fmaf(left, a.mean, right * b.mean), left + right), largest + __log2f(left + right)};
 }
 
 // Writes one element of the output of a head, which is counted over the whole batch.
@@ -39,27 +60,27 @@ DEVICE void write_output(const KvCache &cache, const Decode &decode, unsigned he
         decode.log_sums[head] = whole.log_sum <= NO_WEIGHT ? -INFINITY : whole.log_sum * LN_2;
 }
 
-// Merges the peers' means at `place`, which belongs to `head`. All lanes of a warp call it with the same head.
-DEVICE WeighedMean receive_means(const Peers &team, unsigned place, unsigned head) {
-    float largest = NO_WEIGHT, total = 0, value = 0;
+// Merges the means at `place`, which belongs to `head`, over all peers. All lanes of a warp call it. Those whose
+// numbers are equal modulo `period` have the same place and poll two peers each, so there must be enough of them.
+DEVICE WeighedMean receive_means(const Peers &team, unsigned place, unsigned head, int period) {
+    const int first = 2 * (lane_id() >> (__ffs(period) - 1)), count = team.peers - first;
+    const Outbox *outboxes = &team.outbox(first);
+    uint64_t words[4];
+    const bool arrived = receive(words, 2 * count, team.tag(), UINT32_MAX, [&](int i) {
+        return i % 2 ? &outboxes[i / 2].means[place] : &outboxes[i / 2].log_sums[head];
+    });
+    __syncwarp();
+    const auto number = [&](int i) { return __uint_as_float(data_of(words[i])); };
+    const float log_sums[] = {count > 0 ? number(0) : -INFINITY, count > 1 ? number(2) : -INFINITY};
+    float largest = fmaxf(log_sums[0], log_sums[1]);
 #pragma unroll 1
-    for (int first = 0; first < team.peers; first += POLL_BATCH) {
-        // A lane polls its mean from every peer of the batch, and the log-sum of one of them.
-        const Outbox *batch = &team.outbox(first);
-        const int count = min(team.peers - first, POLL_BATCH), own = lane_id() % POLL_BATCH;
-        uint64_t words[1 + POLL_BATCH];
-        const bool arrived = receive(words, 1 + count, team.launch, UINT32_MAX, [&](int i) {
-            return i == 0 ? &batch[min(own, count - 1)].log_sums[head] : &batch[i - 1].means[place];
-        });
-        const float log_sum = !arrived ? NAN : own < count ? __uint_as_float(data_of(words[0])) : -INFINITY;
-        const float before = largest;
-        largest = fmaxf(largest, lanes_max(log_sum, 1, POLL_BATCH));
-        const float weight = power_of_two(log_sum - largest), factor = power_of_two(before - largest);
-        total = fmaf(total, factor, lanes_sum(weight, 1, POLL_BATCH));
-        value *= factor;
-#pragma unroll
-        for (int i = 0; i < POLL_BATCH; i++)
-            value = fmaf(__shfl_sync(ALL_LANES, weight, i, POLL_BATCH), __uint_as_float(data_of(words[1 + i])), value);
+    for (int step = period; step < 32; step *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
+    const float weights[] = {power_of_two(log_sums[0] - largest), power_of_two(log_sums[1] - largest)};
+    float total = arrived ? weights[0] + weights[1] : NAN, value = fmaf(weights[0], number(1), weights[1] * number(3));
+#pragma unroll 1
+    for (int step = period; step < 32; step *= 2) {
+        total += __shfl_xor_sync(ALL_LANES, total, step);
+        value += __shfl_xor_sync(ALL_LANES, value, step);
     }
-    return {value / total, largest + __log2f(total)};
+    return {__fdividef(value, total), largest + __log2f(total)};
 }

@@ -19,6 +19,14 @@ constexpr int MOST_POLLS = 1 << 20; // most of a second
 constexpr int BINS = 256, MOST_TIES = 1024;
 constexpr int TILE_HEADS = 8, MOST_TILE_DIM = 256;
 
+// The second half of a block keeps house at its start, because the first half has the basis to multiply.
+constexpr int KEEPERS = TEAM_THREADS / 2;
+static_assert(KEEPERS == BINS, "each keeper clears one bin");
+
+DEVICE bool is_keeper() {
+    return threadIdx.x >= KEEPERS;
+}
+
 // A count leaves room for only a short tag: the launch's last bits and the round, from 1. So every launch first zeroes
 // all counts, and a stale one is at most one launch old. The other words have the launch's whole number for a tag.
 constexpr int ROUND_BITS = 5, COUNT_TAG_BITS = 9, MOST_ROUNDS = (1 << ROUND_BITS) - 1;
@@ -114,7 +122,11 @@ DEVICE bool receive(Word (&words)[Most], int count, uint32_t tag, uint32_t tag_m
 struct Peers {
     Outbox *outboxes; // the team's, or a block's own if it has no team
     int peer, peers;
-    uint32_t launch; // this launch's tag
+    uint32_t launches_before; // as it was loaded, so that nothing waits for it until a word is sent
+
+    DEVICE uint32_t tag() const {
+        return launches_before + 1;
+    }
 
     DEVICE Outbox &outbox(int of_peer) const {
         return outboxes[of_peer];
@@ -165,7 +177,7 @@ class Team : public Peers {
     template <class Length> DEVICE Team(const Teams &all, Length length_of) : Peers{nullptr, 0, 1, 0}, teams(all) {
         const int share = int(blockIdx.x * teams.team_reciprocal >> 32);
         member = int(blockIdx.x) - share * teams.teams_of_request;
-        if (teams.outboxes) launch = load_relaxed(teams.launches + blockIdx.x) + 1;
+        if (teams.outboxes) launches_before = load_relaxed(teams.launches + blockIdx.x);
         if (share < teams.shares) {
             if (teams.requests == 1) {
                 request = 0;
@@ -188,17 +200,15 @@ class Team : public Peers {
     // Every block of the launch calls this once, before it sends anything. It zeroes the counts, and fetches what will
     // be polled, since a poll that missed L2 would wait for DRAM.
     DEVICE void open_outbox(int means, bool has_ties) const {
-        if (!teams.outboxes) return;
+        if (!teams.outboxes || !is_keeper()) return;
         Outbox &own = outbox(peer);
-        if (threadIdx.x < BINS) {
-            send(own.counts[0][threadIdx.x], 0);
-            send(own.counts[1][threadIdx.x], 0);
-        } else {
-            // A launch may have fewer blocks than there are outboxes.
+        const unsigned bin = threadIdx.x - KEEPERS;
+        send(own.counts[0][bin], 0);
+        send(own.counts[1][bin], 0);
+        // A launch may have fewer blocks than there are outboxes.
 #pragma unroll 1
-            for (unsigned other = gridDim.x + blockIdx.x; other < unsigned(teams.outbox_count); other += gridDim.x)
-                reinterpret_cast<uint2 *>(teams.outboxes[other].counts)[threadIdx.x - BINS] = {};
-        }
+        for (unsigned other = gridDim.x + blockIdx.x; other < unsigned(teams.outbox_count); other += gridDim.x)
+            reinterpret_cast<uint2 *>(teams.outboxes[other].counts)[bin] = {};
         constexpr unsigned HEAD_BYTES = offsetof(Outbox, means) - offsetof(Outbox, new_code);
         prefetch_span(own.new_code, HEAD_BYTES + sizeof(uint64_t) * means);
         if (has_ties && peer == 0) prefetch_span(own.ties, sizeof own.ties);
@@ -213,6 +223,6 @@ class Team : public Peers {
     // Counts the launch. Every block calls this once, and after a barrier if it uses the tag.
     DEVICE void count_launch() const {
         const unsigned number = blockIdx.x + threadIdx.x * gridDim.x;
-        if (teams.outboxes && number < unsigned(teams.outbox_count)) teams.launches[number] = launch;
+        if (teams.outboxes && number < unsigned(teams.outbox_count)) teams.launches[number] = tag();
     }
 };

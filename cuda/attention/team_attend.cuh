@@ -52,6 +52,12 @@ template <int Dim> class TeamAttend {
         }
     };
 
+    // A term of each head's softmax that is no row of the cache.
+    struct ExtraTerm {
+        float values[TILE_HEADS][OUTPUT_PITCH];
+        float log_weights[TILE_HEADS]; // in base 2
+    };
+
     // The means that a peer sends.
     static DEVICE int outputs(int heads) {
         return heads * Dim;
@@ -216,14 +222,20 @@ template <int Dim> class TeamAttend {
         __syncthreads();
     }
 
-    // Merges the peers, which take turns to finish 32 outputs each. A `taint` of NaN makes all of them NaN.
-    DEVICE void merge_peers(const Peers &team, int used_warps, const Decode &decode, float taint = 0) const {
+    // Merges the peers, which take turns to finish a few outputs each. A `taint` of NaN makes all of them NaN. With a
+    // `term` the block's softmax has one more.
+    DEVICE void merge_peers(Peers team, int used_warps, const Decode &decode, float taint = 0,
+                            const ExtraTerm *term = nullptr) const {
         const unsigned count = outputs(heads.count);
         const bool is_alone = team.peers == 1;
         if (decode.taints) taint += shared.taint;
+        const auto of_block = [&](unsigned head, unsigned column, float mean) {
+            const WeighedMean rows = {mean, shared.block_log_sums[head] + taint};
+            return term ? merge_means(rows, {term->values[head][column], term->log_weights[head]}) : rows;
+        };
         if (!is_alone && int(threadIdx.x) < heads.count)
-            send(team.outbox(team.peer).log_sums[threadIdx.x],
-                 __float_as_uint(shared.block_log_sums[threadIdx.x] + taint), team.launch);
+            send(team.outbox(team.peer).log_sums[threadIdx.x], __float_as_uint(of_block(threadIdx.x, 0, 0).log_sum),
+                 team.tag());
 #pragma unroll 1
         for (unsigned place = threadIdx.x; place < count; place += TEAM_THREADS) {
             const float *shares = partial_of(0) + place / Dim * OUTPUT_PITCH + place % Dim;
@@ -231,14 +243,20 @@ template <int Dim> class TeamAttend {
 #pragma unroll
             for (int warp = 0; warp < TEAM_WARPS; warp++)
                 if (warp < used_warps) mean += shares[warp * (TILE_BYTES / sizeof(float))];
+            const WeighedMean own = of_block(place / Dim, place % Dim, mean);
             if (is_alone)
-                finish(decode, place, {mean, shared.block_log_sums[place / Dim] + taint});
+                finish(decode, place, own);
             else
-                send(team.outbox(team.peer).means[place], __float_as_uint(mean), team.launch);
+                send(team.outbox(team.peer).means[place], __float_as_uint(own.mean), team.tag());
         }
+        // A warp finishes as many outputs as leaves a lane for each two peers.
+        const int peers = uniform(team.peers), period = 32 >> (32 - __clz((peers - 1) / 2));
 #pragma unroll 1
-        for (unsigned place = 32 * (warp_id() * team.peers + team.peer) + lane_id(); !is_alone && place < count;
-             place += TEAM_THREADS * team.peers)
-            finish(decode, place, receive_means(team, place, place / Dim));
+        for (unsigned first = uniform(period * (warp_id() * peers + team.peer));
+             peers > 1 && first < uniform(int(count)); first += period * TEAM_WARPS * peers) {
+            const unsigned place = first + (lane_id() & (period - 1));
+            const WeighedMean whole = receive_means(team, place, first / Dim, period);
+            if (lane_id() < period) finish(decode, place, whole);
+        }
     }
 };
