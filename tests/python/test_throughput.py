@@ -12,6 +12,7 @@ from keysieve.plugin.steady import Steady
 from keysieve.session import Method, Session
 from keysieve.throughput import task
 from keysieve.throughput.filling import FilledCache, Load, text_tokens
+from keysieve.throughput.fusion import Fusion
 
 
 def save_config(kind, folder):
@@ -90,6 +91,18 @@ def test_the_timed_loop_decodes_what_generate_does(device, saved_model, tokenize
     keysieve.SparseAttention(model, budget="10%")
     expected = generate(model, prompts, 8, attention_mask=torch.ones_like(prompts), suppress_tokens=None).sequences
     assert torch.cat(decoded, 1).tolist() == expected[:, 101:].tolist()
+
+
+@torch.no_grad()
+def test_fusion_compiles_norms_and_rope_once_and_keeps_the_logits():
+    model, tokens, graphs = make_model("llama"), torch.tensor([[5]]), []
+    expected = model(tokens).logits
+    with torch.compiler.set_stance(force_backend=lambda graph, inputs: graphs.append(graph) or graph):
+        with Fusion(model).applied():
+            assert torch.equal(model(tokens).logits, expected)
+        assert len(graphs) == 2
+        model(torch.tensor([[5, 6]]))
+    assert len(graphs) == 2
 
 
 def test_what_cannot_be_timed_is_refused(tmp_path):

@@ -50,6 +50,12 @@ class Generation:
         """Says that the next pass is the loop's own."""
         self.next_masks = [padding_mask]
 
+    def steady_for(self, inputs: dict[str, Any]) -> Steady | None:
+        """The steady steps that the next pass continues, if it does."""
+        steady = self.steady
+        fits = steady and not self.last and steady.cache is _find_cache(inputs.values()) and steady.holds_for(1)
+        return steady if fits else None
+
 
 class _Now(threading.local):
     """What this thread is in the middle of."""
@@ -58,6 +64,7 @@ class _Now(threading.local):
         self.generation: Generation | None = None
         self.forward: Forward | None = None
         self.attend: AttentionFunction | None = None  # replaces all else in a step that is compiled or captured
+        self.unread_masks: dict[int, Any] | None = None  # by length, while a steady step's inputs are being prepared
 
 
 now = _Now()
@@ -166,7 +173,21 @@ def _prepare_inputs(model: Any, original: Callable[..., Any], *args: Any, **kwar
                 "without a cache every token counts as prompt, so nothing would be sparse; pass use_cache=True"
             )
         now.generation.announce(kwargs.get("attention_mask"))
-    return original(*args, **kwargs)
+        if steady := now.generation.steady_for(kwargs):
+            now.unread_masks = steady.unread_masks
+    try:
+        return original(*args, **kwargs)
+    finally:
+        now.unread_masks = None
+
+
+def make_mask(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`generate` waits for each step's mask, which takes it a dozen kernels to make."""
+    if now.unread_masks is None:
+        return make(*args, **kwargs)
+    if kwargs["kv_length"] not in now.unread_masks:
+        now.unread_masks[kwargs["kv_length"]] = make(*args, **kwargs)
+    return now.unread_masks[kwargs["kv_length"]]
 
 
 def _get_compiled_call(model: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., Any]:
@@ -180,8 +201,8 @@ def _get_compiled_call(model: Any, original: Callable[..., Any], *args: Any, **k
     def call(**inputs: Any) -> Any:
         if generation.last:
             generation.steady, generation.last = listener.steady_after(generation.last), None
-        steady = generation.steady
-        if steady is None or steady.cache is not _find_cache(inputs.values()) or not steady.holds_for(1):
+        steady = generation.steady_for(inputs)
+        if steady is None:
             return model(**inputs)
         steady.advance()
         generation.next_masks.clear()

@@ -1,5 +1,6 @@
 """A model's own attention, and how to put another function in its place."""
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable
@@ -42,11 +43,15 @@ class OwnAttention:
             return plain(module, q, k, v, mask, **options)
         return sdpa_attention_forward(module, q, k, v, mask, **options)
 
-    def replace(self, model: Any, function: AttentionFunction) -> str:
-        """Registers the function with transformers, switches the model to it and returns its name."""
+    def replace(self, model: Any, function: AttentionFunction, around_mask: Callable[..., Any] | None = None) -> str:
+        """Registers the function with transformers, switches the model to it and returns its name. `around_mask` is
+        called for each mask, with the function that makes one and its arguments."""
         name = f"keysieve_{next(_serial)}"
         transformers.AttentionInterface.register(name, function)
-        transformers.AttentionMaskInterface.register(name, eager_mask if self._plain else sdpa_mask)
+        make_mask = eager_mask if self._plain else sdpa_mask
+        transformers.AttentionMaskInterface.register(
+            name, functools.partial(around_mask, make_mask) if around_mask else make_mask
+        )
         model.set_attn_implementation(name)
         if model.config.get_text_config()._attn_implementation != name:
             raise BadInputError(f"{type(model).__name__} does not use transformers' attention interface")

@@ -19,6 +19,8 @@ class Steady:
         self.cache = last.cache
         self._own, self._counts = own, counts
         self._position, self._prompt_end = last.end, last.prompt_end
+        # If every layer steps through its index no mask is read, so those of one step can stand in for all later ones.
+        self.unread_masks: dict[int, Any] | None = {} if last.calls.keys() == last.stepped.keys() else None
         self._is_sparse = last.sparse_steps > 0
         self._last_position = min((each.route.last_in_place for each in last.stepped.values()), default=math.inf)
         self._indexes = {layer: each.index for layer, each in last.stepped.items()}

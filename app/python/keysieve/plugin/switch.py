@@ -34,7 +34,7 @@ class Switch(hooks.Listener):
         self._removed = False
         self.setup = Setup(config, self._own, Counts(), count_reads)
         self.configure(params, layers)
-        self.name = self._own.replace(model, self._attend)
+        self.name = self._own.replace(model, self._attend, hooks.make_mask)
         hooks.install(model, self.name, self)
 
     def configure(self, params: Params, layers: Mapping[int, Params] | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import math
 import warnings
 from typing import Any
 
@@ -126,10 +125,11 @@ class Bench:
         dense_peak, peak = memory.Peak(self._devices), memory.Peak(self._devices)
         loops = [self._baseline(cache, kernel), self._baseline(cache, no_attention)]
         dense_peak.sample()
-        # A GPU builds the indexes twice, since a kernel's first launch also loads it.
-        first_us = self._first_step(cache, method, peak)[0] if self._on_gpu else math.inf
-        index_us, steady, indexes = self._first_step(cache, method, peak)
-        index_us = min(index_us, first_us)
+        with peak.watching():
+            index_us, steady, indexes = self._first_step(cache, method)
+        if self._on_gpu:  # There a kernel's first launch also loads it, and asking about memory holds up launches.
+            del steady, indexes
+            index_us, steady, indexes = self._first_step(cache, method)
         for index in indexes:
             index.time_one_refit()  # It falls in one of the loop's untimed steps.
         loops.append(self._method_loop(cache, steady))
@@ -198,15 +198,13 @@ class Bench:
         fastest = min(zip((trial.median_us for trial in trials), loops, strict=True))[1]
         return fastest, kernels[fastest]
 
-    def _first_step(
-        self, cache: FilledCache, method: Method, peak: memory.Peak
-    ) -> tuple[float, Steady | None, list[LayerIndex]]:
+    def _first_step(self, cache: FilledCache, method: Method) -> tuple[float, Steady | None, list[LayerIndex]]:
         """Builds the indexes and counts what a step reads. Returns their time, the steps that can follow, and them."""
         self._session.report("index", 0)
         self._switch.configure(method.params, method.layers)
         cache.rewind()
         self._switch.setup.count_reads = True
-        with peak.watching(), hooks.generating(cache.load.keys) as generation:
+        with hooks.generating(cache.load.keys) as generation:
             generation.announce(None)
             cache.step()
         self._switch.setup.count_reads = False

@@ -22,6 +22,7 @@ from ..plugin.state import REMEMBERED_QUERIES, state_of
 from ..plugin.switch import Switch
 from ..prompts import generated_sentences, read_text
 from .attention import no_attention
+from .fusion import Fusion
 
 UNTIMED_STEPS = 8  # are allowed for before the timed ones
 PREFILL_TOKENS = 2048  # in one pass, over the whole batch
@@ -65,6 +66,7 @@ class FilledCache:
         self._tokens = self._first_tokens.clone()
         self._last_tokens = self._first_tokens.clone()
         self._positions = torch.zeros_like(self._tokens)
+        self._fused = Fusion(model).applied if model.device.type == "cuda" else contextlib.nullcontext
 
     def _feed(self, tokens: Tensor, positions: Tensor, masks: Any = None) -> Tensor:
         """The likeliest next tokens, [batch, 1]."""
@@ -122,11 +124,12 @@ class FilledCache:
     def step(self, masks: Any = None) -> None:
         """One greedy token for each request. It uses the same tensors each time, so a CUDA graph can repeat it."""
         self._last_tokens.copy_(self._tokens)
-        self._tokens.copy_(self._feed(self._tokens, self._positions, masks))
+        with self._fused():
+            self._tokens.copy_(self._feed(self._tokens, self._positions, masks))
         self._positions.add_(1)
 
     def step_with(self, attend: AttentionFunction, masks: Any) -> None:
-        with hooks.attending_with(attend), self._windows_as_rings():
+        with hooks.attending_with(attend), self._writing_single_keys():
             self.step(masks)
 
     def take_back(self) -> None:
@@ -138,20 +141,24 @@ class FilledCache:
                 layer.cumulative_length.sub_(1)
 
     @contextlib.contextmanager
-    def _windows_as_rings(self) -> Iterator[None]:
-        """transformers shifts a full window by a key at each step, in a way that no graph can hold. Attention does not
-        depend on the order of keys, so for the while each new key overwrites the oldest."""
-        windows = [layer for layer in self._layers if layer.is_sliding]
-        for layer in windows:
-            layer.update = functools.partial(_write_to_ring, layer)
+    def _writing_single_keys(self) -> Iterator[None]:
+        """transformers writes any number of keys, with two kernels more than one key needs. It also shifts a full
+        window at each step, in a way that no graph can hold. Attention does not depend on the order of keys, so for
+        the while a window's new key overwrites its oldest."""
+        layers = [layer for layer in self._layers if layer.is_sliding or type(layer) is StaticLayer]
+        for layer in layers:
+            layer.update = functools.partial(_write_key, layer)
         try:
             yield
         finally:
-            for layer in windows:
+            for layer in layers:
                 del layer.update
 
 
-def _write_to_ring(layer: Any, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    place = (layer.cumulative_length % layer.max_cache_len).view(1)
-    layer.cumulative_length.add_(1)
-    return layer.keys.index_copy_(2, place, k), layer.values.index_copy_(2, place, v)
+def _write_key(layer: Any, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    length = layer.cumulative_length.view(1)
+    place = length % layer.max_cache_len if layer.is_sliding else length
+    layer.keys.index_copy_(2, place, k)
+    layer.values.index_copy_(2, place, v)
+    length.add_(1)
+    return layer.keys, layer.values
