@@ -85,7 +85,7 @@ static void shares_beside_counts_become_counts(void **state) {
 static void stages_add_up_to_the_step(void **state) {
     (void)state;
     example_full_run("bits=64", "step_us=60 append_us=3 dense_us=200");
-    example_run("bits=32", "step_us=40 dense_us=201");
+    example_run("bits=32", "step_us=36 refit_us=4 dense_us=201");
     SCOPED_CHART(chart);
     assert_ok(chart_latency(example_runs(), &chart, &test_error));
     assert_int_equal(chart.y.count, 3);

@@ -24,6 +24,7 @@ static Status add_step(Chart *chart, const Result *run, int row, int most_rows, 
     for (int i = 0; staged > 0 && i < run->stages.count; i++)
         TRY(add_layer(chart, run->stages.items[i].name,
                       (Point){run->stages.items[i].value * step / staged, row, 0, run->id}, most_rows, error));
+    TRY(add_layer(chart, "refit", (Point){values_get(&run->timings, "refit_us"), row, 0, run->id}, most_rows, error));
     // A run stored by the first release timed its append apart from its step.
     if (settings_is(&run->facts, "append", "in step")) return STATUS_OK;
     return add_layer(chart, "append", (Point){values_get(&run->timings, "append_us"), row, 0, run->id}, most_rows,
