@@ -50,7 +50,8 @@ static void print_point(const BenchPoint *point) {
                  format_value(UNIT_MICROSECONDS, result->stages.items[i].value).text);
     putchar('\n');
     print_field(label_of("run %lld", (long long)result->id).text, "%s", settings.text);
-    print_values("time", result, (const char *[]){"step_us", "spread", "append_us", "refit_us", "dense_us", "speedup", NULL});
+    print_values("time", result,
+                 (const char *[]){"step_us", "spread", "append_us", "refit_us", "dense_us", "speedup", NULL});
     if (isfinite(point->bytes_per_second))
         print_field("memory", "%s at %.1f GB/s, %.2f times the floor of %s",
                     format_value(UNIT_BYTES, result_number(result, "bytes_read")).text, point->bytes_per_second / 1e9,

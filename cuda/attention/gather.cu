@@ -16,7 +16,7 @@ __global__ void gather(const __grid_constant__ KvCache cache, RowSample sample, 
                                            sequence % cache.kv_heads, sample.first + row * sample.spacing);
     const char *from = static_cast<const char *>(sample.values ? cache.v : cache.k) + place * element_bytes;
     const int units = (sample.values ? cache.value_dim : cache.dim) * element_bytes / int(sizeof(Unit));
-    to += (size_t(sequence) * sample.count + row) * units;
+    to += (size_t(sequence) * (sample.count + sample.gap) + row) * units;
     for (int i = lane_id(); i < units; i += 32) to[i] = reinterpret_cast<const Unit *>(from)[i];
 }
 

@@ -101,6 +101,7 @@ typedef struct {
 typedef struct {
     bool values;
     int first, count, spacing;
+    int gap; // rows of the destination that are skipped after each sequence's
 } RowSample;
 
 // Both give the same integers. SCAN_POPCOUNT is the paper's seven bit planes.

@@ -52,10 +52,11 @@ struct TailIndex {
     // It has a center, a whitening and error_steps, and at most one sweep. The error bits' rows of both bases are zero.
     BinaryIndex binary;
     int value_dim;
-    uint16_t *error_factor; // bf16 [sequences, dim, dim]: a C for which C^T C is the second moment of the codes' errors
-    uint16_t *value_rows;   // bf16 [sequences, bits + 1, value_dim]: each bit's share of a value, then the constant one
-    int32_t *fitted;        // [sequences]: the request's length at its last fit
-    int32_t *most_recent;   // [sequences]: the most last keys that are forced for having come after that fit
+    uint16_t
+        *error_factor; // bf16 [sequences, dim, dim]: a C for which C^T C stands for the covariance of the codes' errors
+    uint16_t *value_rows; // bf16 [sequences, bits + 1, value_dim]: each bit's share of a value, then the constant one
+    int32_t *fitted;      // [sequences]: the request's length at its last fit
+    int32_t *most_recent; // [sequences]: the most last keys that are forced for having come after that fit
 
     // [sequences, group, query_ring, dim]. A step writes its queries, unscaled, to place (end - 1) % query_ring.
     float *queries;

@@ -11,8 +11,8 @@ Status host_gather_rows(Backend *backend, const KvCache *cache, const RowSample 
     for (int sequence = 0; sequence < cache->sequences; sequence++)
         for (int i = 0; i < sample->count; i++) {
             const size_t place = row_place(cache, strides, sequence, sample->first + i * sample->spacing);
-            memcpy((char *)to + ((size_t)sequence * sample->count + i) * size, from + place * dtype_size(cache->type),
-                   size);
+            memcpy((char *)to + ((size_t)sequence * (sample->count + sample->gap) + i) * size,
+                   from + place * dtype_size(cache->type), size);
         }
     return STATUS_OK;
 }

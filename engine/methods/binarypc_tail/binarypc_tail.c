@@ -26,7 +26,7 @@ static const Param PARAMS[] = {
     {"bits", PARAM_COUNT, STAGE_INDEX, "64", 1 + ERROR_BITS, MOST_BITS, NULL, "8|16|24|32|48|64|96|128|192|256", "bits",
      "hash length: bits in each key's code"},
     {"fit-sample", PARAM_COUNT, STAGE_INDEX, "auto", 1, 1 << 20, "auto", "auto|512|1024|2048|4096|8192|16384", "keys",
-     "fit on an even sample of at most so many keys; auto is 32 times the dimension or the bits"},
+     "fit on a sample of about so many keys; auto is 32 times the dimension or the bits"},
     {"estimate", PARAM_CHOICE, STAGE_INDEX, "full", .words = "full|uncorrected|none",
      .help = "for ablations: the whole tail estimate, one that ignores the codes' errors, or no tail"},
     {"refit", PARAM_COUNT, STAGE_STEP, "auto", 1, MOST_KEYS, "auto|never", "auto|32|64|128|256|512|1024|4096|never",

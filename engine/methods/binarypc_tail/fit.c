@@ -10,20 +10,31 @@
 // All of it is a chain of kernels, so a GPU never waits for the host in between.
 #include "engine/methods/binarypc_tail/fit.h"
 
+#include <math.h>
+
 #include "engine/methods/directions.h"
 
-enum { REFINEMENTS = 1, ROUNDS = 3, SAMPLED_KEYS_PER_ROW = 32 };
+enum {
+    REFINEMENTS = 1,
+    ROUNDS = 3,
+    SAMPLED_KEYS_PER_ROW = 32,
+    NEWEST_DIVISOR = 4, // this part of the sample is the newest keys
+};
 
 static const float QUERY_DAMPING = 1; // times the mean eigenvalue, added to the diagonal of the queries' moment
 static const float KEY_RIDGE = 1e-4F; // for each key: keeps least squares solvable when two bits are the same
 static const float VALUE_RIDGE = 10;
 static const float ERROR_STEP = 0.75F; // of the error bits, in mean errors
 
+// The step's correction is exact for normal errors. At full strength it overestimates the tails of trained models.
+static const float VARIANCE_SHARE = 0.8F;
+
 typedef struct {
     const Prompt *prompt;
     const TailIndex *index;
-    RowSample sample;
     int sequences;
+    RowSample older, newest; // the sample's two parts
+    int count;               // of both
 
     // One allocation on the back end holds all the rest.
     float *constants;    // the greedy fit's directions [sequences, bits - ERROR_BITS, dim], and then a 1
@@ -47,15 +58,20 @@ static size_t direction_floats(const Fit *fit) {
     return (size_t)fit->sequences * fitted_bits(fit) * fit->index->binary.dim;
 }
 
-// It ends with the last key. A wide spacing is odd, so that it does not fall in step with tokens that come in pairs.
-static RowSample choose_sample(const Prompt *prompt, int first, int end) {
-    const int rows = MAX(prompt->cache.dim, settings_int(prompt->settings, "bits", 0));
-    const int most = settings_int(prompt->settings, "fit-sample", SAMPLED_KEYS_PER_ROW * rows);
-    RowSample sample = {.spacing = CEIL_DIV(end - first, most)};
-    if (sample.spacing > 2) sample.spacing |= 1;
-    sample.count = CEIL_DIV(end - first, sample.spacing);
-    sample.first = end - 1 - (sample.count - 1) * sample.spacing;
-    return sample;
+// The newest keys draw the most attention, and the keys to come will be like them, so the sample ends with a run of
+// them. A wide spacing of the rest is odd, so that it does not fall in step with tokens that come in pairs.
+static void choose_sample(Fit *fit, int first, int end) {
+    const Settings *settings = fit->prompt->settings;
+    const int rows = MAX(fit->prompt->cache.dim, settings_int(settings, "bits", 0));
+    const int wanted = settings_int(settings, "fit-sample", SAMPLED_KEYS_PER_ROW * rows);
+    const int newest = MIN(wanted / NEWEST_DIVISOR, end - first - 1), older_end = end - newest;
+    int spacing = MAX((int)lround((double)(older_end - first) / (wanted - newest)), 1);
+    if (spacing > 2) spacing |= 1;
+    const int older = CEIL_DIV(older_end - first, spacing);
+    fit->count = older + newest;
+    fit->older =
+        (RowSample){.first = older_end - 1 - (older - 1) * spacing, .count = older, .spacing = spacing, .gap = newest};
+    fit->newest = (RowSample){.first = older_end, .count = newest, .spacing = 1, .gap = older};
 }
 
 static Matrix place_matrix(const Fit *fit, SlotArrays *arrays, DType type, int rows, int columns) {
@@ -64,7 +80,7 @@ static Matrix place_matrix(const Fit *fit, SlotArrays *arrays, DType type, int r
 
 static void place_arrays(Fit *fit, SlotArrays *arrays) {
     const KvCache *cache = &fit->prompt->cache;
-    const int count = fit->sample.count, dim = cache->dim, bits = fit->index->binary.bits;
+    const int count = fit->count, dim = cache->dim, bits = fit->index->binary.bits;
     fit->constants = slot_array(arrays, (1 + direction_floats(fit)) * sizeof(float));
     fit->greedy_basis = slot_array(arrays, direction_floats(fit) * sizeof(float));
     fit->codes = slot_array(arrays, fit->prompt->backend->attention->code_bytes(fit->sequences, count, bits));
@@ -117,18 +133,20 @@ static Status average_rows(const Fit *fit, Matrix rows, float factor, float *to,
     return multiply(fit, mean, error);
 }
 
-static Status find_moment(const Fit *fit, Matrix rows, Error *error) {
+static Status find_moment(const Fit *fit, Matrix rows, float factor, Error *error) {
     const Product moment = {
-        .left = matrix_transposed(rows), .right = rows, .scale = 1 / (float)rows.rows, .to = fit->moment};
+        .left = matrix_transposed(rows), .right = rows, .scale = factor / (float)rows.rows, .to = fit->moment};
     return multiply(fit, moment, error);
 }
 
-static Status gather_sample(const Fit *fit, Error *error) {
+static Status gather_sample(const Fit *fit, bool values, Error *error) {
     Backend *backend = fit->prompt->backend;
-    RowSample sample = fit->sample;
-    TRY(backend->attention->gather_rows(backend, &fit->prompt->cache, &sample, fit->keys.data, error));
-    sample.values = true;
-    return backend->attention->gather_rows(backend, &fit->prompt->cache, &sample, fit->values.data, error);
+    const Matrix *to = values ? &fit->values : &fit->keys;
+    RowSample older = fit->older, newest = fit->newest;
+    older.values = newest.values = values;
+    void *after_older = (char *)to->data + matrix_place(to, 0, older.count, 0) * dtype_size(to->type);
+    TRY(backend->attention->gather_rows(backend, &fit->prompt->cache, &older, to->data, error));
+    return backend->attention->gather_rows(backend, &fit->prompt->cache, &newest, after_older, error);
 }
 
 static Status whiten_sample(const Fit *fit, Error *error) {
@@ -138,11 +156,11 @@ static Status whiten_sample(const Fit *fit, Error *error) {
     TRY(average_rows(fit, fit->keys, 1, binary->center, error));
     const Product centering = {.addend = fit->keys,
                                .scale = -1,
-                               .left = ones(fit, fit->sample.count, 1),
+                               .left = ones(fit, fit->count, 1),
                                .right = matrix_of(binary->center, DTYPE_F32, 1, dim),
                                .to = fit->centered};
     TRY(multiply(fit, centering, error));
-    TRY(find_moment(fit, matrix_of(fit->index->queries, DTYPE_F32, queries, dim), error));
+    TRY(find_moment(fit, matrix_of(fit->index->queries, DTYPE_F32, queries, dim), 1, error));
     const Elimination factoring = {
         .matrix = fit->moment, .normalised = true, .ridge = QUERY_DAMPING, .ridged = dim, .to = whitening};
     TRY(eliminate(fit, factoring, error));
@@ -156,7 +174,7 @@ static BinaryIndex sample_index(const Fit *fit) {
     return (BinaryIndex){.sequences = fit->sequences,
                          .dim = binary->dim,
                          .bits = binary->bits,
-                         .capacity = fit->sample.count,
+                         .capacity = fit->count,
                          .basis = binary->basis,
                          .gram = binary->gram,
                          .codes = fit->codes,
@@ -167,15 +185,15 @@ static KeyRange whitened_keys(const Fit *fit) {
     return (KeyRange){.type = DTYPE_F32,
                       .sequences = fit->sequences,
                       .dim = fit->whitened.columns,
-                      .count = fit->sample.count,
-                      .pitch = fit->sample.count,
+                      .count = fit->count,
+                      .pitch = fit->count,
                       .rows = fit->whitened.data};
 }
 
 // Brings `signs` and `sign_gram` up to date with the codes.
 static Status read_signs(const Fit *fit, const BinaryIndex *coded, Error *error) {
     Backend *backend = fit->prompt->backend;
-    const Matrix fitted = matrix_corner(fit->signs, fit->sample.count, fitted_bits(fit));
+    const Matrix fitted = matrix_corner(fit->signs, fit->count, fitted_bits(fit));
     TRY(backend->attention->code_signs(backend, coded, &fitted, error));
     return multiply(fit, (Product){.left = matrix_transposed(fit->signs), .right = fit->signs, .to = fit->sign_gram},
                     error);
@@ -189,7 +207,7 @@ static Status fit_greedily(const Fit *fit, Error *error) {
     greedy.basis = fit->greedy_basis;
     TRY(backend->attention->binary_fit(backend, &keys, &greedy, fit->constants, REFINEMENTS, error));
 
-    Matrix last_column = matrix_corner(fit->signs, fit->sample.count, 1);
+    Matrix last_column = matrix_corner(fit->signs, fit->count, 1);
     last_column.data = (float *)last_column.data + fit->index->binary.bits;
     TRY(multiply(fit, (Product){.left = ones(fit, keys.count, 1), .right = ones(fit, 1, 1), .to = last_column}, error));
     return read_signs(fit, &greedy, error);
@@ -197,7 +215,7 @@ static Status fit_greedily(const Fit *fit, Error *error) {
 
 // Regresses `targets` on as many columns of the signs as `to` has rows. The constant one has no ridge.
 static Status regress(const Fit *fit, Matrix targets, float ridge, Matrix to, Error *error) {
-    const Matrix signs = matrix_corner(fit->signs, fit->sample.count, to.rows);
+    const Matrix signs = matrix_corner(fit->signs, fit->count, to.rows);
     const Matrix cross = matrix_corner(fit->cross, to.rows, to.columns);
     TRY(multiply(fit, (Product){.left = matrix_transposed(signs), .right = targets, .to = cross}, error));
     const Elimination system = {.matrix = matrix_corner(fit->sign_gram, to.rows, to.rows),
@@ -223,7 +241,7 @@ static Status refine_basis(const Fit *fit, Error *error) {
 
 static Status fit_estimates(const Fit *fit, Error *error) {
     const TailIndex *index = fit->index;
-    const int bits = index->binary.bits, dim = index->binary.dim, count = fit->sample.count;
+    const int bits = index->binary.bits, dim = index->binary.dim, count = fit->count;
     const Matrix scan_basis = matrix_of(index->binary.scan_basis, DTYPE_F32, bits, dim);
     TRY(average_rows(fit, fit->errors, ERROR_STEP, index->binary.error_steps, error));
     TRY(regress(fit, fit->centered, KEY_RIDGE * (float)count, scan_basis, error));
@@ -236,7 +254,7 @@ static Status fit_estimates(const Fit *fit, Error *error) {
                               .right = scan_basis,
                               .to = fit->centered};
     TRY(multiply(fit, residual, error));
-    TRY(find_moment(fit, fit->centered, error));
+    TRY(find_moment(fit, fit->centered, VARIANCE_SHARE, error));
     const Matrix factor = matrix_of(index->error_factor, DTYPE_BF16, dim, dim);
     const Elimination factoring = {.matrix = fit->moment, .to = factor};
     return eliminate(fit, factoring, error);
@@ -244,10 +262,8 @@ static Status fit_estimates(const Fit *fit, Error *error) {
 
 Status tail_fit(const Prompt *prompt, const TailIndex *index, int first, int end, Error *error) {
     SCOPED_ARENA(arena);
-    Fit fit = {.prompt = prompt,
-               .index = index,
-               .sample = choose_sample(prompt, first, end),
-               .sequences = prompt->cache.sequences};
+    Fit fit = {.prompt = prompt, .index = index, .sequences = prompt->cache.sequences};
+    choose_sample(&fit, first, end);
     SlotArrays arrays = {.slots = 1};
     place_arrays(&fit, &arrays);
     arrays = (SlotArrays){.memory = BACKEND_NEW(prompt->backend, &arena, char, arrays.used), .slots = 1};
@@ -255,7 +271,8 @@ Status tail_fit(const Prompt *prompt, const TailIndex *index, int first, int end
     place_arrays(&fit, &arrays);
 
     TRY(upload_constants(&fit, error));
-    TRY(gather_sample(&fit, error));
+    TRY(gather_sample(&fit, false, error));
+    TRY(gather_sample(&fit, true, error));
     TRY(whiten_sample(&fit, error));
     TRY(fit_greedily(&fit, error));
     for (int round = 0; round < ROUNDS; round++) TRY(refine_basis(&fit, error));
