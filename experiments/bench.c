@@ -53,10 +53,10 @@ static Status add_point(Bench *bench, const Settings *given, const Settings *lis
     Kind kind;
     TRY(engine_resolve(bench->workbench->engine, given, &point.settings, &kind, error));
     TRY(settings_set(&point.shown, "method", settings_get(&point.settings, "method"), error));
-    for (Setting each = {0}; settings_next(&point.settings, &each);) {
-        if (settings_get(bench->typed, each.name)) TRY(settings_set(&bench->applied, each.name, "", error));
+    for (Setting each = {0}; settings_next(bench->typed, &each);)
+        if (catalog_applied(&point.settings, each.name)) TRY(settings_set(&bench->applied, each.name, "", error));
+    for (Setting each = {0}; settings_next(&point.settings, &each);)
         if (settings_get(listed, each.name)) TRY(settings_set(&point.shown, each.name, each.value, error));
-    }
     for (int i = 0; i < bench->count; i++)
         if (settings_equal(&bench->points[i]->settings, &point.settings)) return STATUS_OK;
     if (bench->count == MOST_POINTS)

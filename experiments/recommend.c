@@ -90,17 +90,22 @@ static bool keeps_dense(const Recommendation *found, int layer) {
     return false;
 }
 
+double recommend_cost(const RecommendRequest *request, const Result *run) {
+    const double refit = strcmp(request->cost, "step_us") == 0 ? values_get(&run->timings, "refit_us") : NAN;
+    return result_number(run, request->cost) + (isnan(refit) ? 0 : refit);
+}
+
 // The mean cost of a run's layers. Unless they have settings of their own, a run's time is that of one sparse layer,
 // which stands for the others but not for those under --dense-layers.
 static double price(const Search *search, int source, const Result *run) {
-    const char *cost = search->request->cost;
+    const RecommendRequest *request = search->request;
     const Series *layers = result_series(run, "bytes_read_by_layer");
-    if (!layers || strcmp(cost, "step_us") != 0 || settings_get(&run->params, "by-layer"))
-        return result_number(run, cost);
+    if (!layers || strcmp(request->cost, "step_us") != 0 || settings_get(&run->params, "by-layer"))
+        return recommend_cost(request, run);
     double sum = 0;
     for (int i = 0; i < layers->count; i++) {
         const bool is_dense = layers->x[i] < settings_int(&run->params, "dense-layers", 0);
-        sum += result_number(is_dense ? search->dense.items[source] : run, cost);
+        sum += recommend_cost(request, is_dense ? search->dense.items[source] : run);
     }
     return sum / layers->count;
 }
@@ -222,6 +227,8 @@ static Status list_candidates(Search *search, Error *error) {
     if (timed && timing && strcasestr(timing, "off"))
         return FAIL(error, STATUS_BAD_INPUT, "--timing off does not measure %s, which %s; did you mean --timing quick?",
                     timed, timed == request->cost ? "--cost time compares" : "is required");
+    if (timed && settings_get(&request->lists, "script"))
+        return FAIL(error, STATUS_BAD_INPUT, "a script is not timed, so it has no %s", timed);
     TRY(settings_set(&lists, "timing", timed ? "quick" : "off", error));
     TRY(settings_merge(&lists, &request->lists, error));
     TRY(settings_set(&lists, "budget", search->budgets.values[0], error));

@@ -31,6 +31,9 @@ Status recommend_require(RecommendRequest *request, const char *text, Arena *are
 Status recommend_read_budgets(const RecommendRequest *request, Arena *arena, ValueList *budgets, Error *error);
 Status recommend_usual_candidates(const RecommendRequest *request, const char *fits, Settings *lists, Error *error);
 
+// A step's time counts with its share of refitting the index.
+double recommend_cost(const RecommendRequest *request, const Result *run);
+
 // Loads a stored run, or makes it. One that `confirms` holds the requirement as its fact "require", which is how a
 // report finds the verdict; a stored run without it is stored again. `labels` may be NULL.
 Status recommend_run(Workbench *workbench, const RecommendRequest *request, const Settings *settings,

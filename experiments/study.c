@@ -36,6 +36,7 @@ static Status read_lists(const Study *study, json_t *object, const Settings *cha
     const char *name;
     json_t *value;
     json_object_foreach(object, name, value) TRY(settings_set(lists, name, json_string_value(value), error));
+    if (settings_get(changes, "plan")) settings_remove(lists, "method");
     SCOPED_ARENA(arena);
     const char *added = study->joins ? settings_get(changes, study->joins) : "";
     if (!added) return FAIL(error, STATUS_BAD_INPUT, "the experiment %s needs --%s", study->name, study->joins);

@@ -60,6 +60,7 @@ static Status print_frontier(const Recommendation *found, const RecommendRequest
     Names values = {0};
     for (int i = 0; i < request->requirement_count; i++) names_add(&values, request->requirements[i].name);
     names_add(&values, request->cost);
+    if (strcmp(request->cost, "step_us") == 0) names_add(&values, "refit_us");
     TRY(table_of_values(RUNS_OF(found->frontier), &values, &table, error));
     puts("The smallest budget at which each candidate met the requirement in the search:\n");
     table_write(&table, TABLE_TEXT, stdout);

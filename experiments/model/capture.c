@@ -19,20 +19,21 @@ void model_capture_close(ModelCapture *capture) {
     *capture = (ModelCapture){0};
 }
 
-// The file has a name only until Python has written it.
+// The file has a name, in a private folder, only until Python has written it.
 static Status record(Workbench *workbench, const Settings *prompt, const Progress *progress, ModelCapture *capture,
                      Error *error) {
-    const char *folder = getenv("TMPDIR");
+    const char *place = getenv("TMPDIR");
+    char folder[PATH_MAX];
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/keysieve-capture-XXXXXX", folder && *folder ? folder : "/tmp");
-    const int placeholder = mkostemp(path, O_CLOEXEC);
-    if (placeholder < 0) return FAIL(error, STATUS_FAILED, "cannot make %s: %s", path, strerror(errno));
-    close(placeholder);
+    snprintf(folder, sizeof folder, "%s/keysieve-XXXXXX", place && *place ? place : "/tmp");
+    if (!mkdtemp(folder)) return FAIL(error, STATUS_FAILED, "cannot make the folder %s: %s", folder, strerror(errno));
+    snprintf(path, sizeof path, "%s/capture", folder);
     Status status =
         model_write_capture(workbench, prompt, capture->tokens, path, progress, &capture->prompt_keys, error);
     if (status == STATUS_OK) capture->descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (capture->descriptor < 0) status = FAIL(error, STATUS_FAILED, "cannot open %s: %s", path, strerror(errno));
     unlink(path);
+    rmdir(folder);
     if (status == STATUS_OK) snprintf(capture->source, sizeof capture->source, "/proc/self/fd/%d", capture->descriptor);
     return status;
 }

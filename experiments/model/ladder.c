@@ -63,7 +63,7 @@ static void add_replay(const Ladder *ladder, const Result *result, Rung *trial) 
         add_to_mean(ladder, &trial->layer_costs[i], layer_value(ladder, result, ladder->request->cost, i));
         trial->error += trial->layer_errors[i] / ladder->layer_count;
     }
-    add_to_mean(ladder, &trial->cost, result_number(result, ladder->request->cost));
+    add_to_mean(ladder, &trial->cost, recommend_cost(ladder->request, result));
     add_to_mean(ladder, &trial->keys, result_number(result, "keys_read"));
 }
 
@@ -113,7 +113,7 @@ Status ladder_finish(Ladder *ladder, Error *error) {
     for (const Rung *trial = ladder->trials; trial < ladder->trials + count_trials(ladder); trial++)
         if (trial->cost < ladder->dense_cost && reads_as_required(ladder->request, trial))
             ladder->rungs[count++] = trial;
-    qsort((void *)ladder->rungs, (size_t)count, sizeof *ladder->rungs, compare_costs);
+    qsort((void *)ladder->rungs, (size_t)count, sizeof(const Rung *), compare_costs);
     for (int i = 0; i < count; i++)
         if (!ladder->count || ladder->rungs[i]->error < ladder->rungs[ladder->count - 1]->error)
             ladder->rungs[ladder->count++] = ladder->rungs[i];
@@ -152,8 +152,12 @@ Status ladder_allot(const Ladder *ladder, const Rung *rung, Settings *setting, d
     const Rung *least = rung;
     while (least > trials && isfinite(least[-1].cost) && least[-1].keys >= 0.49 * rung->keys) least--;
     for (int layer = 0; layer < ladder->layer_count; layer++) budgets[layer] = least->budget;
-    for (double left = least->error, removed = 1; left > rung->error && removed > 0; left -= removed)
-        removed = raise_best_layer(ladder, trials, budgets);
+    double left = least->error;
+    while (left > rung->error * (1 + 1e-9)) {
+        const double removed = raise_best_layer(ladder, trials, budgets);
+        if (!(removed > 0)) break;
+        left -= removed;
+    }
 
     TRY(ladder_setting(ladder, rung, setting, error));
     double cost = 0;

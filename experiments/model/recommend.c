@@ -221,6 +221,7 @@ static Status try_budgets_by_layer(Search *search, const Rung *rung, Error *erro
     TRY(ladder_setting(&search->ladder, rung, &setting, error));
     if (settings_get(&setting, "by-layer") || strcmp(search->request->cost, "bytes_read") != 0) return STATUS_OK;
     TRY(ladder_allot(&search->ladder, rung, &setting, &saving, error));
+    tell(search, "Budgets by layer would save %.0f%% of the bytes", 100 * fmax(saving, 0));
     if (saving >= LEAST_SAVING) TRY(try_in_search(search, &setting, &meets, error));
     return meets ? confirm(search, &setting, error) : STATUS_OK;
 }

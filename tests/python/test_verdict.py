@@ -5,8 +5,10 @@ import statistics
 import subprocess
 import time
 
+import keysieve
 import pytest
 from conftest import PROGRAM
+from families import make_model
 
 
 @pytest.fixture
@@ -30,8 +32,13 @@ def test_a_recommendation_is_confirmed_priced_applied_and_reported(saved_model, 
     assert found["choice"].items() <= found["throughput"]["params"].items()
     assert found["advice"] == ("sparse" if found["throughput"]["timings"]["speedup"] >= 1.05 else "dense")
 
-    applied = program("evaluate", model, "--task", "continue", *flags, "--plan", plan)
-    assert [run["id"] for run in applied if run["method"] != "dense"] == [run["id"] for run in confirmed]
+    (tmp_path / "half.json").write_text(
+        json.dumps(json.loads(plan.read_text()) | {"layers": {"0": {"method": "dense"}}})
+    )
+    applied = program("evaluate", model, "--task", "continue", *flags, "--plan", f"{plan},{tmp_path}/half.json")
+    assert [run["id"] for run in applied[1::3]] == [run["id"] for run in confirmed]
+    assert [run["metrics"]["sparse_layers"] for run in applied[:3]] == [0, 2, 1]
+    keysieve.SparseAttention(make_model("llama"), plan=plan)
     subprocess.run([PROGRAM, "report", "-o", tmp_path / "report"], check=True)
     assert found["verdict"] in (tmp_path / "report/report.md").read_text().replace("\\", "")
 

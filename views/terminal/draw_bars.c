@@ -55,6 +55,7 @@ void draw_bars(Area area, const Chart *chart, const ChartCursor *cursor) {
                   chart->y.names[row]);
         draw_bar(area_part(area, (Rect){gutter, y, area.width, 1}), chart, row, longest);
     }
+    if (chart->trace_count == 1) return;
     const int below = top + (shown - 1) * pitch + 2;
     draw_layers(area_part(area, (Rect){0, below, area.width, area.height}), chart, cursor ? cursor->row : 0,
                 cursor ? cursor->column : -1);

@@ -174,13 +174,14 @@ static void describe_model_speed(Verdict *verdict) {
 }
 
 static void describe_layer_speed(Verdict *verdict) {
-    const double speedup = runs_mean(verdict->chosen, "speedup").mean;
+    const double speedup = runs_mean(verdict->chosen, "speedup").mean,
+                 refit = runs_mean(verdict->chosen, "refit_us").mean;
+    const double step = runs_mean(verdict->chosen, "step_us").mean + (isnan(refit) ? 0 : refit);
     if (isnan(speedup))
         add_unmeasured(verdict, "Speed: these runs were not timed.");
     else
         add_finding(verdict, "Gain in speed", "One layer's step takes %s on %s, which is %.2f times as fast as %s.",
-                    format_value(UNIT_MICROSECONDS, runs_mean(verdict->chosen, "step_us").mean).text,
-                    device_of(verdict->chosen.items[0]), speedup,
+                    format_value(UNIT_MICROSECONDS, step).text, device_of(verdict->chosen.items[0]), speedup,
                     verdict->subject == SUBJECT_INDEXER ? "full scoring" : "dense attention");
     add_unmeasured(verdict, "A whole model's answers and speed: these runs replay single layers.");
     if (settings_is(&verdict->chosen.items[0]->facts, "data", "generated"))

@@ -18,7 +18,7 @@ from ..plugin.state import REMEMBERED_QUERIES
 from ..plugin.switch import Switch
 from ..prompts import Prompt
 from ..recorders import AttentionRecorder
-from ..session import KEPT_BYTES, Loading, Method, Result, Session, Stage
+from ..session import KEPT_BYTES, Cancelled, Loading, Method, Result, Session, Stage
 from .divergence import compare
 
 # A run's facts share 12 KB, so its texts are shortened where together they would take more than this.
@@ -174,6 +174,13 @@ class Judge:
         tensors = recorder.take() | token_tensors(self._tokenizer, tokens)
         notes = {"model": ascii(self._name)[1:-1], "layer_count": str(layer_count), "queries": str(len(scored))}
         write_whole(path, tensors, recorder.metadata | notes)
+        try:
+            self._session.report("workload", 1)
+        except Cancelled:  # The program gave up while the file was written, and so could not remove it.
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+            raise
         return {"prompt_keys": len(reference.prompt.tokens) - 1}
 
 

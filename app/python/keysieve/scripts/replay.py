@@ -20,7 +20,7 @@ import torch
 
 from ..session import Session
 from . import script as scripts
-from .request import Rules, ScriptedRequest
+from .request import Choice, Rules, ScriptedRequest
 
 
 def _read_arrays(path: Path, sizes: dict[str, int]) -> tuple[list[torch.Tensor], list[int]]:
@@ -43,7 +43,7 @@ def answer(request: dict[str, Any], session: Session) -> dict[str, Any]:
     path, scale = Path(request["file"]), request["scale"]
     (k, v, earlier, queries), ends = _read_arrays(path, request["sizes"])
     scripted = ScriptedRequest(script, Rules(**request["rules"]), request["sizes"]["prompt_keys"], earlier * scale)
-    choices = []
+    choices: list[Choice] = []
     for q, end in zip(queries * scale, ends, strict=True):
         session.report("step", len(choices) / len(ends))
         choices.append(scripted.step(q, k[:, :end], v[:, :end]))
