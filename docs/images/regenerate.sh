@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Remakes the pictures in this folder with build/keysieve, on a temporary database. It needs tmux, gnuplot, the DejaVu
-# fonts, and a $KEYSIEVE_PYTHON with Pillow and PyTorch. With --answers it also remakes accuracy.png, which takes
-# transformers, ImageMagick and about five minutes.
+# fonts, and a $KEYSIEVE_PYTHON with Pillow and PyTorch. With --answers it also remakes the pictures of a model, which
+# takes transformers, ImageMagick, Chromium and about ten minutes.
 set -euo pipefail
 
 images=$(cd "$(dirname "$0")" && pwd)
@@ -78,3 +78,12 @@ montage "${maps[@]}" -tile 2x -geometry 700x+0+0 -depth 8 -strip "$images/accura
 keysieve evaluate HuggingFaceTB/SmolLM2-135M-Instruct --task continue --text /usr/share/common-licenses/GPL-3 \
     --method topk,binarypc,quest --budget 1%..8%:x2
 figure kl kl
+
+terminal new-session -d -x 132 -y 38 env TERM=xterm-256color keysieve model:HuggingFaceTB/SmolLM2-135M-Instruct \
+    --keys 1K --budget 3%
+press
+shoot model
+keysieve recommend model:HuggingFaceTB/SmolLM2-135M-Instruct --require 'kl<=0.02' --db "$work/verdict.db" \
+    --text /usr/share/common-licenses/GPL-3 /usr/include/sqlite3.h
+keysieve report --db "$work/verdict.db" -o "$work/report"
+chromium --headless --hide-scrollbars --window-size=900,1400 --screenshot="$images/report.png" "$work/report/index.html"
