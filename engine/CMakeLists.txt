@@ -4,7 +4,7 @@ add_library(core STATIC ${core_sources} ops/plan.c ops/reads.c)
 target_link_libraries(core PUBLIC OpenMP::OpenMP_C m)
 target_compile_definitions(core PUBLIC KEYSIEVE_VERSION="${PROJECT_VERSION}")
 
-add_library(entry_points OBJECT ops/decoder.c ops/keysieve.c ops/keysieve_ops.c ops/library.c)
+add_library(entry_points OBJECT ops/decoder.c ops/host_indexer.c ops/keysieve.c ops/keysieve_indexer.c ops/keysieve_ops.c ops/library.c)
 target_link_libraries(entry_points PUBLIC core Threads::Threads)
 
 if(NOT (JANSSON_FOUND AND XXHASH_FOUND AND ZIP_FOUND))

@@ -43,7 +43,7 @@ static void print_point(const BenchPoint *point) {
     for (Setting each = {0}; settings_next(point->shown, &each);)
         add_item(&settings, each.name, format_setting(each.value).text);
     for (Setting each = {0}; settings_next(&result->facts, &each);)
-        if (param_word_index("chosen_certificate|kernel|omits", each.name) >= 0)
+        if (param_word_index("chosen_certificate|chosen_threshold|kernel|omits", each.name) >= 0)
             add_item(&settings, each.name, each.value);
     for (int i = 0; i < result->stages.count; i++)
         add_item(&stages, result->stages.items[i].name,
@@ -59,7 +59,8 @@ static void print_point(const BenchPoint *point) {
                     format_value(UNIT_MICROSECONDS, point->floor_us).text);
     if (stages.text[0]) print_field("stages", "%s", stages.text);
     print_values("gains", result, (const char *[]){"fused_us", "fusion_gain", "screening_gain", NULL});
-    print_values("screening", result, (const char *[]){"retained", "survival", "recoveries", "workspace", NULL});
+    print_values("screening", result,
+                 (const char *[]){"retained", "survival", "recoveries", "workspace", "mismatches", NULL});
     print_values("once", result, (const char *[]){"index_us", "encode_us", "plan_us", "break_even", NULL});
 }
 

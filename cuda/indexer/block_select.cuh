@@ -1,15 +1,8 @@
-// Selection by one thread block. A rank is a score above an inverted index, so the larger is the better; 0 is no key.
+// Selection by one thread block.
 #pragma once
 
-#include "cuda/warp.cuh"
-
-DEVICE uint64_t pair_rank(float score, int key) {
-    return uint64_t(ordered_bits(score)) << 32 | ~uint32_t(key);
-}
-
-DEVICE int rank_key(uint64_t rank) {
-    return int(~uint32_t(rank));
-}
+#include "cuda/indexer/ascending.cuh"
+#include "cuda/indexer/scorer.cuh"
 
 // How far down a sample to take a threshold, if it holds `winners` of the winners on average. It holds more than this
 // about once in a million rows.
@@ -17,8 +10,9 @@ __host__ __device__ inline int sample_rank(float winners) {
     return int(winners + 5 * sqrtf(winners) + 4);
 }
 
-// The best of the ranks load(0) to load(count - 1). All threads of the block make each call.
-template <int Threads, class Load> class BestRanks {
+// The best of the ranks load(0) to load(count - 1). All threads of the block make each call. A thread loads its
+// first `Held` ranks only once, and keeps them in registers.
+template <int Threads, int Held, class Load> class BestRanks {
     static constexpr int BIN_BITS = 10, OWN_BINS = (1 << BIN_BITS) / Threads;
     struct Shared {
         int histogram[1 << BIN_BITS], warp_sums[Threads / 32];
@@ -29,6 +23,7 @@ template <int Threads, class Load> class BestRanks {
     Load load;
     int count;
     uint64_t cut = 1;
+    uint64_t held[Held];
 
     static DEVICE Shared &memory() {
         __shared__ Shared all;
@@ -36,8 +31,11 @@ template <int Threads, class Load> class BestRanks {
     }
 
     template <class Visit> DEVICE void for_each(Visit visit) const {
+#pragma unroll
+        for (const uint64_t rank : held)
+            if (rank >= cut) visit(rank);
 #pragma unroll 4
-        for (int i = int(threadIdx.x); i < count; i += Threads)
+        for (int i = Held * Threads + int(threadIdx.x); i < count; i += Threads)
             if (const uint64_t rank = load(i); rank >= cut) visit(rank);
     }
 
@@ -79,6 +77,11 @@ template <int Threads, class Load> class BestRanks {
 
     // The bins span just the ranks still in question, so that few threads meet in one and two rounds usually do.
     DEVICE BestRanks(int total, int wanted, Load loader) : shared(memory()), load(loader), count(total) {
+#pragma unroll
+        for (int i = 0; i < Held; i++) {
+            const int place = i * Threads + int(threadIdx.x);
+            held[i] = place < count ? load(place) : 0;
+        }
         survey();
         found = min(shared.valid, wanted);
         if (shared.valid <= wanted) return;
@@ -109,8 +112,17 @@ template <int Threads, class Load> class BestRanks {
         for_each([&](uint64_t rank) { keys[atomicAdd(&shared.listed, 1)] = rank_key(rank); });
         for (int i = found + int(threadIdx.x); i < width; i += Threads) keys[i] = -1;
     }
+
+    // The same, but ascending if `width` is at most SORTED_AS_SELECTED. All the keys lie in the range.
+    DEVICE void list_in_order(int32_t *keys, int width, int2 range) const {
+        if (width > SORTED_AS_SELECTED) return list(keys, width);
+        write_ascending<Threads, SORTED_AS_SELECTED>(
+            keys, range, [&](auto visit) { for_each([&](uint64_t rank) { visit(rank_key(rank)); }); });
+        for (int i = found + int(threadIdx.x); i < width; i += Threads) keys[i] = -1;
+    }
 };
 
-template <int Threads, class Load> DEVICE BestRanks<Threads, Load> best_ranks(int count, int wanted, Load load) {
+template <int Threads, int Held = 1, class Load>
+DEVICE BestRanks<Threads, Held, Load> best_ranks(int count, int wanted, Load load) {
     return {count, wanted, load};
 }

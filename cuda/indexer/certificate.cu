@@ -1,14 +1,14 @@
 // Builds each row's bound, a block to a row. With d the dot products as the scorer computes them,
 //   sum of w relu(d) <= sum over retained heads of w' relu(d) + V . k + what the omitted positive heads leave over,
 // where w' takes in the heads anchored to it, and V is a sum of slope * q that two auxiliary rows encode. Wherever the
-// bound takes an exact product for a computed one, that head is charged the scorer's worst error; docs/gpu.md has the
-// argument.
-#include "cuda/elements.cuh"
+// bound takes an exact product for a computed one, that head is charged the scorer's worst error; docs/kernels.md has
+// the argument.
+#include "cuda/indexer/shared_vectors.cuh"
 #include "cuda/indexer/stages.cuh"
 
 namespace {
 
-constexpr int THREADS = 128, WARPS = THREADS / 32, PROBES = 2 * BEST_PROBES;
+constexpr int THREADS = 128, PROBES = 2 * BEST_PROBES;
 
 struct Head {
     float weight;
@@ -39,6 +39,7 @@ struct Layout {
 };
 
 template <bool Largest> DEVICE float across_block(float value) {
+    constexpr int WARPS = THREADS / 32;
     __shared__ float of_warps[WARPS];
     value = Largest ? lanes_max(value) : lanes_sum(value);
     __syncthreads();
@@ -52,18 +53,15 @@ DEVICE float block_sum(float value) {
     return across_block<false>(value);
 }
 
-class Planner {
+class Planner : SharedVectors<THREADS> {
     const CertificateJob &job;
     const Screening &screening;
     const Layout layout;
-    float *const vectors, *const products;
+    float *const products;
     Head *const heads;
     const size_t row = blockIdx.x;
-    const int thread = int(threadIdx.x), columns = layout.pitch - 4, product_pitch = max(layout.heads, PROBES) + 1;
+    const int thread = int(threadIdx.x), product_pitch = max(layout.heads, PROBES) + 1;
 
-    DEVICE float *vector(int i) const {
-        return vectors + i * layout.pitch;
-    }
     DEVICE bool is_retained(const Head &head) const {
         return head.place < screening.retained;
     }
@@ -71,47 +69,28 @@ class Planner {
         return !is_retained(head) && head.weight > 0;
     }
 
-    // Multiplies the first `count` vectors with `others` from `first_other` on, 4 by Wide for each thread at a time.
-    // Calls visit(i, j, block, product so far) after each block of 32 dimensions.
-    template <int Wide, class Visit> DEVICE void multiply(int count, int first_other, int others, Visit visit) const {
-        const int down = CEIL_DIV(count, 4), across = CEIL_DIV(others, Wide);
-        for (int tile = thread; tile < down * across; tile += THREADS) {
-            const auto left = [&](int i) { return tile / across + i * down; };
-            const auto right = [&](int j) { return tile % across + j * across; };
-            float sums[4][Wide] = {};
-            for (int block = 0; 32 * block < columns; block++) {
-#pragma unroll 2
-                for (int column = 32 * block; column < 32 * block + 32; column += 4) {
-                    const auto four = [&](int i) { return *reinterpret_cast<const float4 *>(vector(i) + column); };
-#pragma unroll
-                    for (int i = 0; i < 4 * Wide; i++)
-                        sums[i / Wide][i % Wide] =
-                            add_dot(sums[i / Wide][i % Wide], four(min(left(i / Wide), count - 1)),
-                                    four(first_other + min(right(i % Wide), others - 1)));
-                }
-#pragma unroll
-                for (int i = 0; i < 4 * Wide; i++)
-                    if (left(i / Wide) < count && right(i % Wide) < others)
-                        visit(left(i / Wide), right(i % Wide), block, sums[i / Wide][i % Wide]);
-            }
-        }
-    }
-
     DEVICE void store_products(int first_other, int others) const {
-        multiply<2>(layout.heads, first_other, others,
-                    [&](int i, int j, int, float product) { products[i * product_pitch + j] = product; });
+        multiply_roughly(layout.heads, first_other, others,
+                         [&](int i, int j, float product, float) { products[i * product_pitch + j] = product; });
         __syncthreads();
     }
 
+    // Four lanes to a vector. Neighbouring lanes take different vectors, and so different banks.
     DEVICE void measure_vectors(int first, int end) const {
-        for (int i = first + warp_id(); i < end; i += WARPS) {
+        for (int eight = first + 8 * warp_id(); eight < end; eight += 8 * WARPS) {
+            const int i = min(eight + lane_id() % 8, end - 1);
             float squares = 0, top = 0;
-            for (int column = 4 * lane_id(); column < columns; column += 128) {
+#pragma unroll 4
+            for (int column = lane_id() / 8 * 4; column < columns; column += 16) {
                 const float4 x = *reinterpret_cast<const float4 *>(vector(i) + column);
-                squares = add_dot(squares, x, x), top = fmaxf(top, largest_magnitude(x));
+                squares = add_dot(squares, x, x);
+                top = fmaxf(top, largest_magnitude(x));
             }
-            squares = lanes_sum(squares), top = lanes_max(top);
-            if (lane_id() == 0) heads[i].norm = sqrtf(squares + SQUARES_FLOOR), heads[i].top = top;
+            squares = lanes_sum(squares, 8);
+            top = lanes_max(top, 8);
+            if (lane_id() >= 8 || eight + lane_id() >= end) continue;
+            heads[i].norm = sqrtf(squares + SQUARES_FLOOR);
+            heads[i].top = top;
         }
         __syncthreads();
     }
@@ -126,7 +105,38 @@ class Planner {
                    : visible.x + int(int64_t(visible.y - visible.x) * (2 * (i - BEST_PROBES) + 1) / PROBES);
     }
 
-    DEVICE void load_vectors() const {
+    // wgmma's vectors: four threads to each, with all of a thread's loads on their way at once.
+    DEVICE void load_fp8_vectors() const {
+        constexpr int LOADS = 2, HEAD_ROUNDS = HOPPER_HEADS / 32;
+        const int own = 8 * warp_id() + lane_id() % 8, part = lane_id() / 8 * LOADS, key = probe(own);
+        const uint4 *keys = static_cast<const uint4 *>(job.keys.vectors),
+                    *queries = static_cast<const uint4 *>(job.rows.vectors);
+        uint4 loaded[HEAD_ROUNDS + 1][LOADS] = {};
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+#pragma unroll
+            for (int round = 0; round < HEAD_ROUNDS; round++)
+                if (const int head = own + 32 * round; head < layout.heads)
+                    loaded[round][i] = __ldg(queries + (row * job.rows.width + head) * (HOPPER_DIM / 16) + part + i);
+            if (key >= 0) loaded[HEAD_ROUNDS][i] = __ldg(keys + size_t(key) * (HOPPER_DIM / 16) + part + i);
+        }
+#pragma unroll
+        for (int round = 0; round <= HEAD_ROUNDS; round++) {
+            if (round < HEAD_ROUNDS && own + 32 * round >= layout.heads) continue;
+            float4 *to =
+                reinterpret_cast<float4 *>(vector(round < HEAD_ROUNDS ? own + 32 * round : layout.vectors + own));
+#pragma unroll
+            for (int i = 0; i < 4 * LOADS; i++) {
+                const uint4 &sixteen = loaded[round][i / 4];
+                const uint32_t words[] = {sixteen.x, sixteen.y, sixteen.z, sixteen.w};
+                __nv_fp8x4_e4m3 four;
+                four.__x = words[i % 4];
+                to[4 * part + i] = float4(four);
+            }
+        }
+    }
+
+    DEVICE void load_any_vectors() const {
         for (int column = 4 * lane_id(); column < columns; column += 128) {
             const auto four = [&](int i) -> float4 & { return *reinterpret_cast<float4 *>(vector(i) + column); };
 #pragma unroll 4
@@ -140,6 +150,10 @@ class Planner {
                     key < 0 ? float4{} : load_any_four(job.keys.type, job.keys.vectors, key, job.keys.dim, column);
             }
         }
+    }
+
+    DEVICE void load_vectors() const {
+        job.is_wgmma ? load_fp8_vectors() : load_any_vectors();
         for (int i = thread; i < layout.heads; i += THREADS) heads[i] = {job.rows.weights[row * job.rows.width + i]};
         __syncthreads();
     }
@@ -150,10 +164,15 @@ class Planner {
         store_products(layout.vectors, PROBES);
         for (int i = thread; i < layout.heads; i += THREADS) {
             Head &head = heads[i];
+            float above = 0, below = 0;
+#pragma unroll 16
             for (int j = 0; j < PROBES; j++) {
                 const float product = products[i * product_pitch + j];
-                head.above += fmaxf(product, 0), head.below += fmaxf(-product, 0);
+                above += fmaxf(product, 0);
+                below += fmaxf(-product, 0);
             }
+            head.above = above;
+            head.below = below;
             head.need =
                 head.weight > 0 ? head.weight * head.norm : -1 / fabsf(head.weight * fminf(head.above, head.below));
         }
@@ -161,8 +180,11 @@ class Planner {
         bool projected = false;
         for (int i = thread; i < layout.heads; i += THREADS) {
             const uint32_t need = ordered_bits(heads[i].need);
+            int place = 0;
+#pragma unroll 8
             for (int j = 0; j < layout.heads; j++)
-                heads[i].place += j < i ? ordered_bits(heads[j].need) >= need : ordered_bits(heads[j].need) > need;
+                place += j < i ? ordered_bits(heads[j].need) >= need : ordered_bits(heads[j].need) > need;
+            heads[i].place = place;
             heads[i].anchor = i;
             projected |= is_projected(heads[i]);
         }
@@ -256,6 +278,11 @@ class Planner {
         return sqrtf(block_sum(squares) + SQUARES_FLOOR);
     }
 
+    // What an allowance for each unit of a key's norm comes to for each unit of its size.
+    DEVICE float by_size(float by_norm) const {
+        return job.is_wgmma ? by_norm / WGMMA_SIZE_SHARE : by_norm;
+    }
+
     // All charged errors together, for each unit of a key's size.
     DEVICE float rounding_allowance() const {
         constexpr float WGMMA_UNIT = 1.02F * 0x1p-13F;
@@ -264,21 +291,22 @@ class Planner {
         float singles = 0;
         for (int i = thread; i < layout.vectors; i += THREADS) {
             const Head &head = heads[i];
-            singles += (sum_error * fabsf(head.weight) + dot_error * head.charge) * head.norm;
+            singles += by_size((sum_error * fabsf(head.weight) + dot_error * head.charge) * head.norm);
             if (job.is_wgmma) singles += 33 * WGMMA_UNIT * head.charge * binade(head.top);
         }
         singles = block_sum(singles);
         if (!job.is_wgmma) return singles;
 
         // Whatever their signs, the charged vectors add up to at most sqrt(sum of |Gram entries|) over any prefix.
-        float grams[HOPPER_DIM / 32] = {};
-        multiply<4>(layout.vectors, 0, layout.vectors, [&](int i, int j, int block, float product) {
-            const float entry = fabsf(product) * heads[i].charge * heads[j].charge;
-#pragma unroll
-            for (int k = 0; k < HOPPER_DIM / 32; k++) grams[k] += k == block ? entry : 0;
+        float of_prefixes = 0, of_whole = 0;
+        multiply_roughly(layout.vectors, 0, layout.vectors, [&](int i, int j, float product, float prefixes) {
+            const float charges = heads[i].charge * heads[j].charge;
+            of_prefixes = fmaf(charges, prefixes, of_prefixes);
+            of_whole = fmaf(charges, fabsf(product), of_whole);
         });
-        for (float &gram : grams) gram = sqrtf(block_sum(gram) + SQUARES_FLOOR);
-        return singles + WGMMA_UNIT * (34 * (grams[0] + grams[1] + grams[2]) + grams[3]);
+        const float joint = sqrtf(3 * (block_sum(of_prefixes) + SQUARES_FLOOR));
+        const float whole = sqrtf(block_sum(of_whole) + SQUARES_FLOOR);
+        return singles + WGMMA_UNIT * (34 * joint + by_size(whole));
     }
 
     // Replaces each projected head by u = w (q - beta * anchor), and the others by zeros.
@@ -303,7 +331,7 @@ class Planner {
         form_residuals();
         float norms = 0, gram = 0, at_centre = 0;
         for (int i = thread; i < layout.heads; i += THREADS) norms += heads[i].norm;
-        multiply<4>(layout.heads, 0, layout.vectors, [&](int, int j, int block, float product) {
+        multiply(layout.heads, 0, layout.vectors, [&](int, int j, int block, float product) {
             if (32 * block + 32 < columns) return;
             gram += j < layout.heads ? fabsf(product) : 0;
             at_centre += j == layout.heads + 1 ? fabsf(product) : 0;
@@ -317,14 +345,15 @@ class Planner {
             cutoff.constant = (block_sum(at_centre) + dot_error * heads[layout.heads + 1].norm) / 2;
             cutoff.auxiliary_cap = INFINITY; // V holds half the residuals' sum, which must not be cut off at zero
         } else {
-            cutoff.per_size += is_joint ? fminf((heads[layout.heads].norm + joint) / 2, norms) : norms;
+            cutoff.per_distance = is_joint ? fminf((heads[layout.heads].norm + joint) / 2, norms) : norms;
         }
     }
 
   public:
     DEVICE Planner(const CertificateJob &given, float *memory)
-        : job(given), screening(given.screening), layout(given.heads, given.keys.dim), vectors(memory),
-          products(memory + layout.products_at()), heads(reinterpret_cast<Head *>(memory + layout.heads_at())) {}
+        : SharedVectors{memory, ROUND_UP(given.keys.dim, 32)}, job(given), screening(given.screening),
+          layout(given.heads, given.keys.dim), products(memory + layout.products_at()),
+          heads(reinterpret_cast<Head *>(memory + layout.heads_at())) {}
 
     DEVICE void plan() const {
         const size_t first_vector = row * job.bounds.width;
@@ -335,7 +364,7 @@ class Planner {
         weigh_heads(any_projected, job.bounds.weights + first_vector);
         write_retained(first_vector);
         Cutoff cutoff = {};
-        cutoff.per_size = write_auxiliary(first_vector + job.bounds.width - AUXILIARY_ROWS);
+        cutoff.per_size = by_size(write_auxiliary(first_vector + job.bounds.width - AUXILIARY_ROWS));
         measure_vectors(layout.heads, layout.vectors);
         if (!screening.skip_rounding) cutoff.per_size += rounding_allowance();
         if (any_projected) allow_for_residuals(cutoff);

@@ -2,7 +2,9 @@
 // keys are scored, and a team selects from the scores, which are still in L2. A cutoff from the last step's winners, or
 // else from a sample, tells the team where to start looking.
 #include "cuda/attention/float_scores.cuh"
+#include "cuda/indexer/request_job.cuh"
 #include "cuda/indexer/stages.cuh"
+#include "cuda/indexer/workspace.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
@@ -16,8 +18,9 @@ struct RowOutcome {
 
 struct DecodeJob {
     RowSet rows;
-    const float *scores; // [keys]
-    int top_k;
+    const float *scores; // as in RequestJob
+    size_t score_pitch;
+    int keys, top_k;
     const int32_t *known;
     int known_count;
     int32_t *ids;
@@ -66,7 +69,7 @@ DEVICE ScoreRange range_of_known(const DecodeJob &job, int row, int2 visible, in
     for (int i = int(threadIdx.x); i < job.known_count; i += TEAM_THREADS) {
         const int key = job.known[size_t(row) * job.known_count + i];
         const bool seen = key >= visible.x && key < visible.y;
-        const uint32_t score = ordered_bits(job.scores[seen ? key : visible.x]);
+        const uint32_t score = ordered_bits(job.scores[row * job.score_pitch + (seen ? key : visible.x)]);
         if (seen) own = {min(own.lowest, score), max(own.highest, score)}, count++;
     }
     own = {__reduce_min_sync(ALL_LANES, own.lowest), __reduce_max_sync(ALL_LANES, own.highest)};
@@ -80,25 +83,27 @@ DEVICE ScoreRange range_of_known(const DecodeJob &job, int row, int2 visible, in
 }
 
 // A row that sees no key still has its list to pad.
-DEVICE int keys_of_row(const RowSet &rows, int row) {
-    return max(rows.ke[row] - rows.ks[row], 1);
+DEVICE int keys_of_row(const DecodeJob &job, int row) {
+    const int2 visible = job.rows.visible(row, job.keys);
+    return max(visible.y - visible.x, 1);
 }
 
 DEVICE void select_in_team(const DecodeJob &job, Team &team) {
     __shared__ SelectShared shared;
     shared.clear();
-    const int2 visible = {job.rows.ks[team.request], job.rows.ke[team.request]};
-    const int need = max(min(job.top_k, visible.y - visible.x), 0);
-    if (!team.takes_part(keys_of_row(job.rows, team.request))) return;
+    const int2 visible = job.rows.visible(team.request, job.keys);
+    const int need = min(job.top_k, visible.y - visible.x);
+    if (!team.takes_part(keys_of_row(job, team.request))) return;
     TeamSelect selection(team, shared, job.ids + size_t(team.request) * job.top_k, need);
     selection.pad(job.top_k);
     if (need == 0) return;
 
     const int count = visible.y - visible.x;
+    const float *row_scores = job.scores + team.request * job.score_pitch;
     int seeds = 0;
     const ScoreRange range = job.known ? range_of_known(job, team.request, visible, need, seeds)
-                                       : range_of_sample(job.scores + visible.x, count, float(need) / float(count));
-    const RequestScores scores = {team, job.scores, visible};
+                                       : range_of_sample(row_scores + visible.x, count, float(need) / float(count));
+    const RequestScores scores = {team, row_scores, visible};
     FloatCandidates source(scores, range.lowest);
     selection.find_cut(source, range.window());
     selection.list(source);
@@ -115,15 +120,15 @@ DEVICE void select_in_team(const DecodeJob &job, Team &team) {
 }
 
 __global__ __launch_bounds__(TEAM_THREADS, 1) void select_requests(const __grid_constant__ DecodeJob job) {
-    Team team(job.teams, [&](int row) { return keys_of_row(job.rows, row); });
+    Team team(job.teams, [&](int row) { return keys_of_row(job, row); });
     team.open_outbox(0, team.request >= 0);
     if (team.request >= 0) select_in_team(job, team);
     team.count_launch();
 }
 
-Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error *error) {
-    std::vector<RowOutcome> outcomes(job.rows.count);
-    TRY(cuda_download(&cuda, outcomes.data(), job.outcomes, outcomes.size() * sizeof(RowOutcome), error));
+Status fill_report(Cuda &cuda, const RowOutcome *on_device, int rows, ScreenReport &report, Error *error) {
+    std::vector<RowOutcome> outcomes(rows);
+    TRY(cuda_download(&cuda, outcomes.data(), on_device, outcomes.size() * sizeof(RowOutcome), error));
     for (size_t row = 0; row < outcomes.size(); row++) {
         const RowOutcome &outcome = outcomes[row];
         report.pairs += std::max(outcome.visible - outcome.seeds, 0);
@@ -136,44 +141,110 @@ Status fill_report(Cuda &cuda, const DecodeJob &job, ScreenReport &report, Error
     return STATUS_OK;
 }
 
+// Paged rows each have a row of scores, so whole requests take turns if those do not all fit. Rows over one array of
+// keys share one array of scores.
+class Decoder {
+    Cuda &cuda;
+    const IndexerChunk &chunk;
+    Scorer scorer;
+    size_t score_pitch;
+    int slab_rows;
+    RowBuffer buffer;
+    float *scores = nullptr;
+    Outbox *outboxes = nullptr;
+    uint32_t *launches = nullptr;
+
+    void carve_for(Carver &carve, int rows) {
+        buffer.carve_for(carve, scorer, rows, scorer.score_width(chunk.heads), chunk.dim);
+        carve(scores, std::max(rows * score_pitch, keys_of(chunk).pitch()));
+        carve(outcomes, chunk.rows);
+        carve(outboxes, cuda.outbox_count);
+        carve(launches, cuda.outbox_count);
+    }
+
+    Status score_and_select(RequestJob &scoring, DecodeJob &job, Error *error) const {
+        TeamDemand demand = {};
+        demand.requests = job.rows.count;
+        demand.teams_of_request = 1;
+        demand.most_keys = chunk.keys;
+        demand.bytes_of_key = sizeof(float);
+        Grid grid = {};
+        TRY(form_teams(cuda, demand, job.teams, grid, error));
+        if (job.teams.outboxes) {
+            job.teams.outboxes = outboxes;
+            job.teams.launches = launches;
+        }
+        scoring.teams = job.teams;
+        TRY(scorer.score_requests(cuda, scoring, error));
+        TRY(mark_stage(cuda, "score", error));
+        grid.shared_bytes = FLOAT_LIST_BYTES;
+        TRY(launch(cuda, error, grid, select_requests, job));
+        return mark_stage(cuda, "select", error);
+    }
+
+  public:
+    RowOutcome *outcomes = nullptr;
+
+    Decoder(Cuda &device, const IndexerChunk &given)
+        : cuda(device), chunk(given), scorer(choose_scorer(device, given)),
+          score_pitch(given.pages.table ? keys_of(given).pitch() : 0) {
+        const int together = chunk.pages.table ? chunk.pages.request_rows : 1;
+        slab_rows = together * rows_that_fit(cuda, chunk, chunk.rows / together,
+                                             [&](Carver &carve, int count) { carve_for(carve, count * together); });
+    }
+
+    void carve_from(Carver &carve) {
+        carve_for(carve, slab_rows);
+    }
+
+    // `whole` holds what is the same for all slabs, and its arrays start at the chunk's first row.
+    Status select(const DecodeJob &whole, Error *error) const {
+        for (int first = 0; first < chunk.rows; first += slab_rows) {
+            DecodeJob job = whole;
+            TRY(stage_rows(cuda, scorer, chunk, {std::min(slab_rows, chunk.rows - first), first, 1}, buffer, job.rows,
+                           error));
+            job.scores = scores;
+            job.score_pitch = score_pitch;
+            job.ids += size_t(first) * chunk.top_k;
+            if (job.known) job.known += size_t(first) * job.known_count;
+            if (job.outcomes) job.outcomes += first;
+            RequestJob scoring = {job.rows, keys_of(chunk), chunk.pages, scores, score_pitch};
+            if (chunk.pages.table)
+                scoring.pages.table += size_t(first / chunk.pages.request_rows) * chunk.pages.table_stride;
+            TRY(with_available_sms(cuda, [&] { return score_and_select(scoring, job, error); }));
+        }
+        return STATUS_OK;
+    }
+};
+
 } // namespace
 
 bool decode_fits(const IndexerChunk &chunk) {
     return chunk.decode && chunk.keys <= int(INDEX_MASK);
 }
 
+size_t decode_bytes(Cuda &cuda, const IndexerChunk &chunk) {
+    Decoder decoder(cuda, chunk);
+    return bytes_of([&](Carver &carve) { decoder.carve_from(carve); });
+}
+
 Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *screening, int32_t *ids,
                        ScreenReport *report, Error *error) {
-    const Scorer scorer = choose_scorer(cuda, chunk);
-    const KeySet keys = keys_of(chunk);
-    RowBuffer buffer;
-    float *scores = nullptr;
-    RowOutcome *outcomes = nullptr;
-    TRY(carve_scratch(cuda, error, [&](Carver &carve) {
-        buffer.carve_for(carve, scorer, chunk.rows, scorer.score_width(chunk.heads), chunk.dim);
-        carve(scores, keys.pitch());
-        carve(outcomes, chunk.rows);
-        if (report) report->workspace = carve.used;
-    }));
-    DecodeJob job = {{}, scores, chunk.top_k, nullptr, 0, ids, report ? outcomes : nullptr};
-    if (screening && screening->threshold == THRESHOLD_SEEDS)
-        job.known = screening->known, job.known_count = screening->known_count;
-    if (report) CUDA_TRY(cudaMemsetAsync(outcomes, 0, chunk.rows * sizeof(RowOutcome), cuda.stream));
+    Decoder decoder(cuda, chunk);
+    TRY(carve_workspace(cuda, chunk, error, [&](Carver &carve) { decoder.carve_from(carve); }));
+    DecodeJob job = {};
+    job.keys = chunk.keys;
+    job.top_k = chunk.top_k;
+    job.ids = ids;
+    if (screening && screening->threshold == THRESHOLD_SEEDS) {
+        job.known = screening->known;
+        job.known_count = screening->known_count;
+    }
+    if (!report) return decoder.select(job, error);
 
-    TRY(stage_rows(cuda, scorer, chunk, {chunk.rows, 0, 1}, buffer, job.rows, error));
-    TRY(scorer.score_requests(cuda, job.rows, keys, scores, error));
-    TRY(mark_stage(cuda, "score", error));
-    TeamDemand demand = {};
-    demand.requests = chunk.rows;
-    demand.teams_of_request = 1;
-    demand.most_keys = chunk.keys;
-    demand.bytes_of_key = sizeof(float);
-    TRY(with_available_sms(cuda, [&] {
-        Grid grid = {};
-        TRY(form_teams(cuda, demand, job.teams, grid, error));
-        grid.shared_bytes = FLOAT_LIST_BYTES;
-        return launch(cuda, error, grid, select_requests, job);
-    }));
-    TRY(mark_stage(cuda, "select", error));
-    return report ? fill_report(cuda, job, *report, error) : STATUS_OK;
+    job.outcomes = decoder.outcomes;
+    CUDA_TRY(cudaMemsetAsync(job.outcomes, 0, chunk.rows * sizeof(RowOutcome), cuda.stream));
+    TRY(decoder.select(job, error));
+    report->workspace = decode_bytes(cuda, chunk);
+    return fill_report(cuda, job.outcomes, chunk.rows, *report, error);
 }

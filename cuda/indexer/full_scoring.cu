@@ -1,31 +1,52 @@
 #include "cuda/indexer/full_scoring.cuh"
 
+#include "cuda/indexer/workspace.cuh"
 #include "cuda/timing.cuh"
 
-static RowChoice part_of(RowChoice all, int first, int count) {
-    if (all.list) return {count, all.first, 0, all.list + first};
-    return {count, all.first + first * all.step, all.step, nullptr};
-}
-
-void FullScoring::carve_from(Carver &carve, size_t score_bytes, size_t least_bytes) {
-    // Selection runs two rows on each SM at a time, so batches come in whole waves where there is room for one.
-    const size_t fitting = std::max<size_t>(score_bytes / sizeof(float) / keys.pitch(), 1),
-                 wave = std::max(2 * cuda.multiprocessors, 1);
-    batch_rows = int(std::min<size_t>(fitting > wave ? fitting / wave * wave : fitting, chunk.rows));
+void FullScoring::carve_from(Carver &carve, int rows, size_t least_bytes) {
     carve(keys.stats, keys.pitch());
-    buffer.carve_for(carve, scorer, batch_rows, scorer.score_width(chunk.heads), chunk.dim);
-    carve(scores, std::max(batch_rows * keys.pitch(), least_bytes / sizeof(float)));
+    buffer.carve_for(carve, scorer, rows, scorer.score_width(chunk.heads), chunk.dim);
+    carve(scores, std::max(rows * keys.pitch(), least_bytes / sizeof(float)));
 }
 
-Status FullScoring::select(RowChoice from, RowChoice to, int32_t *ids, bool marks_stages, Error *error) const {
-    for (int first = 0; first < from.count; first += batch_rows) {
-        const int count = std::min(batch_rows, from.count - first);
+int FullScoring::in_waves(int fitting) const {
+    const int wave = 2 * cuda.multiprocessors;
+    return fitting > wave && fitting < chunk.rows ? fitting / wave * wave : fitting;
+}
+
+size_t FullScoring::size_batch() {
+    batch_rows =
+        in_waves(rows_that_fit(cuda, chunk, chunk.rows, [&](Carver &carve, int rows) { carve_from(carve, rows); }));
+    return bytes_of([&](Carver &carve) { carve_from(carve, batch_rows); });
+}
+
+Status FullScoring::prepare(Error *error) {
+    size_batch();
+    TRY(carve_workspace(cuda, chunk, error, [&](Carver &carve) { carve_from(carve, batch_rows); }));
+    return note_scales(cuda, keys, error);
+}
+
+Status FullScoring::select(RowChoice choice, int32_t *ids, bool marks_stages, Error *error) const {
+    for (int first = 0; first < choice.count; first += batch_rows) {
+        const RowChoice batch = {std::min(batch_rows, choice.count - first), choice.first + first * choice.step,
+                                 choice.step};
         RowSet rows = {};
-        TRY(stage_rows(cuda, scorer, chunk, part_of(from, first, count), buffer, rows, error));
+        TRY(stage_rows(cuda, scorer, chunk, batch, buffer, rows, error));
         TRY(scorer.scan(cuda, {rows, keys, SCORE, nullptr, nullptr, scores}, error));
         if (marks_stages) TRY(mark_stage(cuda, "score", error));
-        TRY(select_dense(cuda, rows, keys, scores, chunk.top_k, part_of(to, first, count), ids, error));
+        TRY(select_dense(cuda, rows, keys, scores, chunk.top_k, ids + size_t(first) * chunk.top_k, error));
         if (marks_stages) TRY(mark_stage(cuda, "select", error));
+    }
+    return STATUS_OK;
+}
+
+Status FullScoring::redo(RowSet rows, const int32_t *list, const int *length, int32_t *ids, Error *error) const {
+    const int most = rows.count;
+    for (int first = 0; first < most; first += batch_rows) {
+        rows.count = std::min(batch_rows, most - first);
+        rows.list = {list, length, first};
+        TRY(scorer.scan(cuda, {rows, keys, SCORE, nullptr, nullptr, scores}, error));
+        TRY(select_dense(cuda, rows, keys, scores, chunk.top_k, ids, error));
     }
     return STATUS_OK;
 }

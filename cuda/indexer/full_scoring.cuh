@@ -16,11 +16,22 @@ struct FullScoring {
     FullScoring(Cuda &device, const IndexerChunk &given)
         : cuda(device), chunk(given), scorer(choose_scorer(device, given)), keys(keys_of(given)) {}
 
-    // Takes room for the keys' stats and for about `score_bytes` of scores, or at least `least_bytes`.
-    void carve_from(Carver &carve, size_t score_bytes, size_t least_bytes = 0);
+    // Takes memory for the keys' stats, and for the scores of so many rows or at least `least_bytes`.
+    void carve_from(Carver &carve, int rows, size_t least_bytes = 0);
 
-    // Selects for the rows of `from`, and writes their ids to the rows of `to`. The keys' stats must be filled.
-    Status select(RowChoice from, RowChoice to, int32_t *ids, bool marks_stages, Error *error) const;
+    // Selection runs two rows on each SM at a time, so batches come in whole waves if the rows do not all fit.
+    int in_waves(int fitting) const;
+
+    // When it works alone: chooses the batch, and returns the bytes that it needs. `prepare` also takes them.
+    size_t size_batch();
+    Status prepare(Error *error);
+
+    // Writes the ids of the chosen rows one after another. The keys' stats must be filled.
+    Status select(RowChoice choice, int32_t *ids, bool marks_stages, Error *error) const;
+
+    // The same for those of the rows that a list on the device names, each into its own row of `ids`. It launches
+    // batches for all the rows, and those past the end of the list return at once.
+    Status redo(RowSet rows, const int32_t *list, const int *length, int32_t *ids, Error *error) const;
 
     // Scans rows that fit one batch into `scores`, and copies them to host [rows, keys].
     Status download_scan(ScanJob job, float *host, Error *error) const;

@@ -41,31 +41,47 @@ struct ScanShared {
     Barrier filled[STAGES], drained[STAGES];
 };
 
-struct BlockRange {
+// What one thread block scans: its rows, by their places among those taken, and some blocks of keys.
+struct Share {
+    int first_place, taken;
     int first, end;
+
+    // Places past the last repeat it.
+    DEVICE int row_at(const RowSet &rows, int place) const {
+        return rows.row_at(min(place, taken - 1));
+    }
 };
 
-// This thread block's share of the key blocks that any of its rows sees.
-DEVICE BlockRange own_blocks(const ScanJob &job, int block_rows) {
+// Consecutive thread blocks take the same keys for different rows, so those that run together share their keys in L2.
+// The grid is divided here because only the device knows how many rows a list has. Key blocks that none of the rows
+// sees are left out.
+DEVICE Share own_share(const ScanJob &job, int block_rows) {
+    Share share = {};
+    share.taken = job.rows.taken();
+    if (share.taken <= 0) return share;
+    const unsigned row_blocks = CEIL_DIV(share.taken, block_rows);
+    const unsigned segment = blockIdx.x / row_blocks, segments = gridDim.x / row_blocks;
+    share.first_place = int(blockIdx.x % row_blocks) * block_rows;
     int first = INT32_MAX, end = 0;
     for (int i = lane_id(); i < block_rows; i += 32) {
-        const int2 visible =
-            job.rows.visible(min(int(blockIdx.x) * block_rows + i, job.rows.count - 1), job.keys.count);
-        if (visible.x < visible.y) first = min(first, visible.x), end = max(end, visible.y);
+        const int2 visible = job.rows.visible(share.row_at(job.rows, share.first_place + i), job.keys.count);
+        if (visible.x == visible.y) continue;
+        first = min(first, visible.x);
+        end = max(end, visible.y);
     }
-    first = __reduce_min_sync(ALL_LANES, first) / BLOCK_KEYS;
-    end = CEIL_DIV(__reduce_max_sync(ALL_LANES, end), BLOCK_KEYS);
     const int64_t all = CEIL_DIV(job.keys.count, BLOCK_KEYS);
-    return {max(first, int(all * blockIdx.y / gridDim.y)), min(end, int(all * (blockIdx.y + 1) / gridDim.y))};
+    share.first = max(__reduce_min_sync(ALL_LANES, first) / BLOCK_KEYS, int(all * segment / segments));
+    share.end = min(CEIL_DIV(__reduce_max_sync(ALL_LANES, end), BLOCK_KEYS), int(all * (segment + 1) / segments));
+    return share;
 }
 
 // Keys past the end arrive as zeros.
-DEVICE void feed_keys(ScanShared &shared, const CUtensorMap &map, const KeyStats *stats, BlockRange blocks) {
-    for (int block = blocks.first; block < blocks.end; block++)
+DEVICE void feed_keys(ScanShared &shared, const CUtensorMap &map, const KeyStats *stats, Share share) {
+    for (int block = share.first; block < share.end; block++)
         for (int stage = 0; stage < STAGES; stage++) {
             const int key = block * BLOCK_KEYS + stage * STAGE_KEYS;
             const uint32_t filled = shared_address(&shared.filled[stage]);
-            shared.drained[stage].await(block - blocks.first - 1);
+            shared.drained[stage].await(block - share.first - 1);
             shared.filled[stage].expect_bytes(sizeof shared.keys[0] + sizeof shared.stats[0]);
             asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, "
                          "%2}], [%3];" ::"r"(shared_address(shared.keys[stage])),
@@ -86,10 +102,10 @@ template <int Width, Formula F, bool Dense> struct LaneRows {
     float weights[COUNT * Width];
     Cutoff cutoffs[COUNT];
 
-    DEVICE LaneRows(const ScanJob &job, int first_row) {
+    DEVICE LaneRows(const ScanJob &job, const Share &share, int first_place) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const size_t row = min(first_row + i, job.rows.count - 1);
+            const size_t row = share.row_at(job.rows, first_place + i);
 #pragma unroll
             for (int j = 0; j < Width; j++)
                 weights[i * Width + j] = job.rows.weights[row * Width + j] * (F == SCORE ? 0.5F : 1.0F);
@@ -121,24 +137,25 @@ template <int Width, Formula F, bool Dense> struct LaneRows {
 };
 
 template <int Width, Formula F, bool Dense>
-DEVICE void consume_keys(ScanShared &shared, const ScanJob &job, int group, BlockRange blocks) {
+DEVICE void consume_keys(ScanShared &shared, const ScanJob &job, int group, Share share) {
     using Rows = LaneRows<Width, F, Dense>;
-    const int group_row = (int(blockIdx.x) * GROUPS + group) * GROUP_ROWS<Width>,
+    const int group_row = share.first_place + group * GROUP_ROWS<Width>,
               first_row = group_row + lane_id() % 4 * Rows::COUNT;
-    const int own_key = warp_id() % 4 * 16 + lane_id() / 4, real_rows = job.rows.count - first_row;
+    const int own_key = warp_id() % 4 * 16 + lane_id() / 4, real_rows = share.taken - first_row;
     const size_t pitch = job.keys.pitch();
-    Rows::Products::stage(shared.vectors[group],
-                          [&](int i) { return vector_of(job.rows, group_row + i / Width, i % Width); });
-    const Rows rows(job, first_row);
+    Rows::Products::stage(shared.vectors[group], [&](int i) {
+        return vector_of(job.rows, share.row_at(job.rows, group_row + i / Width), i % Width);
+    });
+    const Rows rows(job, share, first_row);
     typename Rows::Products dots;
     asm volatile("bar.sync 1, %0;" ::"n"(GROUPS * GROUP_THREADS) : "memory");
 
-    for (int block = blocks.first; block < blocks.end; block++) {
+    for (int block = share.first; block < share.end; block++) {
         uint32_t rejected[Rows::COUNT] = {};
 #pragma unroll 1
         for (int stage = 0; stage < STAGES; stage++) {
             float *dense = job.dense + first_row * pitch + block * BLOCK_KEYS + stage * STAGE_KEYS + own_key;
-            shared.filled[stage].await(block - blocks.first);
+            shared.filled[stage].await(block - share.first);
 #pragma unroll
             for (int tile = 0; tile < STAGE_KEYS; tile += TILE_KEYS) {
                 const uint64_t keys = describe_rows(shared.keys[stage]) + tile * HOPPER_DIM / 16;
@@ -165,14 +182,13 @@ DEVICE void consume_keys(ScanShared &shared, const ScanJob &job, int group, Bloc
     }
 }
 
-// blockIdx.x picks the rows and blockIdx.y the keys, so blocks that run together share their keys in L2.
 template <int Width, Formula F, bool Dense>
 __global__ __launch_bounds__(THREADS, 1) void scan(const __grid_constant__ CUtensorMap map,
                                                    const __grid_constant__ ScanJob job) {
     extern __shared__ __align__(1024) uint8_t memory[];
     ScanShared &shared = *reinterpret_cast<ScanShared *>(memory);
-    const BlockRange blocks = own_blocks(job, GROUPS * GROUP_ROWS<Width>);
-    if (blocks.first >= blocks.end) return;
+    const Share share = own_share(job, GROUPS * GROUP_ROWS<Width>);
+    if (share.first >= share.end) return;
     if (threadIdx.x < STAGES) {
         shared.filled[threadIdx.x].start(1);
         shared.drained[threadIdx.x].start(GROUPS * GROUP_THREADS / 32);
@@ -182,10 +198,10 @@ __global__ __launch_bounds__(THREADS, 1) void scan(const __grid_constant__ CUten
     const int group = uniform(int(threadIdx.x / GROUP_THREADS));
     if (group == GROUPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-        if (threadIdx.x == GROUPS * GROUP_THREADS) feed_keys(shared, map, job.keys.stats, blocks);
+        if (threadIdx.x == GROUPS * GROUP_THREADS) feed_keys(shared, map, job.keys.stats, share);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-        consume_keys<Width, F, Dense>(shared, job, group, blocks);
+        consume_keys<Width, F, Dense>(shared, job, group, share);
     }
 }
 
@@ -203,17 +219,32 @@ Status map_keys(const KeySet &keys, CUtensorMap &map, Error *error) {
                                   : FAIL(error, STATUS_FAILED, "the driver refused a tensor map: error %d", result);
 }
 
-template <int Width, Formula F> Status launch_scan(Cuda &cuda, const ScanJob &job, Error *error) {
-    // Many waves keep the last one's idle time small; long segments pay for loading the rows.
+// Into how many parts the keys are cut. Many parts even out ragged rows, but each has to load the rows again. So it
+// takes the number, down to half the usual one, that wastes least in loading and in the last wave.
+int count_segments(const Cuda &cuda, int row_blocks, int key_blocks) {
     constexpr int WAVES = 32, SEGMENT_BLOCKS = 16;
-    const int row_blocks = CEIL_DIV(job.rows.count, GROUPS * GROUP_ROWS<Width>),
-              key_blocks = CEIL_DIV(job.keys.count, BLOCK_KEYS);
+    constexpr double LOADING = 0.4; // in the time of a block of keys
     const int one_wave = std::clamp(cuda.multiprocessors / row_blocks, 1, key_blocks);
-    const int segments =
+    const int usual =
         std::max(one_wave, std::min(key_blocks / SEGMENT_BLOCKS, CEIL_DIV(WAVES * cuda.multiprocessors, row_blocks)));
+    const auto time_of = [&](int segments) {
+        const int waves = CEIL_DIV(row_blocks * segments, cuda.multiprocessors);
+        return waves * (double(key_blocks) / segments + LOADING);
+    };
+    int best = usual;
+    for (int segments = std::max(one_wave, CEIL_DIV(usual, 2)); segments < usual; segments++)
+        if (time_of(segments) < time_of(best)) best = segments;
+    return best;
+}
+
+template <int Width, Formula F> Status launch_scan(Cuda &cuda, const ScanJob &job, Error *error) {
+    const int row_blocks = CEIL_DIV(job.rows.count, GROUPS * GROUP_ROWS<Width>);
+    const int segments = count_segments(cuda, row_blocks, CEIL_DIV(job.keys.count, BLOCK_KEYS));
     CUtensorMap map;
     TRY(map_keys(job.keys, map, error));
-    const Grid grid = {dim3(row_blocks, segments), THREADS, sizeof(ScanShared)};
+    // A list is usually empty, and then one wave of blocks ends soonest.
+    const int blocks = job.rows.list.rows ? std::max(cuda.multiprocessors, row_blocks) : row_blocks * segments;
+    const Grid grid = {dim3(blocks), THREADS, sizeof(ScanShared)};
     return launch(cuda, error, grid, job.dense ? scan<Width, F, true> : scan<Width, F, false>, map, job);
 }
 

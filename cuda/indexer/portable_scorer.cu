@@ -1,4 +1,5 @@
 // The scorer for GPUs without wgmma, and for inputs that wgmma does not take. Warps work alone, 32 keys at a time.
+#include "cuda/indexer/request_job.cuh"
 #include "cuda/indexer/warp_keys.cuh"
 
 namespace {
@@ -7,19 +8,23 @@ constexpr int WARPS = 8, THREADS = 32 * WARPS, SCAN_ROWS = 64, RANGE_KEYS = 16 *
 
 // A warp keeps its keys and walks SCAN_ROWS rows. It covers every key of a block that a row sees any of.
 template <class Keys> __global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ ScanJob job) {
+    const int first = int(blockIdx.y) * SCAN_ROWS, end = min(first + SCAN_ROWS, job.rows.taken());
+    if (first >= end) return;
     const int key = int(blockIdx.x * THREADS + threadIdx.x), block_key = key / BLOCK_KEYS * BLOCK_KEYS;
     const Keys keys(job.keys, min(key, job.keys.count - 1));
     const KeyStats stats = job.keys.stats[key];
-    for (int row = int(blockIdx.y) * SCAN_ROWS; row < min(int(blockIdx.y + 1) * SCAN_ROWS, job.rows.count); row++) {
+    for (int i = first; i < end; i++) {
+        const int row = job.rows.row_at(i);
         const int2 visible = job.rows.visible(row, job.keys.count);
         if (max(block_key, visible.x) >= min(block_key + BLOCK_KEYS, visible.y)) continue;
         const Cutoff cutoff = job.cutoffs ? job.cutoffs[row] : Cutoff{};
         const float sum =
             keys.sum(job.rows, row, job.formula, job.formula == BOUND_ABS ? INFINITY : cutoff.auxiliary_cap);
         const float constant = job.dense ? cutoff.constant : cutoff.margin_constant();
-        const float value = fmaf(fmaf(cutoff.per_size, stats.size, sum), stats.scale,
-                                 fmaf(cutoff.per_distance, stats.distance, constant));
-        const size_t place = row * job.keys.pitch() + key;
+        const float value = job.formula == SCORE ? fmaf(sum, stats.scale, constant)
+                                                 : fmaf(fmaf(cutoff.per_size, stats.size, sum), stats.scale,
+                                                        fmaf(cutoff.per_distance, stats.distance, constant));
+        const size_t place = i * job.keys.pitch() + key;
         if (job.dense)
             job.dense[place] = value;
         else if (const uint32_t passed = __ballot_sync(ALL_LANES, !(value < 0)); lane_id() == 0)
@@ -38,9 +43,7 @@ template <class Keys> DEVICE void rescore_keys(const RescoreJob &job, int row, c
     if (lane_id() >= count || !(score >= job.cutoffs[row].threshold)) return;
     const CandidateLists &lists = job.candidates;
     const int place = atomicAdd(&lists.counts[row], 1);
-    if (place >= lists.capacity) return;
-    lists.scores[size_t(row) * lists.capacity + place] = score;
-    lists.keys[size_t(row) * lists.capacity + place] = key;
+    if (place < lists.capacity) lists.ranks[size_t(row) * lists.capacity + place] = pair_rank(score, key);
 }
 
 // A warp takes one row and a range of keys, and scores whenever it has found 32 survivors.
@@ -66,16 +69,19 @@ template <class Keys> __global__ __launch_bounds__(THREADS) void rescore(const _
     }
 }
 
+// A warp's 32 keys lie in one page.
 template <class Keys>
-__global__ __launch_bounds__(THREADS) void score_requests(const __grid_constant__ RowSet rows,
-                                                          const __grid_constant__ KeySet keys, float *scores) {
-    const int2 visible = rows.visible(int(blockIdx.x), keys.count);
-    for (int first = visible.x + int(blockIdx.y) * THREADS + 32 * warp_id(); first < visible.y;
-         first += int(gridDim.y) * THREADS) {
-        const int key = first + lane_id();
-        const float score = score_of<Keys>(rows, int(blockIdx.x), keys, min(key, visible.y - 1));
-        if (key < visible.y) scores[key] = score;
-    }
+__global__ __launch_bounds__(THREADS) void score_requests(const __grid_constant__ RequestJob job) {
+    job.for_each_stretch<THREADS>([&](int row, int first, int count) {
+        const int end = first + count;
+        for (int warp_key = first + 32 * warp_id(); warp_key < end; warp_key += THREADS) {
+            const int key = warp_key + lane_id();
+            const float score =
+                score_of<Keys>(job.rows, row, job.keys_in(job.page_of(row, warp_key), warp_key), min(key, end - 1));
+            if (key < end) job.scores[row * job.score_pitch + key] = score;
+        }
+    });
+    job.clear_outboxes();
 }
 
 int padded_width(int vectors) {
@@ -92,9 +98,8 @@ template <class Keys> Scorer scorer_of(DType vector_type) {
         const dim3 blocks(CEIL_DIV(job.rows.count, WARPS), CEIL_DIV(job.keys.count, RANGE_KEYS));
         return launch(cuda, error, {blocks, THREADS}, rescore<Keys>, job);
     };
-    scorer.score_requests = [](Cuda &cuda, const RowSet &rows, const KeySet &keys, float *scores, Error *error) {
-        const dim3 blocks(rows.count, CEIL_DIV(16 * cuda.multiprocessors, rows.count));
-        return launch(cuda, error, {blocks, THREADS}, score_requests<Keys>, rows, keys, scores);
+    scorer.score_requests = [](Cuda &cuda, const RequestJob &job, Error *error) {
+        return launch(cuda, error, {dim3(16 * cuda.multiprocessors), THREADS}, score_requests<Keys>, job);
     };
     return scorer;
 }

@@ -10,9 +10,12 @@ constexpr int BLOCK_KEYS = 1024;
 
 struct alignas(16) KeyStats {
     float scale;
-    float size;     // at least the norm of the stored key
-    float distance; // at least that of the scaled key from the centre
+    float size;     // what the scorer's rounding errors are proportional to; see `measure` in staging.cu
+    float distance; // at least that of the scaled key from the centre, or from zero if there is no centre
 };
+
+// A key's size is at least this share of its norm under wgmma, and at least all of it otherwise.
+constexpr float WGMMA_SIZE_SHARE = 0.7F;
 
 struct KeySet {
     DType type;
@@ -26,15 +29,32 @@ struct KeySet {
     }
 };
 
+// A stretch of a list of rows whose length only the device knows.
+struct RowList {
+    const int32_t *rows; // NULL if there is no list
+    const int *length;
+    int first;
+};
+
 // Rows of `width` vectors in the scorer's type: a query's heads padded with zeros, or the rows of its bound.
 struct RowSet {
     int count, width;
     const void *vectors;
     const float *weights;
-    const int32_t *ks, *ke; // NULL if all keys are visible
+    const int32_t *ks, *ke; // NULL for the first key, and for the end of the keys
+    RowList list;           // of the rows to take, at most `count`; only dense scans and select_dense follow it
 
+    // Zero or less if the list ends before this stretch.
+    DEVICE int taken() const {
+        return list.rows ? min(*list.length - list.first, count) : count;
+    }
+    DEVICE int row_at(int place) const {
+        return list.rows ? list.rows[list.first + place] : place;
+    }
+    // The ranges are the caller's and unchecked, so every kernel reads them through this.
     DEVICE int2 visible(int row, int keys) const {
-        return ks ? int2{ks[row], ke[row]} : int2{0, keys};
+        const int first = ks ? min(max(ks[row], 0), keys) : 0;
+        return {first, ke ? min(max(ke[row], first), keys) : keys};
     }
 };
 
@@ -66,10 +86,22 @@ struct ScanJob {
     float *dense;
 };
 
+// A rank is a score above an inverted index, so the larger is the better; 0 is no key.
+DEVICE uint64_t pair_rank(float score, int key) {
+    return uint64_t(ordered_bits(score)) << 32 | ~uint32_t(key);
+}
+
+DEVICE int rank_key(uint64_t rank) {
+    return int(~uint32_t(rank));
+}
+
+DEVICE float rank_score(uint64_t rank) {
+    return from_ordered_bits(uint32_t(rank >> 32));
+}
+
 // Each row's scored keys, in any order. A count goes on past the capacity, which reveals an overflow.
 struct CandidateLists {
-    float *scores;
-    int32_t *keys;
+    uint64_t *ranks; // [rows, capacity]
     int *counts;
     int capacity;
 };
@@ -95,6 +127,8 @@ struct BitOrder {
     }
 };
 
+struct RequestJob;
+
 struct Scorer {
     DType vector_type;
     bool is_wgmma;
@@ -102,8 +136,7 @@ struct Scorer {
     int (*bound_width)(int vectors); // 0 if there are too many
     Status (*scan)(Cuda &, const ScanJob &, Error *);
     Status (*rescore)(Cuda &, const RescoreJob &, Error *);
-    // For rows that share no keys: writes each visible key's score to `scores` [keys]. Needs no KeyStats.
-    Status (*score_requests)(Cuda &, const RowSet &, const KeySet &, float *scores, Error *);
+    Status (*score_requests)(Cuda &, const RequestJob &, Error *);
 };
 
 // FP8 keys of dimension 128 and up to 64 heads, on Hopper's wgmma.
@@ -111,7 +144,7 @@ constexpr int HOPPER_DIM = 128, HOPPER_HEADS = 64;
 int hopper_bound_width(int vectors);
 Status hopper_scan(Cuda &cuda, const ScanJob &job, Error *error);
 Status hopper_rescore(Cuda &cuda, const RescoreJob &job, Error *error);
-Status hopper_score_requests(Cuda &cuda, const RowSet &rows, const KeySet &keys, float *scores, Error *error);
+Status hopper_score_requests(Cuda &cuda, const RequestJob &job, Error *error);
 
 // Any input on any GPU.
 Scorer portable_scorer(DType key_type, int dim);

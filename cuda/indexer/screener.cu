@@ -1,10 +1,10 @@
 #include "cuda/indexer/screener.cuh"
 
+#include "cuda/indexer/workspace.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
 
-constexpr size_t SLAB_BYTES = size_t(1280) << 20, RECOVERY_BYTES = size_t(512) << 20;
 constexpr int PILOT_ROWS = 32, TALLY_THREADS = 256;
 
 // Writes a row's visible pairs that are not seeds, and how many of those survived.
@@ -20,9 +20,10 @@ __global__ void tally_row(ScanJob job, BitOrder order, Pool pool, int2 *tallies)
         if (job.formula == SCORE || bitmap[order.word_of(key)] & order.mask_of(key)) survivors += sign;
     };
     for (int key = visible.x + int(threadIdx.x); key < visible.y; key += TALLY_THREADS) count(key, 1);
-    const int seeds = pool.stride > 0 ? 0 : pool.counts ? pool.counts[row] : pool.count;
+    const CandidateLists &known = pool.known;
+    const int seeds = pool.stride > 0 ? 0 : known.counts ? known.counts[row] : pool.count;
     for (int i = int(threadIdx.x); i < seeds; i += TALLY_THREADS)
-        count(pool.keys[(pool.counts ? row * pool.pitch : 0) + i], -1);
+        count(known.counts ? rank_key(known.ranks[row * known.capacity + i]) : pool.keys[i], -1);
     if (threadIdx.x == 0) tally = {};
     __syncthreads();
     atomicAdd(&tally.x, pairs);
@@ -37,25 +38,27 @@ template <class T> Status download_all(Cuda &cuda, std::vector<T> &to, const T *
 
 } // namespace
 
-Screener::Screener(Cuda &device, const IndexerChunk &given, const Screening &options)
-    : cuda(device), chunk(given), screening(options), full(device, given) {
-    if (screening.retained < chunk.heads && certificate_fits(cuda, chunk.heads, chunk.dim))
-        bound_width = full.scorer.bound_width(screening.retained + AUXILIARY_ROWS);
-    candidates.capacity = std::min(screening.capacity, chunk.keys);
-    size_pool();
-    const size_t vector_bytes =
-        size_t(2) * full.scorer.score_width(chunk.heads) * chunk.dim * dtype_size(full.scorer.vector_type);
-    const size_t row_bytes = full.keys.pitch() / 8 + size_t(uses_known() ? 8 : 4) * pool.pitch +
-                             size_t(8) * candidates.capacity + vector_bytes;
-    const int slabs = int(CEIL_DIV(chunk.rows * row_bytes, SLAB_BYTES));
-    slab_rows = CEIL_DIV(chunk.rows, slabs);
+int width_of_bound(const Cuda &cuda, const Scorer &scorer, const IndexerChunk &chunk, const Screening &screening) {
+    const bool has_bound = screening.retained < chunk.heads && certificate_fits(cuda, chunk.heads, chunk.dim);
+    return has_bound ? scorer.bound_width(screening.retained + AUXILIARY_ROWS) : 0;
 }
 
 // A larger sample gives a tighter threshold, which repays its scoring only where survivors are a large share.
+int sample_stride(const IndexerChunk &chunk) {
+    const int winners = chunk.keys >= 256 * int64_t(chunk.top_k) ? 32 : 64;
+    return std::max(CEIL_DIV(chunk.top_k, winners), std::min(chunk.keys / 1024 + 1, 16));
+}
+
+Screener::Screener(Cuda &device, const IndexerChunk &given, const Screening &options)
+    : cuda(device), chunk(given), screening(options), full(device, given),
+      bound_width(width_of_bound(device, full.scorer, given, options)) {
+    candidates.capacity = std::min(screening.capacity, chunk.keys);
+    size_pool();
+}
+
 void Screener::size_pool() {
     if (screening.threshold == THRESHOLD_SAMPLE) {
-        const int winners = chunk.keys >= 256 * int64_t(chunk.top_k) ? 32 : 64;
-        pool.stride = std::max(CEIL_DIV(chunk.top_k, winners), std::min(chunk.keys / 1024 + 1, 16));
+        pool.stride = sample_stride(chunk);
         pool.count = chunk.keys / pool.stride;
     } else {
         pool.count = uses_known() ? screening.known_count : std::min(screening.seed_keys, chunk.keys);
@@ -64,48 +67,65 @@ void Screener::size_pool() {
     pool.pitch = int(pool_keys.pitch());
 }
 
-void Screener::carve_from(Carver &carve) {
-    const size_t count = slab_rows;
-    full.carve_from(carve, RECOVERY_BYTES, count * full.keys.pitch() / 8);
-    staged.carve_for(carve, full.scorer, slab_rows, full.buffer.width, chunk.dim);
-    bounds.carve_for(carve, full.scorer, slab_rows, bound_width, chunk.dim);
+void Screener::carve_from(Carver &carve, int slab, int batch) {
+    const size_t count = slab;
+    full.carve_from(carve, batch, count * std::max(full.keys.pitch() / 8, pool.pitch * sizeof(float)));
+    staged.carve_for(carve, full.scorer, slab, full.buffer.width, chunk.dim);
+    bounds.carve_for(carve, full.scorer, slab, bound_width, chunk.dim);
     carve(counters, 1);
     if (bound_width && screening.certificate == CERTIFICATE_CENTERED) carve(centre, chunk.dim);
     if (bound_width) carve(probes, count * BEST_PROBES);
-    carve(claims, full.keys.pitch());
-    carve(pilot_ids, size_t(PILOT_ROWS) * chunk.top_k);
-    carve(pool.scores, count * pool.pitch);
-    carve(pool.keys, uses_known() ? count * pool.pitch : pool.pitch);
-    if (uses_known()) carve(pool.counts, count);
+    if (screening.threshold == THRESHOLD_SEEDS) {
+        carve(claims, full.keys.pitch());
+        carve(pilot_ids, size_t(PILOT_ROWS) * chunk.top_k);
+    }
+    pool.scores = full.scores;
+    carve(pool.keys, pool.pitch);
+    if (uses_known()) {
+        pool.known.capacity = pool.pitch;
+        carve(pool.known.ranks, count * pool.pitch);
+        carve(pool.known.counts, count);
+    }
     char *pool_vectors = nullptr;
     carve(pool_vectors, pool_keys.pitch() * chunk.dim * dtype_size(chunk.type));
     pool_keys.vectors = pool_vectors;
     carve(pool_keys.stats, pool_keys.pitch());
     carve(cutoffs, count);
-    carve(candidates.scores, count * candidates.capacity);
-    carve(candidates.keys, count * candidates.capacity);
+    carve(candidates.ranks, count * candidates.capacity);
     carve(candidates.counts, count);
     carve(failures, count);
     carve(tallies, count);
-    workspace = carve.used;
+}
+
+// Slabs come first. What they leave goes to the batches, since each batch costs two launches even if no row failed.
+size_t Screener::size_slabs(int screened, int redone) {
+    constexpr int MOST_SLAB_ROWS = 1 << 15;
+    const int fitting = rows_that_fit(cuda, chunk, std::min(screened, MOST_SLAB_ROWS),
+                                      [&](Carver &carve, int slab) { carve_from(carve, slab, 1); });
+    slab_rows = CEIL_DIV(screened, CEIL_DIV(screened, fitting));
+    full.batch_rows = rows_that_fit(cuda, chunk, std::min(slab_rows, redone),
+                                    [&](Carver &carve, int batch) { carve_from(carve, slab_rows, batch); });
+    workspace = bytes_of([&](Carver &carve) { carve_from(carve, slab_rows, full.batch_rows); });
+    return workspace;
 }
 
 // The seeds are the keys that a few rows, spread over the chunk, choose most often.
 Status Screener::choose_seeds(Error *error) {
     const int pilots = std::min(PILOT_ROWS, CEIL_DIV(chunk.rows, 8));
-    TRY(full.select({pilots, 0, chunk.rows / pilots}, {pilots, 0, 1}, pilot_ids, false, error));
+    TRY(full.select({pilots, 0, chunk.rows / pilots}, pilot_ids, false, error));
     TRY(rank_seeds(cuda, pilot_ids, pilots * chunk.top_k, chunk.ke, pool.count / 4, chunk.keys, claims, error));
-    return select_dense(cuda, {1}, full.keys, claims, pool.count, {1, 0, 1}, pool.keys, error);
+    return select_dense(cuda, {1}, full.keys, claims, pool.count, pool.keys, error);
 }
 
 Status Screener::prepare(Error *error) {
-    TRY(carve_scratch(cuda, error, [&](Carver &carve) { carve_from(carve); }));
+    TRY(carve_workspace(cuda, chunk, error, [&](Carver &carve) { carve_from(carve, slab_rows, full.batch_rows); }));
     if (centre) TRY(find_centre(cuda, full.keys, centre, error));
-    TRY(measure_keys(cuda, full.keys, bound_width > 0, centre, error));
+    TRY(bound_width ? measure_keys(cuda, full.keys, full.scorer.is_wgmma, centre, error)
+                    : note_scales(cuda, full.keys, error));
     TRY(mark_stage(cuda, "keys", error));
     if (uses_known() || pool.count == 0) return STATUS_OK;
-    TRY(pool.stride > 0 ? draw_sample(cuda, pool, error) : choose_seeds(error));
-    return gather_keys(cuda, full.keys, pool.keys, pool_keys, error);
+    if (pool.stride == 0) TRY(choose_seeds(error));
+    return gather_keys(cuda, full.keys, pool.keys, pool.stride, pool_keys, error);
 }
 
 ScanJob Screener::screening_scan() const {
@@ -115,7 +135,6 @@ ScanJob Screener::screening_scan() const {
 }
 
 Status Screener::rescore_into(const CandidateLists &lists, Error *error) const {
-    CUDA_TRY(cudaMemsetAsync(lists.counts, 0, rows.count * sizeof(int), cuda.stream));
     return full.scorer.rescore(cuda, {rows, full.keys, bitmap(), cutoffs, lists}, error);
 }
 
@@ -129,14 +148,15 @@ Status Screener::score_pool(RowChoice slab, Error *error) {
     }
     TRY(mark_known(cuda, screening_scan(), {full.scorer.is_wgmma}, screening.known, screening.known_count, slab,
                    cutoffs, error));
-    return rescore_into({pool.scores, pool.keys, pool.counts, pool.pitch}, error);
+    CUDA_TRY(cudaMemsetAsync(pool.known.counts, 0, rows.count * sizeof(int), cuda.stream));
+    return rescore_into(pool.known, error);
 }
 
 Status Screener::plan(RowChoice slab, Error *error) {
-    CUDA_TRY(cudaMemsetAsync(counters, 0, sizeof *counters, cuda.stream));
     TRY(stage_rows(cuda, full.scorer, chunk, slab, staged, rows, error));
     TRY(score_pool(slab, error));
-    TRY(find_thresholds(cuda, pool, rows, chunk.top_k, cutoffs, probes, error));
+    TRY(find_thresholds(cuda, {pool, rows, chunk.keys, chunk.top_k, cutoffs, probes, candidates.counts, counters},
+                        error));
     TRY(mark_stage(cuda, "threshold", error));
     if (bound_width == 0) return STATUS_OK;
     TRY(build_certificates(cuda,
@@ -151,8 +171,16 @@ Status Screener::select_densely(int32_t *ids, Error *error) const {
         const RowSet batch = {
             std::min(full.batch_rows, rows.count - first), 0, nullptr, nullptr, rows.ks + first, rows.ke + first};
         TRY(spread_candidates(cuda, candidates, first, batch.count, full.keys.pitch(), full.scores, error));
-        TRY(select_dense(cuda, batch, full.keys, full.scores, chunk.top_k, {batch.count, first, 1}, ids, error));
+        TRY(select_dense(cuda, batch, full.keys, full.scores, chunk.top_k, ids + size_t(first) * chunk.top_k, error));
     }
+    return STATUS_OK;
+}
+
+Status Screener::count_failures(ScreenReport &report, Error *error) const {
+    Counters counted = {};
+    TRY(cuda_download(&cuda, &counted, counters, sizeof counted, error));
+    report.recoveries += counted.failures;
+    report.projected_rows += counted.projected_rows;
     return STATUS_OK;
 }
 
@@ -188,17 +216,13 @@ Status Screener::screen(int count, int step, int32_t *ids, ScreenReport *report,
 
         int32_t *slab_ids = ids ? ids + size_t(first) * chunk.top_k : nullptr;
         const bool densely = ids && screening.dense_writeback;
-        TRY(select_candidates(cuda, rows, candidates, chunk.top_k, densely ? nullptr : slab_ids, failures,
+        TRY(select_candidates(cuda, rows, chunk.keys, candidates, chunk.top_k, densely ? nullptr : slab_ids, failures,
                               &counters->failures, error));
         if (densely) TRY(select_densely(slab_ids, error));
         TRY(mark_stage(cuda, "select", error));
-
-        Counters counted = {};
-        TRY(cuda_download(&cuda, &counted, counters, sizeof counted, error));
-        if (report) report->recoveries += counted.failures, report->projected_rows += counted.projected_rows;
-        if (!ids || counted.failures == 0) continue;
-        const RowChoice failed = {counted.failures, first, 0, failures};
-        TRY(full.select(failed, failed, ids, false, error));
+        if (report) TRY(count_failures(*report, error));
+        if (!ids) continue;
+        TRY(full.redo(rows, failures, &counters->failures, slab_ids, error));
         TRY(mark_stage(cuda, "recover", error));
     }
     return STATUS_OK;

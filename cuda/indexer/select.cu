@@ -6,21 +6,21 @@
 
 namespace {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, HELD_CANDIDATES = 14; // of a thread; enough for most rows at a top-k of 2,048
 
 // Finding as many keys that reach the threshold as the row needs proves that threshold.
-__global__ __launch_bounds__(THREADS) void select_listed(RowSet rows, CandidateLists lists, int top_k, int32_t *ids,
-                                                         int32_t *failures, int *failure_count) {
+__global__ __launch_bounds__(THREADS, 4) void select_listed(RowSet rows, int keys, CandidateLists lists, int top_k,
+                                                            int32_t *ids, int32_t *failures, int *failure_count) {
     const size_t row = blockIdx.x, start = row * lists.capacity;
     const int count = lists.counts[row];
-    if (count < min(top_k, rows.ke[row] - rows.ks[row]) || count > lists.capacity) {
+    const int2 visible = rows.visible(int(row), keys);
+    if (count < min(top_k, visible.y - visible.x) || count > lists.capacity) {
         if (threadIdx.x == 0) failures[atomicAdd(failure_count, 1)] = int(row);
         return;
     }
     if (!ids) return;
-    best_ranks<THREADS>(count, top_k, [&](int i) {
-        return pair_rank(lists.scores[start + i], lists.keys[start + i]);
-    }).list(ids + row * top_k, top_k);
+    const auto load = [&](int i) { return lists.ranks[start + i]; };
+    best_ranks<THREADS, HELD_CANDIDATES>(count, top_k, load).list_in_order(ids + row * top_k, top_k, visible);
 }
 
 constexpr int DENSE_THREADS = 512, DENSE_ROOM = 8192;
@@ -57,7 +57,9 @@ struct ScoreRow {
 
 // A score that somewhat more than top_k of the row's almost surely reach, from the threads' maxima over a sample.
 DEVICE float guess_threshold(const ScoreRow &row, int top_k, uint64_t *maxima) {
-    const int stride = max(CEIL_DIV(top_k, 64), 16), rank = sample_rank(float(top_k) / float(stride));
+    // A short row is sampled more densely, since a thread with no part of the sample has no maximum.
+    const int stride = min(max(CEIL_DIV(top_k, 64), 16), CEIL_DIV(row.visible.y - row.visible.x, 4 * DENSE_THREADS));
+    const int rank = sample_rank(float(top_k) / float(stride));
     float largest = -INFINITY;
     row.for_each(stride, [&](float score, int key) { largest = row.sees(key) ? fmaxf(largest, score) : largest; });
     maxima[threadIdx.x] = pair_rank(largest, int(threadIdx.x));
@@ -66,10 +68,12 @@ DEVICE float guess_threshold(const ScoreRow &row, int top_k, uint64_t *maxima) {
 
 // One pass gathers the scores that reach a sampled threshold. If they are too few or too many, the whole row is ranked.
 __global__ __launch_bounds__(DENSE_THREADS, 2) void select_row(RowSet rows, KeySet keys, const float *scores, int top_k,
-                                                               RowChoice to, int32_t *ids) {
+                                                               int32_t *ids) {
     extern __shared__ uint64_t passed[];
     __shared__ int count;
-    const ScoreRow row = {scores + blockIdx.x * keys.pitch(), rows.visible(int(blockIdx.x), keys.count)};
+    if (int(blockIdx.x) >= rows.taken()) return;
+    const int number = rows.row_at(int(blockIdx.x));
+    const ScoreRow row = {scores + blockIdx.x * keys.pitch(), rows.visible(number, keys.count)};
     const int visible = row.visible.y - row.visible.x;
     if (threadIdx.x == 0) count = 0;
     const float threshold = fmaxf(visible > DENSE_ROOM ? guess_threshold(row, top_k, passed) : -INFINITY, -FLT_MAX);
@@ -84,7 +88,7 @@ __global__ __launch_bounds__(DENSE_THREADS, 2) void select_row(RowSet rows, KeyS
         return complete ? passed[i] : pair_rank(row.scores[row.visible.x + i], row.visible.x + i);
     };
     best_ranks<DENSE_THREADS>(complete ? count : visible, top_k, load)
-        .list(ids + size_t(to.at(int(blockIdx.x))) * top_k, top_k);
+        .list_in_order(ids + size_t(number) * top_k, top_k, row.visible);
 }
 
 __global__ __launch_bounds__(1024) void spread_row(CandidateLists lists, int first, size_t pitch, float *scores) {
@@ -94,21 +98,21 @@ __global__ __launch_bounds__(1024) void spread_row(CandidateLists lists, int fir
     __syncthreads();
     const size_t start = size_t(first + blockIdx.x) * lists.capacity;
     for (int i = int(threadIdx.x); i < min(lists.counts[first + blockIdx.x], lists.capacity); i += int(blockDim.x))
-        row[lists.keys[start + i]] = lists.scores[start + i];
+        row[rank_key(lists.ranks[start + i])] = rank_score(lists.ranks[start + i]);
 }
 
 } // namespace
 
-Status select_candidates(Cuda &cuda, const RowSet &rows, const CandidateLists &candidates, int top_k, int32_t *ids,
-                         int32_t *failures, int *failure_count, Error *error) {
-    return launch(cuda, error, {dim3(rows.count), THREADS}, select_listed, rows, candidates, top_k, ids, failures,
+Status select_candidates(Cuda &cuda, const RowSet &rows, int keys, const CandidateLists &candidates, int top_k,
+                         int32_t *ids, int32_t *failures, int *failure_count, Error *error) {
+    return launch(cuda, error, {dim3(rows.count), THREADS}, select_listed, rows, keys, candidates, top_k, ids, failures,
                   failure_count);
 }
 
-Status select_dense(Cuda &cuda, const RowSet &rows, const KeySet &keys, const float *scores, int top_k, RowChoice to,
-                    int32_t *ids, Error *error) {
+Status select_dense(Cuda &cuda, const RowSet &rows, const KeySet &keys, const float *scores, int top_k, int32_t *ids,
+                    Error *error) {
     return launch(cuda, error, {dim3(rows.count), DENSE_THREADS, DENSE_ROOM * sizeof(uint64_t)}, select_row, rows, keys,
-                  scores, top_k, to, ids);
+                  scores, top_k, ids);
 }
 
 Status spread_candidates(Cuda &cuda, const CandidateLists &candidates, int first, int count, size_t pitch,

@@ -18,13 +18,12 @@ struct RowBuffer {
     }
 };
 
-// Some of a chunk's rows: first + step * i, or first + list[i].
+// Some of a chunk's rows: first + step * i.
 struct RowChoice {
     int count, first, step;
-    const int32_t *list;
 
     DEVICE int at(int i) const {
-        return first + (list ? list[i] : step * i);
+        return first + step * i;
     }
 };
 
@@ -32,29 +31,43 @@ struct RowChoice {
 Status stage_rows(Cuda &cuda, const Scorer &scorer, const IndexerChunk &chunk, RowChoice choice,
                   const RowBuffer &buffer, RowSet &rows, Error *error);
 
-// Fills the keys' stats: only their scales unless `with_sizes`, and their distances if there is a centre.
-Status measure_keys(Cuda &cuda, const KeySet &keys, bool with_sizes, const float *centre, Error *error);
+// Both fill the keys' stats: the first with their scales alone, and the second with all that a bound needs.
+Status note_scales(Cuda &cuda, const KeySet &keys, Error *error);
+Status measure_keys(Cuda &cuda, const KeySet &keys, bool is_wgmma, const float *centre, Error *error);
 
 // The mean of a sample of the scaled keys. Any centre is sound.
 Status find_centre(Cuda &cuda, const KeySet &keys, float *centre, Error *error);
 
-// Copies the listed keys and their stats into `to`, which has room.
-Status gather_keys(Cuda &cuda, const KeySet &keys, const int32_t *list, const KeySet &to, Error *error);
+// Copies keys and their stats into `to`: those of the list, or with a `stride` above 0 a sample.
+Status gather_keys(Cuda &cuda, const KeySet &keys, const int32_t *list, int stride, const KeySet &to, Error *error);
 
 // ---- threshold.cu ----
 
 constexpr int BEST_PROBES = 16;
 
+// Of a slab's rows.
+struct Counters {
+    int failures, projected_rows;
+};
+
 // Fully scored keys, from which a row takes its threshold and its probes.
 struct Pool {
-    float *scores; // [rows, pitch]
-    int32_t *keys; // [pitch] if all rows share them, and otherwise [rows, pitch]
-    int *counts;   // NULL if all rows share the keys
+    float *scores;        // [rows, pitch], of the keys that all rows share
+    int32_t *keys;        // [pitch]
+    CandidateLists known; // each row's own seeds instead, if it has `counts`
     int pitch, count;
     int stride; // above 0 for a sample: its key i lies in [i stride, (i + 1) stride)
 };
 
-Status draw_sample(Cuda &cuda, const Pool &pool, Error *error);
+DEVICE uint32_t scramble(uint32_t x) {
+    x = (x + 1) * 0x9E3779B1U;
+    x = (x ^ x >> 15) * 0x85EBCA77U;
+    return x ^ x >> 13;
+}
+
+DEVICE int sampled_key(int place, int stride) {
+    return place * stride + int(scramble(place) % stride);
+}
 
 // Writes each key's claim to be a seed: votes in `ids`, then being one of the `recent` keys before *end, then chance.
 Status rank_seeds(Cuda &cuda, const int32_t *ids, int id_count, const int32_t *end, int recent, int keys, float *claims,
@@ -64,9 +77,17 @@ Status rank_seeds(Cuda &cuda, const int32_t *ids, int id_count, const int32_t *e
 Status mark_known(Cuda &cuda, const ScanJob &job, BitOrder order, const int32_t *known, int known_count,
                   RowChoice choice, Cutoff *cutoffs, Error *error);
 
-// Writes each row's cutoff with no allowance, and its BEST_PROBES best keys of the pool, padded with -1.
-Status find_thresholds(Cuda &cuda, const Pool &pool, const RowSet &rows, int top_k, Cutoff *cutoffs, int32_t *probes,
-                       Error *error);
+struct ThresholdJob {
+    Pool pool;
+    RowSet rows;
+    int keys, top_k;
+    Cutoff *cutoffs;       // receive the thresholds, with no allowance
+    int32_t *probes;       // receive BEST_PROBES of each row's best keys in the pool, or -1; may be NULL
+    int *candidate_counts; // are zeroed for the stages that follow, and so are
+    Counters *counters;
+};
+
+Status find_thresholds(Cuda &cuda, const ThresholdJob &job, Error *error);
 
 // ---- certificate.cu ----
 
@@ -90,20 +111,31 @@ Status build_certificates(Cuda &cuda, const CertificateJob &job, Error *error);
 // ---- select.cu ----
 
 // Writes the ids of each row whose candidates are complete, unless `ids` is NULL. Lists and counts the other rows.
-Status select_candidates(Cuda &cuda, const RowSet &rows, const CandidateLists &candidates, int top_k, int32_t *ids,
-                         int32_t *failures, int *failure_count, Error *error);
+Status select_candidates(Cuda &cuda, const RowSet &rows, int keys, const CandidateLists &candidates, int top_k,
+                         int32_t *ids, int32_t *failures, int *failure_count, Error *error);
 
-// Selects from `scores` [rows, pitch], where minus infinity comes last. Row i's ids go to row `to.at(i)`.
-Status select_dense(Cuda &cuda, const RowSet &rows, const KeySet &keys, const float *scores, int top_k, RowChoice to,
-                    int32_t *ids, Error *error);
+// Selects from `scores` [rows taken, pitch], where minus infinity comes last.
+Status select_dense(Cuda &cuda, const RowSet &rows, const KeySet &keys, const float *scores, int top_k, int32_t *ids,
+                    Error *error);
 
 // Writes the candidates of the rows from `first` on into `scores` [count, pitch], and minus infinity elsewhere.
 Status spread_candidates(Cuda &cuda, const CandidateLists &candidates, int first, int count, size_t pitch,
                          float *scores, Error *error);
 
+// ---- sort.cu ----
+
+// Puts the keys of each row's list in ascending order.
+Status sort_lists(Cuda &cuda, const IndexerChunk &chunk, int32_t *ids, Error *error);
+
+// ---- cost.cu ----
+
+double estimate_microseconds(const Cuda &cuda, const IndexerChunk &chunk, const Screening &screening,
+                             ScreenForecast forecast);
+
 // ---- decode.cu ----
 
 bool decode_fits(const IndexerChunk &chunk);
+size_t decode_bytes(Cuda &cuda, const IndexerChunk &chunk);
 
 // Selects for one row of each request without waiting for the host. `screening` and `report` may be NULL.
 Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *screening, int32_t *ids,

@@ -4,18 +4,7 @@
 
 namespace {
 
-constexpr int THREADS = 256, MAXIMA = 4 * THREADS;
-
-DEVICE uint32_t scramble(uint32_t x) {
-    x = (x + 1) * 0x9E3779B1U;
-    x = (x ^ x >> 15) * 0x85EBCA77U;
-    return x ^ x >> 13;
-}
-
-__global__ void place_sample(Pool pool) {
-    const int i = int(blockIdx.x * THREADS + threadIdx.x);
-    if (i < pool.count) pool.keys[i] = i * pool.stride + int(scramble(i) % pool.stride);
-}
+constexpr int THREADS = 256, SAMPLE_WARPS = 4;
 
 // Chance takes eight bits, so that the votes add up exactly in any order.
 __global__ void start_claims(const int32_t *end, int recent, int keys, float *claims) {
@@ -40,42 +29,97 @@ __global__ void set_known(ScanJob job, BitOrder order, const int32_t *known, int
     if (threadIdx.x == 0) cutoffs[row] = {-INFINITY};
 }
 
-// The n-th best of the maxima of MAXIMA groups is at most the sample's n-th best, and takes only one pass over it.
-DEVICE void find_maxima(const Pool &pool, const float *scores, int2 visible, uint64_t *maxima) {
-    const int first = CEIL_DIV(visible.x, pool.stride), end = visible.y / pool.stride;
-    float best[4] = {};
-    int places[] = {-1, -1, -1, -1};
-#pragma unroll 4
-    for (int place = first / 4 * 4 + 4 * int(threadIdx.x); place < end; place += MAXIMA) {
-        const float4 four = __ldcs(reinterpret_cast<const float4 *>(scores + place));
-        const float values[] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (place + i >= first && place + i < end && (places[i] < 0 || values[i] > best[i]))
-                best[i] = values[i], places[i] = place + i;
-    }
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        maxima[i * THREADS + threadIdx.x] = places[i] < 0 ? 0 : pair_rank(best[i], pool.keys[places[i]]);
+DEVICE void start_row(const ThresholdJob &job, size_t row, float threshold) {
+    job.cutoffs[row] = {threshold};
+    job.candidate_counts[row] = 0;
+    if (row == 0) *job.counters = {};
 }
 
-__global__ __launch_bounds__(THREADS) void find_threshold(Pool pool, RowSet rows, int rank, Cutoff *cutoffs,
-                                                          int32_t *probes) {
-    __shared__ uint64_t maxima[MAXIMA];
+// A warp's view of one row's sample. It deals the scores into groups and keeps each group's maximum. The n-th best of
+// those is at most the sample's n-th best, and takes only one pass and no barrier.
+class SampleMaxima {
+    static constexpr int LOADS = 8, OWN = 4 * LOADS, GROUPS = 32 * OWN;
+    float maxima[OWN];
+    float best = -INFINITY;
+    int best_place = -1, count;
+
+  public:
+    // The sample's places from `first` up to `end`.
+    DEVICE SampleMaxima(const float *scores, int first, int end) : count(end - first) {
+#pragma unroll
+        for (float &maximum : maxima) maximum = -INFINITY;
+        for (int start = first / 4 * 4 + 4 * lane_id(); start < end; start += GROUPS) {
+            float4 fours[LOADS];
+#pragma unroll
+            for (int i = 0; i < LOADS; i++)
+                fours[i] = __ldcs(reinterpret_cast<const float4 *>(scores + min(start + 128 * i, (end - 1) / 4 * 4)));
+#pragma unroll
+            for (int i = 0; i < OWN; i++) {
+                const float values[] = {fours[i / 4].x, fours[i / 4].y, fours[i / 4].z, fours[i / 4].w};
+                const int place = start + i / 4 * 128 + i % 4;
+                const float score = place >= first && place < end ? values[i % 4] : -INFINITY;
+                maxima[i] = fmaxf(maxima[i], score);
+                if (score > best) best_place = place;
+                best = fmaxf(best, score);
+            }
+        }
+    }
+
+    // A score that about `rank` of the sample reach, found by bisection over its bits.
+    DEVICE float reached_by(int rank) const {
+        const float sharing = 1 - float(GROUPS) / float(max(count, GROUPS));
+        rank -= int(sharing * float(rank * rank) / (2 * GROUPS)); // so many of the best share a group with a better one
+        uint32_t bits = 0;
+#pragma unroll 1
+        for (uint32_t bit = 1U << 31; bit != 0; bit >>= 1) {
+            const float trial = from_ordered_bits(max(bits | bit, ordered_bits(-INFINITY)));
+            int reaching = 0;
+#pragma unroll
+            for (const float maximum : maxima) reaching += maximum >= trial;
+            reaching = __reduce_add_sync(ALL_LANES, reaching);
+            if (reaching >= rank) bits |= bit;
+            if (reaching == rank) break;
+        }
+        return from_ordered_bits(max(bits, ordered_bits(-INFINITY)));
+    }
+
+    // The place of the best score that this lane and the one 16 away saw, or -1.
+    DEVICE int best_of_pair() const {
+        const float other = __shfl_xor_sync(ALL_LANES, best, 16);
+        const int other_place = __shfl_xor_sync(ALL_LANES, best_place, 16);
+        return other > best ? other_place : best_place;
+    }
+};
+
+__global__ __launch_bounds__(32 * SAMPLE_WARPS) void guess_threshold(const __grid_constant__ ThresholdJob job,
+                                                                     int rank) {
+    const size_t row = blockIdx.x * SAMPLE_WARPS + warp_id();
+    if (row >= size_t(job.rows.count)) return;
+    const int2 visible = job.rows.visible(int(row), job.keys);
+    const int stride = job.pool.stride;
+    const SampleMaxima sample(job.pool.scores + row * job.pool.pitch, CEIL_DIV(visible.x, stride), visible.y / stride);
+    const float threshold = sample.reached_by(rank);
+    if (lane_id() == 0) start_row(job, row, threshold);
+    const int place = sample.best_of_pair();
+    if (job.probes && lane_id() < BEST_PROBES)
+        job.probes[row * BEST_PROBES + lane_id()] = place < 0 ? -1 : sampled_key(place, stride);
+}
+
+// The top_k-th best of the seeds that a row sees.
+__global__ __launch_bounds__(THREADS) void rank_seed_scores(const __grid_constant__ ThresholdJob job) {
+    const Pool &pool = job.pool;
     const size_t row = blockIdx.x;
-    const int2 visible = {rows.ks[row], rows.ke[row]};
-    const float *scores = pool.scores + row * pool.pitch;
-    const int32_t *keys = pool.keys + (pool.counts ? row * pool.pitch : 0);
-    if (pool.stride > 0) find_maxima(pool, scores, visible, maxima);
-    const int count = pool.stride > 0 ? MAXIMA : pool.counts ? pool.counts[row] : pool.count;
+    const int2 visible = job.rows.visible(int(row), job.keys);
+    const int count = pool.known.counts ? pool.known.counts[row] : pool.count;
     const auto load = [&](int i) {
-        if (pool.stride > 0) return maxima[i];
-        return keys[i] >= visible.x && keys[i] < visible.y ? pair_rank(scores[i], keys[i]) : 0;
+        if (pool.known.counts) return pool.known.ranks[row * pool.known.capacity + i];
+        const int key = pool.keys[i];
+        return key >= visible.x && key < visible.y ? pair_rank(pool.scores[row * pool.pitch + i], key) : 0;
     };
-    auto best = best_ranks<THREADS>(count, rank, load);
-    const float threshold = best.found == rank ? best.lowest_score() : -INFINITY;
-    if (threadIdx.x == 0) cutoffs[row] = {threshold};
-    if (probes) best_ranks<THREADS>(count, BEST_PROBES, load).list(probes + row * BEST_PROBES, BEST_PROBES);
+    auto best = best_ranks<THREADS>(count, job.top_k, load);
+    const float threshold = best.found == job.top_k ? best.lowest_score() : -INFINITY;
+    if (threadIdx.x == 0) start_row(job, row, threshold);
+    if (job.probes) best_ranks<THREADS>(count, BEST_PROBES, load).list(job.probes + row * BEST_PROBES, BEST_PROBES);
 }
 
 Grid thread_for_each(int count) {
@@ -83,10 +127,6 @@ Grid thread_for_each(int count) {
 }
 
 } // namespace
-
-Status draw_sample(Cuda &cuda, const Pool &pool, Error *error) {
-    return launch(cuda, error, thread_for_each(pool.count), place_sample, pool);
-}
 
 Status rank_seeds(Cuda &cuda, const int32_t *ids, int id_count, const int32_t *end, int recent, int keys, float *claims,
                   Error *error) {
@@ -101,8 +141,12 @@ Status mark_known(Cuda &cuda, const ScanJob &job, BitOrder order, const int32_t 
                   cutoffs);
 }
 
-Status find_thresholds(Cuda &cuda, const Pool &pool, const RowSet &rows, int top_k, Cutoff *cutoffs, int32_t *probes,
-                       Error *error) {
-    const int rank = pool.stride > 0 ? sample_rank(float(top_k) / float(pool.stride)) : top_k;
-    return launch(cuda, error, {dim3(rows.count), THREADS}, find_threshold, pool, rows, rank, cutoffs, probes);
+Status find_thresholds(Cuda &cuda, const ThresholdJob &job, Error *error) {
+    if (job.pool.stride == 0) return launch(cuda, error, {dim3(job.rows.count), THREADS}, rank_seed_scores, job);
+    // A sample holds more of the winners than this rank in about one row of 10,000, which is then redone. A safer
+    // threshold would cost every row more survivors than those few rows cost.
+    const float winners = float(job.top_k) / float(job.pool.stride);
+    const int rank = int(winners + 3.7F * sqrtf(winners) + 3);
+    const Grid grid = {dim3(CEIL_DIV(job.rows.count, SAMPLE_WARPS)), 32 * SAMPLE_WARPS};
+    return launch(cuda, error, grid, guess_threshold, job, rank);
 }

@@ -22,9 +22,10 @@ DEVICE uint64_t describe_rows(const void *rows) {
 #define SUMS_32(i) SUMS_8(i), SUMS_8((i) + 8), SUMS_8((i) + 16), SUMS_8((i) + 24)
 #define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26," \
                  "%27,%28,%29,%30,%31"
-#define NAMES_96 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53," \
-                 "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78," \
-                 "%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_64 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53," \
+                 "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_96 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85," \
+                 "%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_128 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113," \
                   "%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define MULTIPLY(n) "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 "
@@ -37,6 +38,12 @@ template <int Keep> DEVICE void multiply(float (&d)[128], uint64_t keys, uint64_
 template <int Keep> DEVICE void multiply(float (&d)[96], uint64_t keys, uint64_t vectors) {
     asm volatile(MULTIPLY(192) "{" NAMES_96 "}, %96, %97, %98, 1, 1;"
                  : SUMS_32(0), SUMS_32(32), SUMS_32(64) : "l"(keys), "l"(vectors), "n"(Keep));
+}
+
+template <int Keep> DEVICE void multiply(float (&d)[64], uint4 keys, uint64_t vectors) {
+    asm volatile(MULTIPLY(128) "{" NAMES_64 "}, {%64, %65, %66, %67}, %68, %69, 1, 1;"
+                 : SUMS_32(0), SUMS_32(32)
+                 : "r"(keys.x), "r"(keys.y), "r"(keys.z), "r"(keys.w), "l"(vectors), "n"(Keep));
 }
 
 template <int Keep> DEVICE void multiply(float (&d)[32], uint4 keys, uint64_t vectors) {
@@ -99,6 +106,5 @@ template <int N> struct Dots {
 };
 
 DEVICE const void *vector_of(const RowSet &rows, int row, int vector) {
-    return static_cast<const uint8_t *>(rows.vectors) +
-           (size_t(min(row, rows.count - 1)) * rows.width + vector) * HOPPER_DIM;
+    return static_cast<const uint8_t *>(rows.vectors) + (size_t(row) * rows.width + vector) * HOPPER_DIM;
 }

@@ -72,3 +72,10 @@ typedef Status BackendOpener(Backend **backend, Error *error);
 
 #define BACKEND_NEW(backend, arena, type, count)                                                                       \
     ((type *)arena_allocate((arena), (backend)->memory, (count), sizeof(type)))
+
+// Selects by any screening, THRESHOLD_NONE included, and makes no report.
+static inline Status indexer_select(Backend *backend, const IndexerChunk *chunk, const Screening *screening,
+                                    int32_t *ids, Error *error) {
+    if (screening->threshold == THRESHOLD_NONE) return backend->indexer->select_full(backend, chunk, ids, error);
+    return backend->indexer->select_screened(backend, chunk, screening, ids, NULL, error);
+}

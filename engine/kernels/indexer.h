@@ -13,6 +13,17 @@
 
 typedef struct Backend Backend;
 
+// FP8 keys in pages, as DeepGEMM's decode step takes them. A page holds its keys, and then their scales.
+typedef struct {
+    const int32_t *table; // [requests, table_stride]; NULL if the keys are not paged
+    int table_stride;
+    int count, page_keys; // a page's keys are a power of two, from LEAST_PAGE_KEYS
+    int64_t stride;       // bytes from one page to the next
+    int request_rows;     // so many consecutive rows belong to one request
+} KeyPages;
+
+enum { LEAST_PAGE_KEYS = 32 };
+
 // Rows of queries over one array of keys. The requests of a batch lie end to end in it, told apart by ks and ke.
 typedef struct {
     DType type;
@@ -23,11 +34,16 @@ typedef struct {
     const float *k_scale;   // [keys]
     const int32_t *ks, *ke; // [rows]: a row sees ks <= j < ke
     bool decode;            // one row for each request, so rows share no keys
+    int row_keys;           // about how many keys a row sees, for estimates of time
+    // With pages, `k` is the first page, `keys` the most that a request can have, and `k_scale` and `ks` are NULL. The
+    // chunk is a decode step, and a key's number is its position in its request.
+    KeyPages pages;
 } IndexerChunk;
 
 typedef enum {
     THRESHOLD_SEEDS,  // the top_k-th score among the seeds that a row sees: never too high
     THRESHOLD_SAMPLE, // a guess from an even sample that about twice top_k keys reach; a row that falls short is redone
+    THRESHOLD_NONE,   // no screening at all: the chunk goes to select_full
 } ThresholdRule;
 
 typedef enum { CERTIFICATE_PAPER, CERTIFICATE_CENTERED } Certificate;
@@ -69,10 +85,10 @@ typedef struct {
     float *row_survival; // [rows]; the caller's array, or NULL
 } ScreenReport;
 
-// What a screening would do to the chunk, estimated from a sample. Host.
+// What a screening would do to a chunk. Host.
 typedef struct {
     double survival;
-    double cost; // time relative to fused full scoring on this back end
+    double redone, projected; // shares of the rows, as ScreenReport counts them
 } ScreenForecast;
 
 // Selections are `ids` [rows, top_k]: the min(top_k, visible) best keys in any order, then -1.
@@ -84,7 +100,18 @@ typedef struct {
     Status (*select_screened)(Backend *, const IndexerChunk *, const Screening *, int32_t *ids, ScreenReport *report,
                               Error *);
 
+    // Screens a sample of the rows, and waits for the result.
     Status (*forecast)(Backend *, const IndexerChunk *, const Screening *, ScreenForecast *, Error *);
+
+    // Estimates the chunk's time from its shape alone, in a unit of the back end's own. It takes THRESHOLD_NONE too.
+    double (*cost)(Backend *, const IndexerChunk *, const Screening *, ScreenForecast);
+
+    // The Workspace with which the chunk runs at full speed. In a smaller one its rows take turns. The contents never
+    // matter. NULL on the host.
+    //
+    // A back end that has this entry selects in place. Without a report it neither allocates nor waits, clamps ranges
+    // and pages as it reads them, takes paged keys, and lists each row's keys in ascending order.
+    size_t (*workspace_bytes)(Backend *, const IndexerChunk *, const Screening *);
 
     // Writes host `scores` and `bounds` [row_count, keys] for the visible keys of some rows, as select_screened
     // computes them for the chunk. `bounds` and the screening may both be NULL.
@@ -94,3 +121,8 @@ typedef struct {
     Form fastest_form;
     bool decodes_without_bound; // a decode step scores every key, whatever is retained
 } IndexerKernels;
+
+// About the share of a row's keys that reach a sampled threshold.
+static inline double passing_share(const IndexerChunk *chunk) {
+    return chunk->row_keys > 2.0 * chunk->top_k ? 2.0 * chunk->top_k / chunk->row_keys : 1;
+}

@@ -127,17 +127,35 @@ typedef struct {
     bool estimates_tail; // its log-sums include an estimate of the keys that it does not choose
 } AttentionStages;
 
+// What trials on one chunk showed of a layer. It holds for chunks of any size, and {0} is a layer that was never tried.
+enum { MOST_TRIALS = 10 };
+typedef struct {
+    int count;
+    struct Trial {
+        int retained;
+        Certificate certificate;
+        double exponent; // survival is the share of the keys that reach the threshold, to this power
+        ScreenForecast seen;
+    } trials[MOST_TRIALS];
+} Tuning;
+
 // What an indexer method works on: one prefill chunk, or one decode step.
 typedef struct {
     Backend *backend;
     const Settings *settings; // resolved
     IndexerChunk chunk;
-    IndexerChunk host; // the same in host memory
+    IndexerChunk host; // the same in host memory; only `diagnose` reads it
+    Tuning tuning;
 } IndexerJob;
 
 // Every indexer method selects the same keys, so a method is only a way to screen. Without `plan` it scores in full.
 typedef struct {
-    // Records in `choices` what each parameter left at auto came to.
+    // Whether trials could change the plan for a chunk of this shape. `tune` makes them, and waits for the back end.
+    bool (*wants_tuning)(const IndexerJob *);
+    Status (*tune)(const IndexerJob *, Tuning *, Error *);
+
+    // Reads the chunk's shape and none of its arrays, so a step can afford it. Records in `choices`, which may be NULL,
+    // what each parameter left at auto came to.
     Status (*plan)(const IndexerJob *, Screening *, Settings *choices, Error *);
 
     // Untimed. `thresholds` are the rows' own, and the result holds the screening's counts already.

@@ -19,16 +19,6 @@ struct KeysievePlan {
     Arena arena;
 };
 
-// A struct may be longer than this version's, so long as it sets no member that this version would ignore.
-static Status check_size(const char *name, const void *given, size_t known, Error *error) {
-    const size_t size = *(const size_t *)given;
-    if (size < known) return FAIL(error, STATUS_BAD_INPUT, "set the `size` of %s to its sizeof, not %zu", name, size);
-    for (size_t i = known; i < size; i++)
-        if (((const char *)given)[i])
-            return FAIL(error, STATUS_BAD_INPUT, "this %s sets a member that needs a newer keysieve", name);
-    return STATUS_OK;
-}
-
 static bool is_on_device(const Plan *plan) {
     return plan->layer.backend->memory != &host_allocator;
 }

@@ -1,4 +1,4 @@
-// libkeysieve's in-place operations: sparse decode attention over the caller's own KV cache.
+// libkeysieve's in-place operations: sparse decode attention over the caller's own KV cache, and after it an indexer.
 //
 //   keysieve_plan         once for a layer; says how much memory its index and workspace need
 //   keysieve_plan_index   when a request joins, to build its index in a slot
@@ -136,6 +136,80 @@ KEYSIEVE_API int keysieve_plan_reads(KeysievePlan *plan, const KeysieveCache *ca
 
 // Takes NULL too. Graphs that were captured from the plan stay valid for as long as their arrays do.
 KEYSIEVE_API void keysieve_plan_destroy(KeysievePlan *plan);
+
+// The indexer of DeepSeek-V3.2 and its kin, on the tensors of DeepGEMM's fp8_mqa_logits and fp8_paged_mqa_logits. A row
+// scores key j as k_scale[j] * sum over heads of weight * relu(q . k[j]), and selects the top_k best; a tie goes to the
+// lower j. Whatever the method and the tuning, the keys are exactly those of full scoring on the same device.
+//
+//   keysieve_indexer_plan   once for a layer
+//   keysieve_indexer_tune   once, on any prefill chunk of that layer; the result serves chunks of every size
+//   keysieve_indexer_topk   for each prefill chunk and each decode step
+
+enum { KEYSIEVE_FP8 = 3 }; // E4M3, which only the indexer takes
+
+typedef struct {
+    size_t size;
+    int device; // a CUDA device's number, or KEYSIEVE_HOST
+    int dtype;  // of queries and keys; the tuned kernels take FP8 of dimension 128 with up to 64 heads
+    int heads, dim, top_k;
+} KeysieveIndexerShape;
+
+// Rows of queries and the keys that they see. All arrays are contiguous. On a GPU q, k and weights start at multiples
+// of 16 bytes. Ranges and page numbers are read on the device, where values out of range are clamped.
+typedef struct {
+    size_t size;
+    int rows;
+    const void *q;        // [rows, heads, dim]
+    const float *weights; // [rows, heads], with the queries' scales in them
+    const int32_t *ends;  // [rows]: a row sees the keys before its end
+    const void *k;        // [keys, dim], or the first page
+    int32_t *indices;     // [rows, top_k]: receives positions in `k`, or in the row's request, ascending and then -1
+    // Without pages:
+    int keys;
+    const float *k_scale;  // [keys]
+    const int32_t *starts; // [rows]: a row sees no key before its start; NULL for zeros
+    // About how many keys a row sees, which steers the choice of a method. 0 for causal rows that end with the keys.
+    int row_keys;
+    // With pages, which are FP8 and suit a decode step. A page holds page_keys * dim bytes of keys and then page_keys
+    // floats, their scales. Key j of request b lies in page page_table[b * table_stride + j / page_keys].
+    const int32_t *page_table;
+    int table_stride;
+    int pages, page_keys; // page_keys is a power of two from 32
+    int64_t page_stride;  // in bytes, a multiple of 16; 0 for page_keys * (dim + 4)
+    int request_rows;     // so many consecutive rows belong to each request; 0 for one
+} KeysieveChunk;
+
+// What a chunk of some shape needs, by the tuning so far.
+typedef struct {
+    size_t size;
+    // For full speed; about 1.2 GiB at most below 8M keys, and 0 on the host. In a smaller workspace the rows take
+    // turns. It is aligned to 256 bytes, holds nothing between calls, and need not be zeroed.
+    size_t workspace_bytes;
+    int wants_tuning; // whether the layer is untuned, and tuning could make such a chunk faster
+    int retained;     // the heads that a bound evaluates; all of them if there is none
+} KeysieveChunkInfo;
+
+typedef struct KeysieveIndexer KeysieveIndexer;
+
+// `params` is as for keysieve_create. The methods are "dosa", which is the default, "litetopk" and "indexer".
+KEYSIEVE_API int keysieve_indexer_plan(const KeysieveIndexerShape *shape, const char *const *params,
+                                       KeysieveIndexer **indexer);
+
+// Reads none of the chunk's arrays, which may be NULL but for a paged chunk's table.
+KEYSIEVE_API int keysieve_indexer_describe(KeysieveIndexer *indexer, const KeysieveChunk *chunk,
+                                           KeysieveChunkInfo *info);
+
+// Tries DoSA's bounds on some of the chunk's rows, in place of any earlier tuning. It allocates, and waits for the
+// stream. It writes no indices, and learns nothing from rows that see under 256 keys. An untuned layer uses no bound,
+// and a tuning that has gone stale costs only time.
+KEYSIEVE_API int keysieve_indexer_tune(KeysieveIndexer *indexer, const KeysieveChunk *chunk, void *stream);
+
+// On a GPU it never allocates, waits or downloads, so a CUDA graph can hold it and be replayed on any other values.
+KEYSIEVE_API int keysieve_indexer_topk(KeysieveIndexer *indexer, const KeysieveChunk *chunk, void *workspace,
+                                       size_t workspace_bytes, void *stream);
+
+// Takes NULL too. Graphs that were captured from the indexer stay valid.
+KEYSIEVE_API void keysieve_indexer_destroy(KeysieveIndexer *indexer);
 
 #ifdef __cplusplus
 }

@@ -20,6 +20,15 @@ const char *keysieve_error(void) {
     return library_error()->message;
 }
 
+Status check_size(const char *name, const void *given, size_t known, Error *error) {
+    const size_t size = *(const size_t *)given;
+    if (size < known) return FAIL(error, STATUS_BAD_INPUT, "set the `size` of %s to its sizeof, not %zu", name, size);
+    for (size_t i = known; i < size; i++)
+        if (((const char *)given)[i])
+            return FAIL(error, STATUS_BAD_INPUT, "this %s sets a member that needs a newer keysieve", name);
+    return STATUS_OK;
+}
+
 static Status check_shape(const KeysieveShape *shape, Error *error) {
     if (shape->dtype < KEYSIEVE_FP32 || shape->dtype > KEYSIEVE_BF16)
         return FAIL(error, STATUS_BAD_INPUT, "the dtype %d is none of fp32, fp16 and bf16", shape->dtype);
@@ -37,14 +46,15 @@ static Status check_shape(const KeysieveShape *shape, Error *error) {
     return STATUS_OK;
 }
 
-static Status find_method(const char *typed, const Method **method, Error *error) {
+static Status find_method(const char *typed, Kind kind, const Method **method, Error *error) {
     char known[PARAM_TEXT_SIZE] = "";
     for (int i = 0; (*method = method_at(i)); i++) {
-        if ((*method)->kind != KIND_ATTENTION) continue;
+        if ((*method)->kind != kind) continue;
         if (spelling_matches(typed, (*method)->name)) return STATUS_OK;
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", known[0] ? "|" : "", (*method)->name);
     }
-    return FAIL(error, STATUS_BAD_INPUT, "--method takes %s for attention, not '%s'", known, typed);
+    return FAIL(error, STATUS_BAD_INPUT, "--method takes %s for %s, not '%s'", known,
+                kind == KIND_ATTENTION ? "attention" : "an indexer", typed);
 }
 
 // Moves the rows' values from `given` to `resolved` in their canonical spelling, and adds the defaults of the rest.
@@ -59,17 +69,21 @@ static Status take_rows(const Param *row, Settings *given, Settings *resolved, E
     return STATUS_OK;
 }
 
-static Status resolve(const char *const *params, OpenLayer *layer, Error *error) {
-    static const Param COMMON[] = {BACKEND_PARAM, DENSE_LAYERS_PARAM, {0}};
+static Status resolve(const char *const *params, const Method *usual, OpenLayer *layer, Error *error) {
+    static const Param COMMON[][3] = {
+        [KIND_ATTENTION] = {BACKEND_PARAM, DENSE_LAYERS_PARAM}, [KIND_INDEXER] = {BACKEND_PARAM}};
+    layer->plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!layer->plain) return FAIL(error, STATUS_FAILED, "out of memory");
+    SCOPED(visit_end) Visit visit = {.callers = uselocale(layer->plain)};
     Settings given = {0};
     for (; params && params[0]; params += 2) {
         if (!params[1]) return FAIL(error, STATUS_BAD_INPUT, "--%s needs a value", params[0]);
         TRY(settings_set(&given, params[0], params[1], error));
     }
     const char *typed = settings_get(&given, "method");
-    TRY(find_method(typed ? typed : BINARYPC_METHOD.name, &layer->method, error));
+    TRY(find_method(typed ? typed : usual->name, usual->kind, &layer->method, error));
     settings_remove(&given, "method");
-    TRY(take_rows(COMMON, &given, &layer->settings, error));
+    TRY(take_rows(COMMON[usual->kind], &given, &layer->settings, error));
     for (int i = 0; i < METHOD_TABLES; i++) TRY(take_rows(layer->method->params[i], &given, &layer->settings, error));
     Setting left = {0};
     if (!settings_next(&given, &left)) return STATUS_OK;
@@ -91,10 +105,7 @@ static Status open_backend(const Settings *settings, int device, Backend **backe
 
 Status layer_open(const KeysieveShape *shape, const char *const *params, OpenLayer *layer, Error *error) {
     TRY(check_shape(shape, error));
-    layer->plain = newlocale(LC_ALL_MASK, "C", NULL);
-    if (!layer->plain) return FAIL(error, STATUS_FAILED, "out of memory");
-    SCOPED(visit_end) Visit visit = {.callers = uselocale(layer->plain)};
-    TRY(resolve(params, layer, error));
+    TRY(resolve(params, &BINARYPC_METHOD, layer, error));
     if (shape->layer < settings_int(&layer->settings, "dense-layers", 0)) layer->method = &DENSE_METHOD;
     layer->prompt = (Prompt){
         .files = &LIBRARY_FILE_READERS,
@@ -113,6 +124,11 @@ Status layer_open(const KeysieveShape *shape, const char *const *params, OpenLay
         .model_layers = MAX(shape->layer_count, shape->layer + 1),
     };
     return open_backend(&layer->settings, shape->device, &layer->prompt.backend, error);
+}
+
+Status layer_open_indexer(int device, const char *const *params, OpenLayer *layer, Error *error) {
+    TRY(resolve(params, &DOSA_METHOD, layer, error));
+    return open_backend(&layer->settings, device, &layer->prompt.backend, error);
 }
 
 void layer_close(OpenLayer *layer) {

@@ -17,6 +17,9 @@ static inline Status library_refuse_null(void) {
     return FAIL(library_error(), STATUS_BAD_INPUT, "a required argument is NULL");
 }
 
+// A struct may be longer than this version's, so long as it sets no member that this version would ignore.
+Status check_size(const char *name, const void *given, size_t known, Error *error);
+
 // {0} may be closed.
 typedef struct {
     Settings settings;
@@ -28,6 +31,10 @@ typedef struct {
 // Checks the shape and the parameters, and opens a back end of the layer's own. With CURRENT_DEVICE for a device, the
 // parameter "backend" chooses.
 Status layer_open(const KeysieveShape *shape, const char *const *params, OpenLayer *layer, Error *error);
+
+// The same for an indexer's method. Of the prompt it fills only the back end.
+Status layer_open_indexer(int device, const char *const *params, OpenLayer *layer, Error *error);
+
 void layer_close(OpenLayer *layer);
 
 // For the length of a call: the layer's locale, its device and a stream.

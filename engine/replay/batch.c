@@ -23,6 +23,7 @@ static Status gather_rows(const IndexerLayer *layer, int queries, bool decode, A
     float *weights = ARENA_NEW(arena, float, (rows * heads));
     int32_t *ks = ARENA_NEW(arena, int32_t, rows), *ke = ARENA_NEW(arena, int32_t, rows);
     TRY(arena_check(arena, error));
+    int64_t pairs = 0;
     for (int request = 0; request < layer->batch; request++)
         for (int i = 0; i < queries; i++) {
             const size_t from = (size_t)(request + 1) * layer->queries - queries + i;
@@ -31,6 +32,7 @@ static Status gather_rows(const IndexerLayer *layer, int queries, bool decode, A
             memcpy(weights + to * heads, layer->weights + from * heads, heads * sizeof *weights);
             ks[to] = layer->ks[from] + request * layer->keys;
             ke[to] = layer->ke[from] + request * layer->keys;
+            pairs += ke[to] - ks[to];
         }
     *chunk = (IndexerChunk){
         .type = layer->type,
@@ -45,6 +47,7 @@ static Status gather_rows(const IndexerLayer *layer, int queries, bool decode, A
         .ks = ks,
         .ke = ke,
         .decode = decode,
+        .row_keys = (int)(pairs / (int64_t)rows),
     };
     return STATUS_OK;
 }

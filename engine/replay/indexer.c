@@ -1,5 +1,3 @@
-// Takes one indexer layer through a method, and checks its selection against full scoring on the same back end and
-// against a plain scorer on the host.
 #include "engine/replay/indexer.h"
 
 #include <string.h>
@@ -9,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/rank.h"
 #include "engine/replay/indexer_check.h"
+#include "engine/replay/indexer_time.h"
 
 enum { ROW_POINTS = 128 };
 
@@ -20,7 +19,7 @@ typedef struct {
 
 // Host, over all steps.
 typedef struct {
-    int32_t *ids;                     // [steps, rows, top_k]; NULL if they are not wanted
+    int32_t *ids;                     // [steps, rows, top_k]
     float *thresholds, *row_survival; // [steps, rows]
     ScreenReport total;
 } Selection;
@@ -29,24 +28,6 @@ typedef struct {
     Selection full;
     CheckedRows checked;
 } Truth;
-
-Status selector_run(const Selector *selector, const IndexerChunk *chunk, const int32_t *previous, int32_t *ids,
-                    ScreenReport *report, Error *error) {
-    Backend *backend = selector->run->backend;
-    if (!selector->screening) return backend->indexer->select_full(backend, chunk, ids, error);
-    Screening screening = *selector->screening;
-    if (previous && screening.threshold == THRESHOLD_SEEDS)
-        screening.known = previous, screening.known_count = chunk->top_k;
-    return backend->indexer->select_screened(backend, chunk, &screening, ids, report, error);
-}
-
-Status selector_prime(const Selector *selector, int step, int32_t *ids, const int32_t **previous, Error *error) {
-    *previous = NULL;
-    if (!selector->screening || (step == 0 && !selector->batch->primed)) return STATUS_OK;
-    const IndexerChunk chunk = batch_chunk(&selector->batch->placed, step - 1, selector->top_k);
-    *previous = ids;
-    return selector->run->backend->indexer->select_full(selector->run->backend, &chunk, ids, error);
-}
 
 // A row that was redone had every pair scored in full. The report does not say which rows those were, so each stands
 // for an average one.
@@ -60,8 +41,7 @@ static void add_report(ScreenReport *total, const ScreenReport *step, int rows) 
     total->workspace = MAX(total->workspace, step->workspace);
 }
 
-static Status select_all_steps(const Selector *selector, bool with_ids, Arena *arena, Selection *selection,
-                               Error *error) {
+static Status select_all_steps(const Selector *selector, Arena *arena, Selection *selection, Error *error) {
     SCOPED_ARENA(scratch);
     Backend *backend = selector->run->backend;
     const Batch *batch = selector->batch;
@@ -69,7 +49,7 @@ static Status select_all_steps(const Selector *selector, bool with_ids, Arena *a
     int32_t *ids[] = {BACKEND_NEW(backend, &scratch, int32_t, size),
                       BACKEND_NEW(backend, &scratch, int32_t, batch->placed.decode ? size : 1)};
     *selection = (Selection){
-        .ids = with_ids ? ARENA_NEW(arena, int32_t, batch->steps * size) : NULL,
+        .ids = ARENA_NEW(arena, int32_t, batch->steps * size),
         .thresholds = ARENA_NEW(arena, float, (batch->steps * rows)),
         .row_survival = ARENA_NEW(arena, float, (batch->steps * rows)),
     };
@@ -84,8 +64,7 @@ static Status select_all_steps(const Selector *selector, bool with_ids, Arena *a
                                .row_survival = selection->row_survival + step * rows};
         TRY(selector_run(selector, &chunk, previous, ids[step % 2], &report, error));
         add_report(&selection->total, &report, chunk.rows);
-        if (with_ids)
-            TRY(backend->download(backend, selection->ids + step * size, ids[step % 2], size * sizeof(int32_t), error));
+        TRY(backend->download(backend, selection->ids + step * size, ids[step % 2], size * sizeof(int32_t), error));
     }
     return backend->finish(backend, error);
 }
@@ -98,7 +77,7 @@ static Status find_truth(const Selector *selector, const Truth **truth, Error *e
     full.screening = NULL;
     Truth *found = entry->value;
     if (!entry->ready) {
-        TRY(select_all_steps(&full, true, &entry->arena, &found->full, error));
+        TRY(select_all_steps(&full, &entry->arena, &found->full, error));
         TRY(indexer_check_rows(full.run->backend, full.batch, full.top_k, &entry->arena, &found->checked, error));
     }
     entry->ready = true;
@@ -148,6 +127,7 @@ static Status report_screening(const Selector *selector, const Selection *select
     if (total->pairs > 0) values_set(metrics, "survival", (double)total->survivors / (double)total->pairs);
     values_set(metrics, "recoveries", total->recoveries);
     values_set(metrics, "retained", selector->screening->retained);
+    if (!selector_screens(selector)) return STATUS_OK;
     if (visible > 0) values_set(metrics, "seed_share", 1 - (double)total->pairs / visible);
     values_set(metrics, "peak_candidates", total->peak_candidates);
     values_set(metrics, "workspace", (double)total->workspace);
@@ -181,16 +161,6 @@ static Status save_ids(const Selector *selector, const int32_t *ids, Saved *save
     return saved_add(saved, "indices", ELEMENT_I32, sorted, batch->layer->batch, 2, shape, error);
 }
 
-static IndexerJob last_job(const Selector *selector) {
-    const Batch *batch = selector->batch;
-    return (IndexerJob){
-        .backend = selector->run->backend,
-        .settings = selector->run->settings,
-        .chunk = batch_chunk(&batch->placed, batch->steps - 1, selector->top_k),
-        .host = batch_chunk(&batch->host, batch->steps - 1, selector->top_k),
-    };
-}
-
 static Status find_plan(const Selector *selector, const CachedPlan **plan, Error *error) {
     const LayerRun *run = selector->run;
     const uint64_t key = key_with_method(selector->top_k, run->method, run->settings, STAGE_PLAN);
@@ -198,9 +168,11 @@ static Status find_plan(const Selector *selector, const CachedPlan **plan, Error
     TRY(cache_enter(run->cache, selector->batch_entry, key, sizeof **plan, &entry, error));
     CachedPlan *cached = entry->value;
     if (!entry->ready) {
-        const IndexerJob job = last_job(selector);
+        const IndexerStages *stages = &run->method->indexer;
+        IndexerJob job = selector_last_job(selector);
         const double start = clock_microseconds();
-        TRY(run->method->indexer.plan(&job, &cached->screening, &cached->choices, error));
+        if (stages->tune && stages->wants_tuning(&job)) TRY(stages->tune(&job, &job.tuning, error));
+        TRY(stages->plan(&job, &cached->screening, &cached->choices, error));
         cached->microseconds = clock_microseconds() - start;
         entry->ready = true;
     }
@@ -212,16 +184,15 @@ static Status score_indexer(const Selector *selector, Result *result, Error *err
     SCOPED_ARENA(arena);
     const LayerRun *run = selector->run;
     Selection selection = {0};
-    if (selector->screening) TRY(select_all_steps(selector, run->scored, &arena, &selection, error));
+    if (selector->screening) TRY(select_all_steps(selector, &arena, &selection, error));
     if (selector->screening) TRY(report_screening(selector, &selection, result, error));
-    if (!run->scored) return STATUS_OK;
     const Truth *truth = NULL;
     TRY(find_truth(selector, &truth, error));
     const int32_t *ids = selection.ids ? selection.ids : truth->full.ids;
     TRY(count_mismatches(selector, ids, truth, result, error));
     if (run->saved) TRY(save_ids(selector, ids, run->saved, error));
-    if (!selector->screening || !run->method->indexer.diagnose) return STATUS_OK;
-    const IndexerJob job = last_job(selector);
+    if (!run->scored || !selector->screening || !run->method->indexer.diagnose) return STATUS_OK;
+    const IndexerJob job = selector_last_job(selector);
     const float *thresholds = selection.thresholds + (size_t)(selector->batch->steps - 1) * job.chunk.rows;
     return run->method->indexer.diagnose(&job, selector->screening, thresholds, result, error);
 }

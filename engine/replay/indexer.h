@@ -1,25 +1,8 @@
-// Runs a method, or full scoring, on an indexer's batch.
+// Takes one indexer layer through a method, and checks its selection against full scoring on the same back end and
+// against a plain scorer on the host.
 #pragma once
 
-#include "engine/replay/batch.h"
-
-// A method, or a baseline, ready to run on the batch.
-typedef struct {
-    const LayerRun *run;
-    const Batch *batch;
-    CacheEntry *batch_entry;
-    int top_k;
-    const Screening *screening; // NULL for full scoring
-} Selector;
-
-// Runs one chunk. `previous` is the last step's selection, or NULL, and `report` may be NULL.
-Status selector_run(const Selector *selector, const IndexerChunk *chunk, const int32_t *previous, int32_t *ids,
-                    ScreenReport *report, Error *error);
-
-// In decode, selects in full for the step before `step` into `ids` and points `previous` at it; else sets NULL.
-Status selector_prime(const Selector *selector, int step, int32_t *ids, const int32_t **previous, Error *error);
-
-Status time_indexer(const Selector *selector, Result *result, Error *error);
+#include "engine/replay/run.h"
 
 // Fills the layer's own result.
 Status run_indexer(const LayerRun *run, Result *result, Error *error);

@@ -1,7 +1,7 @@
-// Times the prefill chunk, or the last decode step, beside full scoring and fused full scoring.
+#include "engine/replay/indexer_time.h"
+
 #include "engine/base/metric.h"
 #include "engine/methods/registry.h"
-#include "engine/replay/indexer.h"
 
 typedef struct {
     IndexerChunk chunk;
@@ -62,13 +62,13 @@ static Status time_baseline(const Selector *selector, const Method *method, Timi
     CacheEntry *entry = NULL;
     TRY(cache_enter(run->cache, selector->batch_entry, key, sizeof *timing, &entry, error));
     if (!entry->ready) {
-        Settings defaults = {0}, choices = {0};
+        const Settings defaults = {0};
         Screening screening;
         Selector baseline = *selector;
         baseline.screening = method->indexer.plan ? &screening : NULL;
-        const IndexerJob job = {run->backend, &defaults, batch_chunk(&selector->batch->placed, 0, selector->top_k),
-                                batch_chunk(&selector->batch->host, 0, selector->top_k)};
-        if (method->indexer.plan) TRY(method->indexer.plan(&job, &screening, &choices, error));
+        IndexerJob job = selector_last_job(selector);
+        job.settings = &defaults;
+        if (method->indexer.plan) TRY(method->indexer.plan(&job, &screening, NULL, error));
         TRY(time_selector(&baseline, entry->value, error));
     }
     *timing = *(const Timing *)entry->value;

@@ -109,7 +109,7 @@ static void screening_rejects_most_keys_and_says_so(void) {
     ScreenForecast forecast;
     assert_ok(tested->indexer->forecast(tested, &chunk, &screening, &forecast, &test_error));
     assert_near(forecast.survival, survival, 0.03 + survival / 2);
-    assert_true(forecast.cost > 0);
+    assert_true(forecast.redone < 0.1);
 
     screening.support = SUPPORT_NONE, screening.retained = 6;
     select_screening(&chunk, &screening, &report);

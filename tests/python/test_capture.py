@@ -116,6 +116,7 @@ def test_bad_input_has_status_2_and_its_cause(saved_model, tmp_path, capsys):
         ([model, "--keys", 50], "too short"),
         ([model, "--keys", "400,500"], "need a folder"),
         ([model, "--indexer"], "has no indexer"),
+        ([model, "--store", "fp8"], "needs --indexer"),
         ([model, "--text", tmp_path / "absent"], "cannot read"),
         ([tmp_path], "cannot load the model"),
     ]:

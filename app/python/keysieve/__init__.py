@@ -8,11 +8,12 @@ from .errors import BadInputError, KeysieveError
 if TYPE_CHECKING:
     from . import ops
     from .attention import SparseAttention
+    from .indexer import DosaIndexer
     from .sieve import Sieve
 
-__all__ = ["BadInputError", "KeysieveError", "Sieve", "SparseAttention", "ops"]
+__all__ = ["BadInputError", "DosaIndexer", "KeysieveError", "Sieve", "SparseAttention", "ops"]
 
-_HOMES = {"Sieve": ".sieve", "SparseAttention": ".attention"}
+_HOMES = {"DosaIndexer": ".indexer", "Sieve": ".sieve", "SparseAttention": ".attention"}
 
 
 def __getattr__(name: str) -> Any:

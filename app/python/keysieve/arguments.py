@@ -84,7 +84,8 @@ def add_capture_flags(parser: argparse.ArgumentParser) -> None:
     add("--kv-head", type=counts, metavar="0,2", help="KV heads to record, with their query heads (all)")
     add("--queries", type=count, default=256, help="last prompt queries to record (%(default)s)")
     add("--new-tokens", type=count, help="most tokens to generate (what the answer needs; 0 without needles)")
-    add("--store", choices=("fp32", "fp16", "bf16"), help="type in the file (the model's, but bf16 for fp32)")
+    store_help = "type in the file (the model's, but bf16 for fp32); fp8 rotates and rounds an indexer as serving does"
+    add("--store", choices=("fp32", "fp16", "bf16", "fp8"), help=store_help)
     add("--indexer", action="store_true", help="records the indexer of a DeepSeek-V3.2 or GLM style model")
 
 

@@ -48,6 +48,8 @@ def attach_recorder(arguments: Namespace, model: Any) -> Recorder:
     if layers[-1] >= layer_count:
         raise BadInputError(f"there is no layer {layers[-1]}: the model has {layer_count}")
     store = models.DTYPES.get(arguments.store, torch.bfloat16 if model.dtype == torch.float32 else model.dtype)
+    if arguments.store == "fp8":
+        store = torch.float8_e4m3fn
     recorder = (IndexerRecorder if arguments.indexer else AttentionRecorder)(layers, arguments.queries, store)
     if isinstance(recorder, IndexerRecorder):
         recorder.attach(model)
@@ -108,6 +110,8 @@ def run(arguments: Namespace) -> None:
     output = Path(arguments.output)
     if arguments.queries < 1:
         raise BadInputError("--queries must be at least 1")
+    if arguments.store == "fp8" and not arguments.indexer:
+        raise BadInputError("--store fp8 needs --indexer")
     if not os.access(output.parent, os.W_OK) or (output.exists() and not (output.is_file() or output.is_dir())):
         raise BadInputError(f"cannot write {output}")
     inputs = [*arguments.text, *(path for pattern in MODEL_FILES for path in Path(arguments.model).glob(pattern))]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .errors import BadInputError
+from .fp8 import rotate_and_round
 from .plugin import hooks, masks
 from .plugin.demands import Demands, is_self_attention, read_demands
 from .plugin.own import OwnAttention, fold_indices
@@ -173,9 +174,15 @@ class IndexerRecorder(Recorder):
                 raise BadInputError(f"{type(indexer).__name__} does not score as DeepSeek-V3.2's indexer does")
             (q, k_transposed), (weights, _) = products.operands
             layer, last = indexer.layer_idx, slice(-self._queries, None)
-            self._add(layer, "q", q[0, last], self._store)
-            self._add(layer, "k", k_transposed[0, 0].T[-q.shape[1] :], self._store)
-            self._add(layer, "weights", weights[0, last, 0] * indexer.softmax_scale, torch.float32)
+            q, k = q[0, last], k_transposed[0, 0].T[-q.shape[1] :]
+            weights = weights[0, last, 0] * indexer.softmax_scale
+            if self._store == torch.float8_e4m3fn:
+                (q, q_scales), (k, k_scales) = rotate_and_round(q), rotate_and_round(k)
+                weights = weights * q_scales
+                self._add(layer, "k_scale", k_scales, torch.float32)
+            self._add(layer, "q", q, self._store)
+            self._add(layer, "k", k, self._store)
+            self._add(layer, "weights", weights, torch.float32)
             return result
 
         return watched

@@ -110,18 +110,21 @@ Status host_select_screened(Backend *backend, const IndexerChunk *chunk, const S
     return STATUS_OK;
 }
 
-// The scorer works on eight rows at a time, and a survivor is scored again with all of its heads.
-static double relative_cost(const Screen *screen, double survival) {
-    const int rows = ROUND_UP(screen->screening->retained + MOST_AUXILIARY_ROWS, 8);
-    const int heads = ROUND_UP(screen->chunk->heads, 8);
-    const double measuring_keys = 1.0 / (screen->chunk->decode ? 1 : screen->chunk->rows), evaluating_bounds = 0.05;
-    return (double)rows / heads + 1.1 * survival + measuring_keys + evaluating_bounds;
+// In units of fused full scoring. The scorer works on eight rows at a time, and a survivor is scored again with all of
+// its heads.
+double host_cost(Backend *backend, const IndexerChunk *chunk, const Screening *screening, ScreenForecast forecast) {
+    (void)backend;
+    if (screening->threshold == THRESHOLD_NONE) return 1.1; // all scores are written out and ranked
+    if (screening->retained >= chunk->heads) return 1;
+    const int rows = ROUND_UP(screening->retained + MOST_AUXILIARY_ROWS, 8), heads = ROUND_UP(chunk->heads, 8);
+    const double measuring_keys = 1.0 / (chunk->decode ? 1 : chunk->rows), evaluating_bounds = 0.1;
+    return (double)rows / heads + 1.1 * forecast.survival + measuring_keys + evaluating_bounds;
 }
 
 // Whatever the screening's rule, the thresholds come from samples: finding seeds would cost more than the forecast.
 Status host_forecast(Backend *backend, const IndexerChunk *chunk, const Screening *screening, ScreenForecast *forecast,
                      Error *error) {
-    *forecast = (ScreenForecast){.survival = 1, .cost = 1};
+    *forecast = (ScreenForecast){.survival = 1};
     if (screening->retained >= chunk->heads) return STATUS_OK;
     Screening sampled = *screening;
     sampled.threshold = THRESHOLD_SAMPLE;
@@ -141,7 +144,6 @@ Status host_forecast(Backend *backend, const IndexerChunk *chunk, const Screenin
         survivors += count_survivors(&screen, plan, desk->keys, count, desk);
     }
     if (pairs > 0) forecast->survival = (double)survivors / (double)pairs;
-    forecast->cost = relative_cost(&screen, forecast->survival);
     return progress_report(backend->progress, STAGE_PLAN, 0, error);
 }
 

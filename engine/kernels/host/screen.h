@@ -8,5 +8,6 @@ Status host_select_screened(Backend *backend, const IndexerChunk *chunk, const S
                             ScreenReport *report, Error *error);
 Status host_forecast(Backend *backend, const IndexerChunk *chunk, const Screening *screening, ScreenForecast *forecast,
                      Error *error);
+double host_cost(Backend *backend, const IndexerChunk *chunk, const Screening *screening, ScreenForecast forecast);
 Status host_inspect_rows(Backend *backend, const IndexerChunk *chunk, const Screening *screening, int first_row,
                          int row_count, float *scores, float *bounds, Error *error);

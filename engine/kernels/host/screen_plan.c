@@ -101,7 +101,8 @@ void screen_measure_keys(Screen *screen, int stride) {
         float key[MOST_DIM];
         screen->math->widen(chunk->type, chunk->k, (size_t)j * chunk->dim, (size_t)chunk->dim, key);
         const double scale = chunk->k_scale[j];
-        screen->norms[j] = round_up(sqrt(dot_floats(key, key, chunk->dim)));
+        // A negative scale turns the bound over, so such a key must always survive.
+        screen->norms[j] = scale < 0 ? NAN : round_up(sqrt(dot_floats(key, key, chunk->dim)));
         if (centered) screen->distances[j] = round_up(distance_from(screen->center, scale, key, chunk->dim));
         largest = fmax(largest, screen->norms[j] * fmax(scale, 1));
     }

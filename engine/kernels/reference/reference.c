@@ -34,6 +34,7 @@ static const IndexerKernels INDEXER = {
     .select_full = reference_select_full,
     .select_screened = host_select_screened,
     .forecast = host_forecast,
+    .cost = host_cost,
     .inspect_rows = host_inspect_rows,
     .fastest_form = FORM_RELU,
 };

@@ -1,10 +1,9 @@
 // DoSA: a key whose bound U >= s, from a few of the heads, is below a threshold that top-k keys reach cannot win, and
 // so is never scored in full. No setting changes the selection.
-#include <math.h>
-
 #include "engine/base/numbers.h"
 #include "engine/methods/dosa/slack.h"
 #include "engine/methods/dosa/threshold.h"
+#include "engine/methods/dosa/tuning.h"
 #include "engine/methods/registry.h"
 
 // In the order of their enums.
@@ -13,17 +12,11 @@
 #define SUPPORTS "majority|all|none"
 #define FORMS "relu|abs"
 
-enum { AUXILIARY_ROWS = 2, CURVE_STEP = 4 };
-
-// With the auxiliary rows these fill tiles of eight.
-static const int RETAINED_CANDIDATES[] = {6, 14, 22, 30, 46};
-
-// A forecast comes from a sample, so screening must promise a clear gain, and so must a later candidate.
-static const double WORTHWHILE_COST = 0.95, CLEAR_GAIN = 0.98;
+enum { CURVE_STEP = 4 };
 
 static const Param PARAMS[] = {
     {"retained", PARAM_COUNT, STAGE_PLAN, "auto", 0, MOST_HEADS, "auto", "auto|2|6|10|14|16|22|30|32|46|64", "heads",
-     "heads that the bound evaluates; auto forecasts each layer and may keep all"},
+     "heads that the bound evaluates; auto tries each layer, and may keep all or not screen"},
     {"certificate", PARAM_CHOICE, STAGE_PLAN, "auto", .words = "auto|" CERTIFICATES,
      .help = "bound omitted positive heads by a key's norm, or by its distance from the mean"},
     {"allowance", PARAM_CHOICE, STAGE_PLAN, "joint", .words = ALLOWANCES,
@@ -37,29 +30,7 @@ static const Param PARAMS[] = {
     {0},
 };
 
-// Tries each open choice of head count and certificate, and keeps the cheapest.
-static Status choose_bound(const IndexerJob *job, Screening *screening, Error *error) {
-    const bool any_count = settings_is(job->settings, "retained", "auto");
-    const bool any_certificate = settings_is(job->settings, "certificate", "auto");
-    if (any_count ? job->chunk.decode : !any_certificate || screening->retained == job->chunk.heads) return STATUS_OK;
-    Screening trial = *screening;
-    double cost_to_beat = any_count ? WORTHWHILE_COST : INFINITY;
-    for (int i = 0; i < (any_count ? COUNT_OF(RETAINED_CANDIDATES) : 1); i++) {
-        if (any_count) trial.retained = RETAINED_CANDIDATES[i];
-        if (any_count && trial.retained + AUXILIARY_ROWS >= job->chunk.heads) break;
-        for (int centered = 0; centered <= any_certificate; centered++) {
-            if (any_certificate) trial.certificate = centered ? CERTIFICATE_CENTERED : CERTIFICATE_PAPER;
-            ScreenForecast forecast;
-            TRY(job->backend->indexer->forecast(job->backend, &job->chunk, &trial, &forecast, error));
-            if (forecast.cost >= cost_to_beat) continue;
-            cost_to_beat = forecast.cost * CLEAR_GAIN;
-            *screening = trial;
-        }
-    }
-    return STATUS_OK;
-}
-
-static Status make_plan(const IndexerJob *job, Screening *screening, Settings *choices, Error *error) {
+static Status read_settings(const IndexerJob *job, Screening *screening, Settings *choices, Error *error) {
     const Settings *settings = job->settings;
     const int heads = job->chunk.heads, retained = settings_int(settings, "retained", heads);
     TRY(plan_threshold(job, screening, choices, error));
@@ -70,9 +41,29 @@ static Status make_plan(const IndexerJob *job, Screening *screening, Settings *c
     screening->support = setting_choice(settings, "support", SUPPORTS, SUPPORT_MAJORITY);
     screening->form = setting_choice(settings, "form", FORMS, (int)job->backend->indexer->fastest_form);
     screening->dense_writeback = settings_is(settings, "writeback", "dense");
-    TRY(choose_bound(job, screening, error));
+    return STATUS_OK;
+}
+
+// Settings that cannot be read are for `plan` to refuse.
+static bool wants_tuning(const IndexerJob *job) {
+    Screening given;
+    return read_settings(job, &given, NULL, &(Error){0}) == STATUS_OK && tuning_could_pay(job, &given);
+}
+
+static Status tune(const IndexerJob *job, Tuning *tuning, Error *error) {
+    Screening given;
+    TRY(read_settings(job, &given, NULL, error));
+    return tuning_try_bounds(job, &given, tuning, error);
+}
+
+static Status make_plan(const IndexerJob *job, Screening *screening, Settings *choices, Error *error) {
+    Screening given;
+    TRY(read_settings(job, &given, choices, error));
+    *screening = tuning_choose(job, &given);
+    TRY(record_choice(job, "threshold", THRESHOLD_RULES "|none", (int)screening->threshold, choices, error));
+    if (choices && screening->threshold == THRESHOLD_NONE) settings_remove(choices, "chosen_capacity");
     TRY(record_choice(job, "retained", NULL, screening->retained, choices, error));
-    if (screening->retained == heads) return STATUS_OK;
+    if (screening->retained == job->chunk.heads) return STATUS_OK;
     TRY(record_choice(job, "certificate", CERTIFICATES, (int)screening->certificate, choices, error));
     return record_choice(job, "form", FORMS, (int)screening->form, choices, error);
 }
@@ -83,6 +74,7 @@ static Status add_survival_curve(const IndexerJob *job, const Screening *screeni
     Series *series = NULL;
     TRY(result_add_series(result, "survival", CEIL_DIV(job->chunk.heads - first, stride), false, &series, error));
     Screening trial = *screening;
+    if (trial.threshold == THRESHOLD_NONE) trial.threshold = THRESHOLD_SAMPLE;
     for (int i = 0; i < series->count; i++) {
         ScreenForecast forecast;
         trial.retained = first + i * stride;
@@ -95,6 +87,7 @@ static Status add_survival_curve(const IndexerJob *job, const Screening *screeni
 static Status diagnose(const IndexerJob *job, const Screening *screening, const float *thresholds, Result *result,
                        Error *error) {
     TRY(add_survival_curve(job, screening, result, error));
+    if (screening->threshold == THRESHOLD_NONE) return STATUS_OK;
     if (screening->retained < job->chunk.heads) {
         const double seeds = values_get(&result->metrics, "seed_share");
         const double survival = values_get(&result->metrics, "survival");
@@ -109,5 +102,5 @@ const Method DOSA_METHOD = {
     .kind = KIND_INDEXER,
     .revision = 1,
     .params = {PARAMS, THRESHOLD_PARAMS},
-    .indexer = {.plan = make_plan, .diagnose = diagnose},
+    .indexer = {.wants_tuning = wants_tuning, .tune = tune, .plan = make_plan, .diagnose = diagnose},
 };

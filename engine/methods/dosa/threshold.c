@@ -4,8 +4,6 @@
 
 #include "engine/base/numbers.h"
 
-#define THRESHOLD_RULES "seeds|sample" // in the order of ThresholdRule
-
 enum { LEAST_CAPACITY = 1024 };
 
 const Param THRESHOLD_PARAMS[] = {
@@ -26,7 +24,7 @@ int setting_choice(const Settings *settings, const char *name, const char *words
 
 Status record_choice(const IndexerJob *job, const char *name, const char *words, int place, Settings *choices,
                      Error *error) {
-    if (!settings_is(job->settings, name, "auto")) return STATUS_OK;
+    if (!choices || !settings_is(job->settings, name, "auto")) return STATUS_OK;
     char fact[NAME_SIZE], word[PARAM_TEXT_SIZE];
     snprintf(fact, sizeof fact, "chosen_%s", name);
     if (!param_word_at(words, place, word)) return settings_set_integer(choices, fact, place, error);

@@ -70,3 +70,25 @@ class Batch(Sized):
         *_members(c_int64, "q_stride"),
         *_members(c_void_p, "sink_logits output log_sums indices"),
     ]
+
+
+class IndexerShape(Sized):
+    _fields_ = _members(c_int, "device dtype heads dim top_k")
+
+
+class Chunk(Sized):
+    _fields_ = [
+        *_members(c_int, "rows"),
+        *_members(c_void_p, "q weights ends k indices"),
+        *_members(c_int, "keys"),
+        *_members(c_void_p, "k_scale starts"),
+        *_members(c_int, "row_keys"),
+        *_members(c_void_p, "page_table"),
+        *_members(c_int, "table_stride pages page_keys"),
+        *_members(c_int64, "page_stride"),
+        *_members(c_int, "request_rows"),
+    ]
+
+
+class ChunkInfo(Sized):
+    _fields_ = [*_members(c_size_t, "workspace_bytes"), *_members(c_int, "wants_tuning retained")]

@@ -1,0 +1,104 @@
+#include "engine/methods/dosa/tuning.h"
+
+#include <math.h>
+
+#include "engine/base/numbers.h"
+
+// With the auxiliary rows these fill tiles of eight.
+static const int RETAINED_CANDIDATES[] = {6, 14, 22, 30, 46};
+
+// Trials rest on a sample, so a later bound must promise a clear gain over an earlier and simpler one.
+static const double CLEAR_GAIN = 0.985;
+
+// A trial selects at most one key in so many. With more, nearly all keys would survive under any bound. Seeds
+// are counted for the real top-k, so they are tried with that.
+enum { KEYS_OF_WINNER = 64 };
+
+static bool is_auto(const IndexerJob *job, const char *name) {
+    return settings_is(job->settings, name, "auto");
+}
+
+// The bounds that the settings leave open, each at its best.
+static Tuning list_bounds(const IndexerJob *job, const Screening *given) {
+    const bool any_count = is_auto(job, "retained"), any_certificate = is_auto(job, "certificate");
+    Tuning open = {0};
+    if (any_count ? job->chunk.decode : !any_certificate || given->retained == job->chunk.heads) return open;
+    for (int i = 0; i < (any_count ? COUNT_OF(RETAINED_CANDIDATES) : 1); i++) {
+        struct Trial trial = {
+            .retained = any_count ? RETAINED_CANDIDATES[i] : given->retained,
+            .certificate = given->certificate,
+            .exponent = 1,
+        };
+        if (any_count && trial.retained + AUXILIARY_ROWS >= job->chunk.heads) break;
+        open.trials[open.count++] = trial;
+        trial.certificate = CERTIFICATE_CENTERED;
+        if (any_certificate) open.trials[open.count++] = trial;
+    }
+    return open;
+}
+
+static Screening with_bound(const Screening *given, const struct Trial *trial) {
+    Screening screening = *given;
+    screening.retained = trial->retained;
+    screening.certificate = trial->certificate;
+    return screening;
+}
+
+static double cost_of(const IndexerJob *job, const Screening *screening, const struct Trial *trial) {
+    ScreenForecast forecast = trial->seen;
+    forecast.survival = pow(passing_share(&job->chunk), trial->exponent);
+    return job->backend->indexer->cost(job->backend, &job->chunk, screening, forecast);
+}
+
+// Any setting that only screening has asks for screening.
+static bool may_skip_screening(const IndexerJob *job, const Screening *given) {
+    return is_auto(job, "retained") && is_auto(job, "threshold") && is_auto(job, "capacity") && !given->dense_writeback;
+}
+
+static Screening cheapest(const IndexerJob *job, const Screening *given, const Tuning *tuning) {
+    // Rows are redone for their thresholds' sake, so as many are without a bound as with one.
+    const struct Trial unbounded = {.exponent = 1, .seen.redone = tuning->trials[0].seen.redone};
+    Screening best = *given;
+    double cost_to_beat = is_auto(job, "retained") ? cost_of(job, given, &unbounded) : INFINITY;
+    if (may_skip_screening(job, given)) {
+        Screening plain = *given;
+        plain.threshold = THRESHOLD_NONE;
+        const double cost = cost_of(job, &plain, &unbounded);
+        if (cost < cost_to_beat) best = plain;
+        cost_to_beat = fmin(cost, cost_to_beat);
+    }
+    for (int i = 0; i < tuning->count; i++) {
+        const Screening bounded = with_bound(given, &tuning->trials[i]);
+        const double cost = cost_of(job, &bounded, &tuning->trials[i]);
+        if (cost >= cost_to_beat) continue;
+        best = bounded;
+        cost_to_beat = cost * CLEAR_GAIN;
+    }
+    return best;
+}
+
+bool tuning_could_pay(const IndexerJob *job, const Screening *given) {
+    const Tuning ideal = list_bounds(job, given);
+    return ideal.count > 0 && cheapest(job, given, &ideal).retained < job->chunk.heads;
+}
+
+Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *tuning, Error *error) {
+    IndexerChunk chunk = job->chunk;
+    if (given->threshold == THRESHOLD_SAMPLE)
+        chunk.top_k = MIN(chunk.top_k, CEIL_DIV(MAX(chunk.row_keys, 1), KEYS_OF_WINNER));
+    const double passing = fmin(passing_share(&chunk), 0.5);
+    *tuning = list_bounds(job, given);
+    // The widest bound goes first, so that the scratch memory grows only once.
+    for (int i = tuning->count - 1; i >= 0; i--) {
+        struct Trial *trial = &tuning->trials[i];
+        const Screening screening = with_bound(given, trial);
+        TRY(job->backend->indexer->forecast(job->backend, &chunk, &screening, &trial->seen, error));
+        trial->exponent = log(fmax(trial->seen.survival, passing / 2)) / log(passing);
+    }
+    return STATUS_OK;
+}
+
+Screening tuning_choose(const IndexerJob *job, const Screening *given) {
+    const Tuning untried = {0};
+    return cheapest(job, given, list_bounds(job, given).count > 0 ? &job->tuning : &untried);
+}
