@@ -13,20 +13,53 @@ inline int fused_attend_warps(const KvCache &cache, const Decode &decode, size_t
     return std::min(TEAM_WARPS, int(shared_bytes) / FusedAttention::TILE_BYTES);
 }
 
-// The ties come last. All of them are fetched and the losers masked, so the peers settle them behind the gather.
-// Returns how many warps took rows.
-DEVICE int attend_winners(FusedAttention &attention, const TeamSelect &selection, int warps) {
-    const int sure = selection.winner_count();
-    const int tile_count = uniform(CEIL_DIV(unsigned(sure + selection.tie_count()), TILE_ROWS));
-    const int used_warps = min(tile_count, warps), warp = uniform(warp_id());
-#pragma unroll 1
-    for (int tile = warp; tile < tile_count && warp < used_warps; tile += used_warps) {
+// A warp's tiles of the peer's winners. The ties come last. All of them are fetched and the losers masked, so the peers
+// settle them behind the gather.
+class WinnerTiles {
+    FusedAttention &attention;
+    const TeamSelect &selection;
+    int sure, tile_count, used_warps;
+    int tile, key = -1; // the last that were requested
+    bool is_pending = false;
+
+  public:
+    DEVICE WinnerTiles(FusedAttention &fused, const TeamSelect &selected, int warps)
+        : attention(fused), selection(selected), sure(selected.winner_count()),
+          tile_count(uniform(CEIL_DIV(unsigned(sure + selected.tie_count()), TILE_ROWS))),
+          used_warps(min(tile_count, warps)),
+          tile(uniform(warp_id()) < used_warps ? uniform(warp_id()) - used_warps : tile_count) {}
+
+    // Starts to fetch the next tile. False if there is none.
+    DEVICE bool request() {
+        tile += used_warps;
+        is_pending = tile < tile_count;
+        if (!is_pending) return false;
         const int place = tile * TILE_ROWS + lane_id() % TILE_ROWS;
-        const int key = place < sure ? selection.winner(place) : selection.tie(place - sure);
+        key = place < sure ? selection.winner(place) : selection.tie(place - sure);
         attention.request(attention.locate(key));
+        return true;
+    }
+
+    // Attends to the requested tile.
+    DEVICE void add() {
+        const int place = tile * TILE_ROWS + lane_id() % TILE_ROWS;
         const bool wins = key >= 0 && (place < sure || selection.tie_wins(place - sure));
         __syncwarp();
         attention.add(wins ? 0 : -INFINITY);
     }
-    return used_warps;
-}
+
+    // Both return how many warps took rows. The first tile may have been requested before the second.
+    DEVICE int attend_to_all() {
+#pragma unroll 1
+        while (request()) add();
+        return used_warps;
+    }
+
+    DEVICE int attend_to_rest() {
+#pragma unroll 1
+        do
+            if (is_pending) add();
+        while (request());
+        return used_warps;
+    }
+};

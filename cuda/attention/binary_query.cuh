@@ -32,8 +32,6 @@ struct alignas(16) Weights {
 // A warp projects the queries on eight rows of the basis, and on eight more in a code of over 128 bits. It uses tf32
 // tensor cores, with the leading bits of the rows in one half of the operand and the rest in the other, which keeps
 // fp32's precision. The queries are fp16 or bf16, and the dimension is a multiple of 4.
-//
-// The constructor starts the first loads.
 class Projector {
     static constexpr int PARTS = 8, SPAN = 16 * PARTS, BITS_AT_ONCE = 8 * TEAM_WARPS;
     const BinaryIndex &index;
@@ -84,40 +82,39 @@ class Projector {
                 (sums[0][1] + sums[1][1]) + (sums[0][3] + sums[1][3])};
     }
 
-  public:
     DEVICE bool has_bits(int round) const {
         return round * BITS_AT_ONCE + 8 * warp_id() < ROUND_UP(unsigned(index.bits), 32);
     }
 
+  public:
     // `first_query` is the list's. If there is a `stand_in`, it takes the place of the basis's last row.
     DEVICE Projector(const BinaryIndex &given, int sequence, const uint16_t *first_query, int heads,
                      const float *stand_in = nullptr)
         : index(given), basis(given.scan_basis + size_t(sequence) * (given.bits * given.dim)), last_row(stand_in),
-          query(first_query + lane_id() / 4 * given.dim), has_query(lane_id() / 4 < heads) {
+          query(first_query + lane_id() / 4 * given.dim), has_query(lane_id() / 4 < heads) {}
+
+    // Starts the first loads.
+    DEVICE void request_basis() {
         if (has_bits(0)) load(0, 0);
     }
 
-    // Between its rounds with the basis, a warp can also multiply the queries with sixteen rows of 16-bit elements, if
-    // the dimension is at most SPAN. Lane l names rows l / 4 and l / 4 + 8, or gives NULL for a row of zeros.
+    // While it has no part of the basis, a warp can also multiply the queries with sixteen rows of 16-bit elements, if
+    // the dimension is a multiple of 8 up to SPAN. Lane l names rows l / 4 and l / 4 + 8, or gives NULL for a row of
+    // zeros.
     DEVICE void request_tile(const uint16_t *low, const uint16_t *high) {
-        const int first = lane_id() % 4 * 4, columns = index.dim - first;
+        const int first = lane_id() % 4 * 8, columns = index.dim - first;
         const auto load_part = [&](const uint16_t *row, bool real, int i) {
-            return 16 * i < (real ? columns : 0) ? __ldg(reinterpret_cast<const uint2 *>(row + first) + 4 * i)
-                                                 : uint2{};
+            return 32 * i < (real ? columns : 0) ? __ldg(reinterpret_cast<const float4 *>(row + first) + 4 * i)
+                                                 : float4{};
         };
 #pragma unroll
-        for (int i = 0; i < PARTS; i++) {
-            const uint2 a = load_part(low, low != nullptr, i), b = load_part(high, high != nullptr, i);
-            rows[i] = {__uint_as_float(a.x), __uint_as_float(a.y), __uint_as_float(b.x), __uint_as_float(b.y)};
+        for (int i = 0; i < PARTS / 2; i++) {
+            rows[2 * i] = load_part(low, low != nullptr, i);
+            rows[2 * i + 1] = load_part(high, high != nullptr, i);
+            const float4 eight = load_part(query, has_query, i);
+            queries[2 * i] = {__float_as_uint(eight.x), __float_as_uint(eight.y)};
+            queries[2 * i + 1] = {__float_as_uint(eight.z), __float_as_uint(eight.w)};
         }
-    }
-
-    // Any warp that has no bits must have called this before multiply_tile().
-    DEVICE void request_queries() {
-        const int first = lane_id() % 4 * 4, columns = has_query ? index.dim - first : 0;
-#pragma unroll
-        for (int i = 0; i < PARTS; i++)
-            queries[i] = 16 * i < columns ? __ldg(reinterpret_cast<const uint2 *>(query + first) + 4 * i) : uint2{};
     }
 
     // The lane gets the products of heads 2 (lane % 4) and the next with its first row, and then with its second.
@@ -125,10 +122,12 @@ class Projector {
     DEVICE void multiply_tile(float (&dots)[4], DType row_type, DType query_type) const {
         const auto each_part = [&](auto add) {
 #pragma unroll
-            for (int i = 0; i < PARTS; i++)
-                add(uint4{__float_as_uint(rows[i].x), __float_as_uint(rows[i].z), __float_as_uint(rows[i].y),
-                          __float_as_uint(rows[i].w)},
-                    queries[i]);
+            for (int i = 0; i < PARTS; i += 2) {
+                const uint4 low = reinterpret_cast<const uint4 &>(rows[i]),
+                            high = reinterpret_cast<const uint4 &>(rows[i + 1]);
+                add({low.x, high.x, low.y, high.y}, queries[i]);
+                add({low.z, high.z, low.w, high.w}, queries[i + 1]);
+            }
         };
         if (query_type == DTYPE_BF16) return each_part([&](uint4 a, uint2 b) { mma_bf16(dots, a, b); });
         if (row_type == DTYPE_F16) return each_part([&](uint4 a, uint2 b) { mma_f16(dots, a, b); });

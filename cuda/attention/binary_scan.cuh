@@ -77,6 +77,11 @@ template <int FixedWords> class CodeStream {
         for (unsigned i = First; i < End; i += UNIT) request(ring + i * WORD_BYTES);
     }
 
+    // Waits for the thread's copies that came before the ring's, of which `Words` have been requested.
+    template <unsigned Words> DEVICE void await_all_before() const {
+        await_copies<Words / UNIT>();
+    }
+
     DEVICE uint4 take(unsigned word) {
         if (word % UNIT == 0) await_copies<RING_WORDS / UNIT - 1>();
         const uint4 codes = load_shared_16(ring + offset + word % UNIT * WORD_BYTES);
@@ -108,17 +113,19 @@ class ProtectStream {
     }
 };
 
-// The lane's four neighbouring keys of the sample. The constructor starts the loads of their first words.
+// The lane's four neighbouring keys of the sample. The constructor starts to copy their first words to shared memory,
+// which the lane must await. Plain loads would share their scoreboard with the basis, and so hold up the projection.
 class SampleCodes {
     const uint4 *codes;
-    uint4 first_words[2];
+    uint32_t copy;
 
   public:
-    // A quad is four keys with equal key / 4.
-    DEVICE SampleCodes(const uint4 *all, unsigned words, unsigned quad) {
-        codes = all + quad / 32 * words * 32 + quad % 32;
-        first_words[0] = __ldg(codes);
-        first_words[1] = words > 1 ? __ldg(codes + 32) : uint4{};
+    // A quad is four keys with equal key / 4. The warp's `memory` has room for two words of a tile.
+    DEVICE SampleCodes(const uint4 *all, unsigned words, unsigned quad, void *memory)
+        : codes(all + quad / 32 * words * 32 + quad % 32), copy(shared_address(memory) + 16 * lane_id()) {
+        copy_async_16(copy, codes);
+        if (words > 1) copy_async_16(copy + WORD_BYTES, codes + 32);
+        commit_copies();
     }
 
     DEVICE void prefetch_later_words(unsigned words) const {
@@ -126,7 +133,7 @@ class SampleCodes {
     }
 
     DEVICE uint4 operator()(int word) const {
-        return word == 0 ? first_words[0] : word == 1 ? first_words[1] : __ldg(codes + 32 * word);
+        return word < 2 ? load_shared_16(copy + word * WORD_BYTES) : __ldg(codes + 32 * word);
     }
 };
 

@@ -60,7 +60,7 @@ template <int FixedWords> DEVICE void select_and_attend(const StepJob &job, Samp
     if (job.attend_warps == 0) return;
 
     FusedAttention attention(job.cache, own.request, own.heads, shared.attend, warp_memory);
-    const int used_warps = attend_winners(attention, selection, job.attend_warps);
+    const int used_warps = WinnerTiles(attention, selection, job.attend_warps).attend_to_all();
     attention.merge_warps(used_warps);
     clock.end_stage(ATTEND);
     attention.merge_peers(own.team, used_warps, job.decode, selection.has_failed() ? NAN : shared.newest_taint);
@@ -82,13 +82,14 @@ template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team)
     Projector projector(job.index, sequence,
                         static_cast<const uint16_t *>(decode.q) + query_place(cache, decode, team.request, heads.first),
                         heads.count);
+    projector.request_basis();
     keep_house(job, team, heads, slot);
     const Request request(cache, decode, stored);
     if (!team.takes_part(request.visible())) {
         team.count_launch();
         return await_copies<0>();
     }
-    const SampleCodes sample(codes_of(job, sequence), job.shape.words, sampled_quad(request));
+    const SampleCodes sample(codes_of(job, sequence), job.shape.words, sampled_quad(request), own_list(job));
     if (!Scorer::FIXED_WORDS) sample.prefetch_later_words(job.shape.words);
     if (warp_id() == TEAM_WARPS - 1) {
         const Assignment own =
@@ -113,6 +114,7 @@ template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team)
     clock.count_block();
     clock.end_stage(PROJECT);
     int sample_scores[4];
+    scan.codes.template await_all_before<2>();
     scorer.score(sample_scores, sample);
     scan.codes.template fill_ring<2, 4>();
     const SampleThresholds sampled = find_thresholds(job, sample_scores);
@@ -123,10 +125,10 @@ template <class Scorer> DEVICE void step_in_team(const StepJob &job, Team &team)
 }
 
 template <class Scorer> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ StepJob job) {
-    prefetch_parameters(job);
     if (prefetches_sequence(job)) prefetch_basis(job.index, blockIdx.x);
     Team team(job.teams, [&](int number) { return Request(job.cache, job.decode, number).visible(); });
-    if (team.request < 0) return step_without_team<Scorer::FIXED_WORDS>(job, team);
+    if (team.request < 0)
+        return step_without_team < Scorer::FIXED_WORDS ? Scorer::FIXED_WORDS : MOST_WORDS > (job, team);
     step_in_team<Scorer>(job, team);
 }
 
@@ -139,7 +141,7 @@ auto choose_kernel(ScanKernel scan, ScorerShape shape) {
 Status launch_step(Cuda &cuda, StepJob job, ScanKernel scan, Error *error) {
     Grid grid = {};
     bool is_fused = false;
-    TRY(plan_fused_step(cuda, job, 0, grid, is_fused, error));
+    TRY(plan_fused_step(cuda, job, {}, grid, is_fused, error));
     TRY(see_to_new_keys(cuda, job, is_fused, error));
     if (!is_fused) return binary_step_plainly(cuda, job.cache, job.index, job.decode, error);
 

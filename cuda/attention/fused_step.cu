@@ -7,20 +7,23 @@ namespace {
 constexpr int MOST_HELPER_KEYS = 8;
 
 // Fills in what does not depend on the teams. False if the shape does not fit the kernel on this card.
-bool plan_step(const Cuda &cuda, StepJob &job, size_t more_shared_bytes, size_t &shared_bytes) {
+bool plan_step(const Cuda &cuda, StepJob &job, SharedDemand more, size_t &shared_bytes) {
     constexpr float PREFETCH_BYTES = 12 << 20;
     const KvCache &cache = job.cache;
     const Codes codes(job.index);
     job.shape = {codes.words, heads_of_list(cache, job.decode), job.decode.rule == GROUP_SUM};
     job.sequence_codes = size_t(codes.tiles) * codes.words * 32;
 
-    const size_t declared_bytes = sizeof(StepShared) + TEAM_WARPS * sizeof(SampleThresholds) + more_shared_bytes;
+    const size_t declared_bytes = sizeof(StepShared) + TEAM_WARPS * sizeof(SampleThresholds) + more.static_bytes;
     const int static_bytes = ROUND_UP(int(declared_bytes) + 64, 128);
     const int each_warp = (cuda.shared_limit - static_bytes) / TEAM_WARPS / 16 * 16;
     job.format.bound = 127 * job.index.bits * (job.shape.sums ? job.shape.heads : 1);
     job.format.place_bits = __builtin_clz(job.format.bound + 1) - 1;
     job.format.place_values = 1 << job.format.place_bits;
-    job.format.capacity = unsigned((each_warp - RING_BYTES) / sizeof(int) - CODE_TILE);
+    const bool keeps_lists = more.keeps_lists && each_warp >= FusedAttention::TILE_BYTES + int(RING_BYTES);
+    job.memory.ring_pitch = keeps_lists ? FusedAttention::TILE_BYTES : RING_BYTES;
+    job.memory.list_pitch = each_warp - job.memory.ring_pitch;
+    job.format.capacity = unsigned(job.memory.list_pitch / sizeof(int) - CODE_TILE);
     shared_bytes = size_t(TEAM_WARPS) * each_warp;
     job.attend_warps = fused_attend_warps(cache, job.decode, shared_bytes);
     const size_t row_bytes = cache_key_bytes(&cache) + cache_value_bytes(&cache);
@@ -37,10 +40,10 @@ TeamDemand demand_of(const StepJob &job, size_t shared_bytes) {
     demand.teams_of_request = lists_of_request(cache, job.decode);
     demand.most_keys = most_visible(cache, job.decode);
     demand.bytes_of_key = sizeof(uint32_t) * job.shape.words;
-    if (job.decode.new_keys != 1 || job.shape.words > 4) return demand;
-    const int bytes = job.shape.words <= 2 ? NewKeys<SharedGram<2>>::bytes_of_key(cache.dim)
-                                           : NewKeys<SharedGram<4>>::bytes_of_key(cache.dim);
-    demand.helpers_at_least = CEIL_DIV(cache.sequences, std::min(MOST_HELPER_KEYS, int(shared_bytes) / bytes));
+    const int key_bytes = with_shared_gram<MOST_WORDS>(
+        job.shape.words, [&](auto words) { return NewKeys<SharedGram<words()>>::bytes_of_key(cache.dim); });
+    const int helper_keys = std::min(MOST_HELPER_KEYS, int(shared_bytes) / key_bytes);
+    if (job.decode.new_keys == 1 && helper_keys > 0) demand.helpers_at_least = CEIL_DIV(cache.sequences, helper_keys);
     return demand;
 }
 
@@ -52,9 +55,9 @@ bool fits_entries(const StepJob &job, int most_keys) {
 
 } // namespace
 
-Status plan_fused_step(Cuda &cuda, StepJob &job, size_t more_shared_bytes, Grid &grid, bool &is_fused, Error *error) {
+Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, Grid &grid, bool &is_fused, Error *error) {
     size_t shared_bytes = 0;
-    is_fused = plan_step(cuda, job, more_shared_bytes, shared_bytes);
+    is_fused = plan_step(cuda, job, more, shared_bytes);
     if (!is_fused) return STATUS_OK;
     const TeamDemand demand = demand_of(job, shared_bytes);
     TRY(form_teams(cuda, demand, job.teams, grid, error));

@@ -10,6 +10,17 @@
 
 enum { PROJECT, SAMPLE, SCAN, AGREE, LIST, TAIL, ATTEND, COMBINE };
 
+// Dynamic shared memory holds every warp's ring, and then every warp's list. After the scan the warps' tiles of rows
+// take their place, from the start. Sizes are in bytes.
+struct WarpMemory {
+    unsigned ring_pitch, list_pitch;
+
+    // Whether a warp's tile covers only its own ring, so that it can fetch rows while the lists are still being read.
+    __host__ __device__ bool keeps_lists() const {
+        return ring_pitch == FusedAttention::TILE_BYTES;
+    }
+};
+
 struct StepJob {
     KvCache cache;
     BinaryIndex index;
@@ -17,6 +28,7 @@ struct StepJob {
     Teams teams;
     ScorerShape shape;
     EntryFormat format;
+    WarpMemory memory;
     size_t sequence_codes; // 16-byte units
     float prefetched_rows; // that a list can afford to fetch early
     int attend_warps;      // 0 to select only
@@ -36,7 +48,6 @@ struct Assignment {
     int late_key; // that the range leaves out, or -1
 };
 
-// Dynamic shared memory holds each warp's ring and list, and after the scan its tile of rows.
 struct StepShared {
     SelectShared select;
     FusedAttention::Shared attend;
@@ -57,16 +68,13 @@ struct StepShared {
 extern __shared__ __align__(16) char warp_memory[];
 static __shared__ StepShared shared;
 
-DEVICE unsigned warp_bytes(const StepJob &job) {
-    return RING_BYTES + sizeof(int) * (job.format.capacity + CODE_TILE);
-}
-
 DEVICE char *own_ring(const StepJob &job) {
-    return warp_memory + warp_id() * warp_bytes(job);
+    return warp_memory + warp_id() * job.memory.ring_pitch;
 }
 
 DEVICE int *own_list(const StepJob &job) {
-    return reinterpret_cast<int *>(own_ring(job) + RING_BYTES);
+    return reinterpret_cast<int *>(warp_memory + TEAM_WARPS * job.memory.ring_pitch +
+                                   warp_id() * job.memory.list_pitch);
 }
 
 DEVICE const uint4 *codes_of(const StepJob &job, unsigned sequence) {
@@ -113,23 +121,22 @@ template <int FixedWords, bool WithOffsets> struct ScanAgain {
     }
 };
 
-static DEVICE void prefetch_key_and_value(const StepJob &job, int key) {
-    constexpr unsigned LINE = 64; // elements
-    const KvCache &cache = job.cache;
-    const auto prefetch = [&](const void *rows, const Strides &strides, unsigned dim) {
-        const uint16_t *row = static_cast<const uint16_t *>(rows) +
-                              shared.own.request.row_place(cache, strides, shared.own.heads.kv_head, key);
-        prefetch_line(row);
-        prefetch_line(row + (dim - 1) / LINE * LINE);
-    };
-    prefetch(cache.k, cache.k_strides, cache.dim);
-    prefetch(cache.v, cache.v_strides, cache.value_dim);
-}
-
 // DRAM would idle while the peers agree, so rows that will probably win are fetched into L2 meanwhile.
 template <class Source> static DEVICE void prefetch_rows(const StepJob &job, const Source &candidates, int likely) {
+    constexpr unsigned LINE = 64; // elements
+    const KvCache &cache = job.cache;
+    const Request request = shared.own.request;
+    const int kv_head = shared.own.heads.kv_head;
     candidates.visit_list([&](uint32_t score, int key) {
-        if (int(score) >= likely + job.format.bound) prefetch_key_and_value(job, key);
+        if (int(score) < likely + job.format.bound) return;
+        const TokenPlace token = request.locate(cache, key);
+        const auto prefetch = [&](const void *rows, const Strides &strides, unsigned dim) {
+            const uint16_t *row = static_cast<const uint16_t *>(rows) + token.row(strides, kv_head);
+            prefetch_line(row);
+            prefetch_line(row + (dim - 1) / LINE * LINE);
+        };
+        prefetch(cache.k, cache.k_strides, cache.dim);
+        prefetch(cache.v, cache.v_strides, cache.value_dim);
     });
 }
 
@@ -219,22 +226,13 @@ template <class Gram> static DEVICE void encode_as_helper(const StepJob &job, co
         });
 }
 
-// The whole launch for a block that has no team. The kernel's codes have `FixedWords` words, or any number if that is
-// 0.
-template <int FixedWords> static DEVICE void step_without_team(const StepJob &job, const Team &team) {
+// The whole launch for a block that has no team, in a kernel whose codes have at most `MostWords` words.
+template <int MostWords> static DEVICE void step_without_team(const StepJob &job, const Team &team) {
     team.open_outbox(0, false);
-    if (team.helper() >= 0 && (FixedWords || job.shape.words <= 2))
-        encode_as_helper<SharedGram<2>>(job, team);
-    else if (team.helper() >= 0)
-        encode_as_helper<SharedGram<4>>(job, team);
+    if (team.helper() >= 0)
+        with_shared_gram<MostWords>(job.shape.words,
+                                    [&](auto words) { encode_as_helper<SharedGram<words()>>(job, team); });
     team.count_launch();
-}
-
-// A kernel's parameters come from memory a line at a time, when a warp first reads one. So each warp asks for another.
-template <class Job> static DEVICE void prefetch_parameters(const Job &job) {
-    constexpr int LINE_WORDS = 16, WORDS = sizeof job / sizeof(int);
-    const int word = reinterpret_cast<const int *>(&job)[min(warp_id() * LINE_WORDS, WORDS - 1)];
-    if (word == 0x7ABCDEF1) shared.clock = 0; // which keeps the load, and is harmless
 }
 
 // Whether this block should ask for the matrices of the sequence with its own number as soon as it starts. They then
@@ -248,9 +246,15 @@ DEVICE void prefetch_basis(const BinaryIndex &index, unsigned sequence) {
     prefetch_span(index.scan_basis + size_t(sequence) * floats, sizeof(float) * floats);
 }
 
-// Completes a job that has its cache, index and decode, for a kernel with so much static shared memory besides
-// StepShared. `is_fused` becomes false if the shape does not fit the kernel on this card.
-Status plan_fused_step(Cuda &cuda, StepJob &job, size_t more_shared_bytes, Grid &grid, bool &is_fused, Error *error);
+// What a kernel asks of shared memory besides StepShared.
+struct SharedDemand {
+    size_t static_bytes;
+    bool keeps_lists; // if the card has room; see WarpMemory
+};
+
+// Completes a job that has its cache, index and decode. `is_fused` becomes false if the shape does not fit the kernel
+// on this card.
+Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, Grid &grid, bool &is_fused, Error *error);
 
 // Leaves the decode's new keys to the helpers if the fused kernel will run and has any, and otherwise encodes them now.
 Status see_to_new_keys(Cuda &cuda, StepJob &job, bool is_fused, Error *error);

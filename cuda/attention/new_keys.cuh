@@ -23,9 +23,9 @@ template <int WordCount> struct SharedGram {
 
     // By the whole block. The copies must be awaited, and a barrier passed.
     DEVICE void request(const float *stored, int bits) const {
-#pragma unroll
+#pragma unroll 1
         for (int high = 0; high < WORDS; high++)
-#pragma unroll
+#pragma unroll 1
             for (int low = 0; low <= high; low++)
 #pragma unroll
                 for (int first = 0; first < 32; first += TEAM_WARPS) {
@@ -43,7 +43,17 @@ template <int WordCount> struct SharedGram {
     }
 };
 
-// The same where it lies, for a long code on a card with little shared memory.
+// Calls `body` with the WordCount of the smallest SharedGram for a code, which has at most `MostWords` words.
+#pragma nv_exec_check_disable
+template <int MostWords, class Body> __host__ __device__ __forceinline__ auto with_shared_gram(int words, Body body) {
+    if constexpr (MostWords > 4)
+        if (words > 4) return body(std::integral_constant<int, MOST_WORDS>());
+    if constexpr (MostWords > 2)
+        if (words > 2) return body(std::integral_constant<int, 4>());
+    return body(std::integral_constant<int, 2>());
+}
+
+// A Gram matrix where it lies, for a long code on a card with little shared memory.
 struct GlobalGram {
     static constexpr int WORDS = MOST_WORDS, BYTES = 0;
     const float *stored;

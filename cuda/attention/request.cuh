@@ -44,6 +44,14 @@ struct StoredRequest {
     }
 };
 
+struct TokenPlace {
+    unsigned page, token; // within the page
+
+    DEVICE size_t row(const Strides &strides, int kv_head) const {
+        return page * size_t(strides.page) + unsigned(kv_head) * size_t(strides.head) + token * size_t(strides.token);
+    }
+};
+
 struct Request {
     int number;
     int first_token;
@@ -66,15 +74,20 @@ struct Request {
         return end - first;
     }
 
-    // Where the row of a visible key starts in K or V, in elements. This is the only place that knows the layout.
-    DEVICE size_t row_place(const KvCache &cache, const Strides &strides, int kv_head, int key) const {
+    // Of a visible key. This is the only place that knows the layout.
+    DEVICE TokenPlace locate(const KvCache &cache, int key) const {
         unsigned page = number, token = first_token + key;
         if (cache.page_table) {
             const unsigned entry = token / unsigned(cache.page_keys);
             token -= entry * cache.page_keys;
             page = clamp_to(__ldg(cache.page_table + size_t(number) * cache.table_stride + entry), cache.pages - 1);
         }
-        return page * size_t(strides.page) + unsigned(kv_head) * size_t(strides.head) + token * size_t(strides.token);
+        return {page, token};
+    }
+
+    // Where the row of a visible key starts in K or V, in elements.
+    DEVICE size_t row_place(const KvCache &cache, const Strides &strides, int kv_head, int key) const {
+        return locate(cache, key).row(strides, kv_head);
     }
 
     // The same for a key that may be -1. A lane without a key reads the newest one, which no cache can have freed.
@@ -83,14 +96,15 @@ struct Request {
     }
 };
 
-// Only starts the loads, as StoredRequest does.
+// Only starts the loads, as StoredRequest does. It means nothing until it has gone through clamp_budget().
 DEVICE Budget stored_budget(const Decode &decode, int slot) {
-    if (!decode.ragged.lengths) return {decode.budget, decode.sink, decode.recent};
+    if (!decode.ragged.lengths) return {};
     const Budget *stored = decode.ragged.budgets + slot;
     return {__ldg(&stored->keys), __ldg(&stored->sink), __ldg(&stored->recent)};
 }
 
 DEVICE Budget clamp_budget(const Decode &decode, Budget budget) {
+    if (!decode.ragged.lengths) budget = {decode.budget, decode.sink, decode.recent};
     budget.keys = max(min(budget.keys, decode.budget), 1);
     budget.sink = clamp_to(budget.sink, budget.keys);
     budget.recent = clamp_to(budget.recent, budget.keys - budget.sink);

@@ -108,7 +108,7 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
     if (job.attend_warps == 0) return;
 
     FusedAttention attention(cache, request, heads, attend_shared, tiles);
-    const int used_warps = attend_winners(attention, selection, job.attend_warps);
+    const int used_warps = WinnerTiles(attention, selection, job.attend_warps).attend_to_all();
     attention.merge_warps(used_warps);
     attention.merge_peers(team, used_warps, decode, selection.has_failed() ? NAN : 0);
 }

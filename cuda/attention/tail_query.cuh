@@ -76,9 +76,10 @@ class TailQuery {
                      const uint16_t *first_query, bool is_short, Shared &memory, Estimator &result)
         : cache(kv), index(given), heads(own_heads), sequence(own_sequence), shared(memory), estimator(result),
           projector(given.binary, sequence, first_query, heads.count, given.binary.center + size_t(sequence) * kv.dim) {
-        if (!is_keeper()) return;
-        if (is_short) request_error_factor();
-        if (is_short || !projector.has_bits(0)) projector.request_queries();
+        if (is_short && is_keeper())
+            request_error_factor();
+        else
+            projector.request_basis();
     }
 
     static DEVICE bool is_exact_warp() {

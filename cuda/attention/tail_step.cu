@@ -119,11 +119,14 @@ template <class Source> class WarpTail {
     }
 };
 
-// Writes tail_term(). The warps' lists and rings are free afterwards.
+// Writes tail_term(). The warps' lists and rings are free afterwards. Where the card has room, the first rows are
+// fetched meanwhile, but only after the codes, which would otherwise wait behind them.
 template <int Words, bool IsFixed, class Source>
-DEVICE void sum_tail(const TailJob &job, const Source &candidates, const TeamSelect &selection, int threshold) {
+DEVICE void sum_tail(const TailJob &job, const Source &candidates, const TeamSelect &selection, int threshold,
+                     WinnerTiles &tiles) {
     using Sum = TailSum<Words>;
-    static_assert(sizeof(typename Sum::WarpCodes) <= RING_BYTES, "a warp publishes its sums in its ring");
+    static_assert(sizeof(typename Sum::WarpCodes) <= RING_BYTES,
+                  "a warp publishes its sums in its ring, or in a list as large");
     const int heads = shared.own.heads.count;
     Sum sum(job.cache, tail_shared.estimator, shared.weights, shared.offsets[lane_id() % 4],
             IsFixed ? Words : job.shape.words);
@@ -138,11 +141,17 @@ DEVICE void sum_tail(const TailJob &job, const Source &candidates, const TeamSel
         sum.add(pending);
         pending = batch;
     }
-    sum.publish(sum_memory<Words>(), *reinterpret_cast<typename Sum::WarpCodes *>(own_ring(job)), heads);
     const ValueColumns<Words> values(job.tail, tail_shared.sequence);
+    const bool keeps_lists = job.memory.keeps_lists();
+    const unsigned pitch = keeps_lists ? job.memory.list_pitch : job.memory.ring_pitch;
+    char *published = warp_memory + (keeps_lists ? TEAM_WARPS * job.memory.ring_pitch : 0);
+    __syncwarp();
+    sum.publish(sum_memory<Words>(), *reinterpret_cast<typename Sum::WarpCodes *>(published + warp_id() * pitch),
+                heads);
+    if (keeps_lists) tiles.request();
     __syncthreads();
-    Sum::merge_warps(sum_memory<Words>(), reinterpret_cast<const float *>(warp_memory), warp_bytes(job) / sizeof(float),
-                     heads, job.index.bits);
+    Sum::merge_warps(sum_memory<Words>(), reinterpret_cast<const float *>(published), pitch / sizeof(float), heads,
+                     job.index.bits);
     __syncthreads();
     values.multiply(sum_memory<Words>(), tail_shared.estimator, tail_term());
 }
@@ -164,12 +173,13 @@ template <int FixedWords> DEVICE void select_and_attend(const TailJob &job, Samp
     const InnerClock clock(job.totals, shared.clock);
     auto candidates = listed_candidates<ScanAgain<FixedWords, true>>(job, count, sampled.candidate);
     const TeamSelect selection = select_winners(job, candidates, sampled, [] {});
-    sum_tail<FixedWords ? FixedWords : MOST_TAIL_WORDS, FixedWords != 0>(job, candidates, selection, sampled.candidate);
+    FusedAttention attention(job.cache, own.request, own.heads, shared.attend, warp_memory);
+    WinnerTiles tiles(attention, selection, job.attend_warps);
+    sum_tail<FixedWords ? FixedWords : MOST_TAIL_WORDS, FixedWords != 0>(job, candidates, selection, sampled.candidate,
+                                                                         tiles);
     clock.end_stage(TAIL);
     if (warp_id() == TEAM_WARPS - 1) store_queries(job);
-
-    FusedAttention attention(job.cache, own.request, own.heads, shared.attend, warp_memory);
-    const int used_warps = attend_winners(attention, selection, job.attend_warps);
+    const int used_warps = tiles.attend_to_rest();
     attention.merge_warps(used_warps);
     clock.end_stage(ATTEND);
     attention.merge_peers(own.team, used_warps, job.decode, selection.has_failed() ? NAN : 0, &tail_term());
@@ -253,7 +263,7 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
     const Budget budget = tail_budget(clamp_budget(decode, unclamped), request, fit);
     const FreeKeys free(request, budget);
     const SampledQuad site(free);
-    const SampleCodes sample(codes_of(job, sequence), job.shape.words, site.quad);
+    const SampleCodes sample(codes_of(job, sequence), job.shape.words, site.quad, own_list(job));
     if (!FixedWords) sample.prefetch_later_words(job.shape.words);
     const uint16_t *exact_row = nullptr;
     if (TailQuery::is_exact_warp()) {
@@ -280,7 +290,7 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
     scan.codes.template fill_ring<0, 2>();
     team.count_launch();
     query.quantise_into(shared.weights);
-    await_copies<Scorer::FIXED_WORDS ? 1 : 2>(); // all but the codes, and so the queries and the sinks' logits
+    scan.codes.template await_all_before<2>();
     __syncthreads();
     Scorer scorer(shared.weights, shared.planes(), job.shape);
     clock.count_block();
@@ -295,13 +305,12 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
 }
 
 template <int FixedWords> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ TailJob job) {
-    prefetch_parameters(job);
     if (prefetches_sequence(job)) {
         prefetch_basis(job.index, blockIdx.x);
         prefetch_tail_matrices(job, blockIdx.x);
     }
     Team team(job.teams, [&](int number) { return Request(job.cache, job.decode, number).visible(); });
-    if (team.request < 0) return step_without_team<FixedWords>(job, team);
+    if (team.request < 0) return step_without_team < FixedWords ? FixedWords : MOST_TAIL_WORDS > (job, team);
     step_in_team<FixedWords>(job, team);
 }
 
@@ -309,7 +318,7 @@ Status launch_step(Cuda &cuda, const KvCache &cache, const TailIndex &index, con
     TailJob job = {{cache, index.binary, decode}, index};
     Grid grid = {};
     bool is_fused = false;
-    TRY(plan_fused_step(cuda, job, sizeof(TailShared), grid, is_fused, error));
+    TRY(plan_fused_step(cuda, job, {sizeof(TailShared), true}, grid, is_fused, error));
     is_fused = is_fused && job.attend_warps > 0 && job.shape.words <= MOST_TAIL_WORDS;
     TRY(see_to_new_keys(cuda, job, is_fused, error));
     if (!is_fused) return tail_step_plainly(cuda, cache, index, decode, error);
