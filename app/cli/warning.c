@@ -34,6 +34,8 @@ void warn_of_reading(const Result *run) {
     const char *source = settings_get(&run->params, "source");
     const char *unused = settings_get(&run->facts, "unused"), *reading = settings_get(&run->facts, "reading");
     const uint64_t key = key_with_text(key_with_text(key_with_text(0, source), unused), reading);
+    const char *gpu_refusal = settings_get(&run->facts, "gpu_refusal");
+    if (gpu_refusal && last == 0) print_warning("running on the CPU, since the GPU cannot be used: %s", gpu_refusal);
     if (key == last) return;
     last = key;
     if (unused) print_warning("unused in %s: %s", source, unused);

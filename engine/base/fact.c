@@ -11,6 +11,7 @@ const Fact FACTS[] = {
     {"dtype", FACT_SEPARATES},
     {"kind"},
     {"backend"},
+    {"gpu_refusal"},
     {"build"},
     {"data"},
     {"model"},

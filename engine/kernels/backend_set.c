@@ -1,6 +1,7 @@
 #include "engine/kernels/backend_set.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/base/numbers.h"
 #include "engine/base/param.h"
@@ -11,7 +12,8 @@
 enum { CUDA, CPU, REFERENCE };
 
 BackendSet backend_set_make(BackendOpener *open_cuda) {
-    return (BackendSet){.open_cuda = open_cuda, .least_free = SIZE_MAX};
+    return (BackendSet){
+        .open_cuda = open_cuda, .least_free = SIZE_MAX, .has_gpu_device = access("/dev/nvidiactl", F_OK) == 0};
 }
 
 void backend_set_close(BackendSet *set) {
@@ -42,9 +44,12 @@ Status backend_set_open(BackendSet *set, const char *name, Backend **backend, Er
     TRY(open_place(set, CPU, backend, error));
     if (is_named || set->gpu_failure.message[0]) return open_place(set, CUDA, backend, error);
     Backend *gpu = NULL;
-    set->lacks_gpu = set->lacks_gpu || open_place(set, CUDA, &gpu, error) != STATUS_OK;
-    if (!set->lacks_gpu) *backend = gpu;
+    if (!set->gpu_refusal.message[0] && open_place(set, CUDA, &gpu, &set->gpu_refusal) == STATUS_OK) *backend = gpu;
     return STATUS_OK;
+}
+
+const char *backend_set_gpu_refusal(const BackendSet *set) {
+    return set->has_gpu_device && set->gpu_refusal.message[0] ? set->gpu_refusal.message : NULL;
 }
 
 Status backend_set_check_gpu(BackendSet *set, Error *error) {

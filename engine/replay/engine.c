@@ -248,6 +248,9 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
 
     result->created = time(NULL);
     TRY(add_facts(&job, method, &result->facts, error));
+    const char *gpu_refusal = backend_set_gpu_refusal(&engine->backends);
+    if (gpu_refusal && settings_is(&result->params, "backend", "auto"))
+        TRY(settings_set(&result->facts, "gpu_refusal", gpu_refusal, error));
     if (options->explain) {
         TRY(result_include(result, job.results, error));
         return explain_add_text(job.run.info->recording, result, error);

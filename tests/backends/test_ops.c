@@ -48,6 +48,17 @@ static void serve(const Scenario *scenario, int steps) {
     server_close(&server);
 }
 
+// Small enough for a race checker to get through.
+static void one_small_step_of_each_method_equals_the_reference(void) {
+    for (int way = 0; way <= COUNT_OF(CAPTURABLE); way++) {
+        const Way whole_tail = {"method=binarypc-tail budget=300"};
+        Scenario scenario = small_scenario(way < COUNT_OF(CAPTURABLE) ? CAPTURABLE[way] : whole_tail);
+        scenario.rows = scenario.kv_heads = 1;
+        start_case("%s", scenario.params);
+        serve(&scenario, 1);
+    }
+}
+
 // With the query e_0, the keys 0 and 2 ln 3 e_0 and a scale of 1/2 have logits 0 and ln 3. A sink logit of ln 4 then
 // leaves them the weights 1/8 and 3/8.
 static void a_sink_logit_takes_its_share_as_worked_by_hand(void) {
@@ -352,6 +363,7 @@ static void misuse_is_refused_with_its_cause(void) {
 
 int main(int argc, char **argv) {
     static const KernelTest TESTS[] = {
+        KERNEL_TEST(one_small_step_of_each_method_equals_the_reference),
         KERNEL_TEST(a_sink_logit_takes_its_share_as_worked_by_hand),
         KERNEL_TEST(shuffled_pages_equal_the_reference),
         KERNEL_TEST(pages_are_read_through_their_table),
