@@ -83,7 +83,8 @@ class Estimate {
     double scanned(int keys, int width) const {
         if (!scorer.is_wgmma) return width * std::max(own_rows * keys, std::min(chunk.rows, 64) * 512.0) / 1e6;
         const int block_rows = 8 * std::min(64 / width, 6);
-        const double blocks = double(CEIL_DIV(chunk.rows, block_rows)) * CEIL_DIV(keys, BLOCK_KEYS);
+        const int row_blocks = CEIL_DIV(chunk.rows, block_rows), key_blocks = CEIL_DIV(keys, BLOCK_KEYS);
+        const double blocks = double(row_blocks) * key_blocks;
         return std::max(blocks / cuda.multiprocessors, 1.0) * block_rows * BLOCK_KEYS * width / 1e6;
     }
 

@@ -95,7 +95,7 @@ static Status inspect_rows(Backend *backend, const IndexerChunk *chunk, const Sc
     return screener.download_bounds(first_row, row_count, bounds, error);
 }
 
-static constexpr IndexerKernels list_kernels() {
+static constexpr IndexerKernels list_kernels() noexcept {
     IndexerKernels kernels = {};
     kernels.select_full = select_full;
     kernels.select_screened = select_screened;

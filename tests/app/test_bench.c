@@ -28,6 +28,7 @@ static void bench_shows_screening_apart_from_fusion(void **state) {
     assert_contains(outcome.out, "on generated data");
     assert_contains(outcome.out, "fusion gain");
     assert_contains(outcome.out, "screening gain");
+    assert_contains(outcome.out, "mismatches 0");
     assert_usage_error("--bits applies to none", "bench", "gen:indexer", "--bits", "32");
 }
 

@@ -220,6 +220,31 @@ static void a_wrong_kernel_is_not_compared_with_itself(void **state) {
     }
 }
 
+static double price_screening_out(Backend *backend, const IndexerChunk *chunk, const Screening *screening,
+                                  ScreenForecast forecast) {
+    (void)backend, (void)chunk, (void)forecast;
+    return screening->threshold == THRESHOLD_NONE ? 1 : 2;
+}
+
+// Screening gives wrong keys here, so mismatches show whether it ran.
+static void auto_skips_screening_where_it_would_cost_more(void **state) {
+    (void)state;
+    restart();
+    Backend *backend = NULL;
+    assert_ok(engine_backend(workbench.engine, "cuda", &backend, &test_error));
+    static IndexerKernels kernels;
+    kernels = *backend->indexer;
+    kernels.cost = price_screening_out;
+    kernels.select_screened = screen_wrongly;
+    backend->indexer = &kernels;
+    assert_ok(run(SMALL_INDEXER "method=dosa", "cuda"));
+    assert_true(settings_is(&result.facts, "chosen_threshold", "none"));
+    assert_near(result_number(&result, "mismatches"), 0, 0);
+    assert_near(result_number(&result, "survival"), 1, 0);
+    assert_ok(run(SMALL_INDEXER "method=dosa threshold=sample", "cuda"));
+    assert_true(result_number(&result, "mismatches") > 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(memory_may_run_out_at_any_allocation, close_workbench),
@@ -227,6 +252,7 @@ int main(void) {
         cmocka_unit_test_teardown(the_gpu_may_fail_at_any_transfer, close_workbench),
         cmocka_unit_test_teardown(only_a_steady_baseline_is_reused, close_workbench),
         cmocka_unit_test_teardown(a_wrong_kernel_is_not_compared_with_itself, close_workbench),
+        cmocka_unit_test_teardown(auto_skips_screening_where_it_would_cost_more, close_workbench),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
