@@ -135,7 +135,8 @@ static void add_charts(Report *report, Runs runs) {
     const char *x = runs_most_varied(runs);
     for (int i = 0; x && i < COUNT_OF(plotted); i++)
         add_figure(report, plotted[i], &chart, chart_curve(runs, &(CurveSpec){x, plotted[i]}, &chart, &error), &error);
-    add_figure(report, "throughput", &chart, chart_throughput(runs, NULL, &chart, &error), &error);
+    if (runs_mean(runs, "token_us").count > 1)
+        add_figure(report, "throughput", &chart, chart_throughput(runs, NULL, &chart, &error), &error);
     if (runs.count > MOST_OVERLAID) {
         document_paragraph(report->document,
                            label_of("The figures of single runs that follow show the newest %d.", MOST_OVERLAID).text);
