@@ -143,6 +143,16 @@ static double raise_best_layer(const Ladder *ladder, const Rung *trials, int *bu
     return removed / ladder->layer_count;
 }
 
+static int most_common(const int *values, int count) {
+    int best = 0, most = 0;
+    for (int i = 0; i < count; i++) {
+        int equal = 0;
+        for (int j = 0; j < count; j++) equal += values[j] == values[i];
+        if (equal > most) most = equal, best = values[i];
+    }
+    return best;
+}
+
 Status ladder_allot(const Ladder *ladder, const Rung *rung, Settings *setting, double *saving, Error *error) {
     SCOPED_ARENA(arena);
     int *budgets = ARENA_NEW(&arena, int, ladder->layer_count);
@@ -159,13 +169,13 @@ Status ladder_allot(const Ladder *ladder, const Rung *rung, Settings *setting, d
         left -= removed;
     }
 
-    TRY(ladder_setting(ladder, rung, setting, error));
+    const int usual = most_common(budgets, ladder->layer_count);
+    TRY(ladder_setting(ladder, &trials[usual], setting, error));
     double cost = 0;
     for (int layer = 0; layer < ladder->layer_count; layer++) {
         Settings own = {0};
         cost += trials[budgets[layer]].layer_costs[layer] / ladder->layer_count;
-        if (budgets[layer] != rung->budget)
-            TRY(settings_set(&own, "budget", ladder->budgets.values[budgets[layer]], error));
+        if (budgets[layer] != usual) TRY(settings_set(&own, "budget", ladder->budgets.values[budgets[layer]], error));
         TRY(by_layer_add(setting, ladder->layer_numbers[layer], &own, error));
     }
     *saving = 1 - cost / rung->cost;

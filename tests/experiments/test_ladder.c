@@ -38,8 +38,8 @@ static void layers_get_budgets_by_what_they_gain(void **state) {
 
     double saving = 0;
     assert_ok(ladder_allot(&ladder, ladder.rungs[2], &setting, &saving, &test_error));
-    assert_string_equal(settings_get(&setting, "budget"), "4%");
-    assert_string_equal(settings_get(&setting, "by-layer"), "5,9:budget=2%");
+    assert_string_equal(settings_get(&setting, "budget"), "2%");
+    assert_string_equal(settings_get(&setting, "by-layer"), "3:budget=4%");
     assert_near(saving, 1.0 / 3, 1e-9);
 }
 
