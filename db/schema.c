@@ -1,4 +1,4 @@
-// The tables. docs/database.md describes them for people who write SQL.
+// The tables. docs/reference/formats.md describes them for people who write SQL.
 #include <stdio.h>
 
 #include "db/results_view.h"

@@ -1,5 +1,5 @@
-// A plan file is a setting for a whole model, with exceptions by layer. docs/verdict.md gives the format. A run never
-// refers to the file: --plan stands for the parameters that it holds, with the exceptions as "by-layer".
+// A plan file is a setting for a whole model, with exceptions by layer. docs/reference/formats.md gives the format. A
+// run never refers to the file: --plan stands for the parameters that it holds, with the exceptions as "by-layer".
 #pragma once
 
 #include "engine/base/settings.h"

@@ -54,7 +54,7 @@ CONFIGS = {
     ),
 }
 
-# The table of docs/python.md.
+# The families that docs/reference/library.md names.
 FAMILIES = [
     "llama",
     "qwen3",

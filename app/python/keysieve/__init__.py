@@ -1,4 +1,4 @@
-"""Sparse attention for transformers models. docs/python.md describes the public names."""
+"""Sparse attention for transformers models. docs/reference/library.md lists the public names."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

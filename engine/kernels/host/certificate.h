@@ -2,7 +2,8 @@
 //
 //     bound = a * (rows(k) + slope * |k| + raw_margin) + radius * |a k - m| + offset
 //
-// where rows() is a HeadSet of the retained heads and up to two auxiliary rows. docs/dosa.md proves it.
+// where rows() is a HeadSet of the retained heads and up to two auxiliary rows. certificate.c derives it, and
+// docs/kernels.md shows that it survives rounding.
 #pragma once
 
 #include "engine/base/arena.h"

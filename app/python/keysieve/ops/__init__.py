@@ -1,4 +1,4 @@
-"""The in-place operations over PyTorch tensors, registered with torch.library. docs/python.md describes them."""
+"""The in-place operations over PyTorch tensors, registered with torch.library."""
 
 from .indexer import indexer_topk, indexer_topk_paged
 from .indexer_plan import IndexerPlan

@@ -1,4 +1,4 @@
-"""Plan files: a setting for a whole model, with exceptions by layer. docs/verdict.md gives the format."""
+"""Plan files: a setting for a whole model, with exceptions by layer. docs/reference/formats.md gives the format."""
 
 import json
 import os
