@@ -260,7 +260,7 @@ template <int... Widths> struct BoundWidths {
         return status;
     }
 };
-using Widths = BoundWidths<8, 16, 24, 32, 48, 64>;
+using Widths = BoundWidths<8, 14, 16, 24, 28, 32, 48, 64>;
 
 } // namespace
 

@@ -26,13 +26,18 @@ DEVICE uint64_t describe_rows(const void *rows) {
                  "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_96 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85," \
                  "%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_128 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113," \
-                  "%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_112 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_128 NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define MULTIPLY(n) "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 "
 
 template <int Keep> DEVICE void multiply(float (&d)[128], uint64_t keys, uint64_t vectors) {
     asm volatile(MULTIPLY(256) "{" NAMES_128 "}, %128, %129, %130, 1, 1;"
                  : SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_32(96) : "l"(keys), "l"(vectors), "n"(Keep));
+}
+
+template <int Keep> DEVICE void multiply(float (&d)[112], uint64_t keys, uint64_t vectors) {
+    asm volatile(MULTIPLY(224) "{" NAMES_112 "}, %112, %113, %114, 1, 1;"
+                 : SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_8(96), SUMS_8(104) : "l"(keys), "l"(vectors), "n"(Keep));
 }
 
 template <int Keep> DEVICE void multiply(float (&d)[96], uint64_t keys, uint64_t vectors) {

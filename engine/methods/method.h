@@ -128,7 +128,7 @@ typedef struct {
 } AttentionStages;
 
 // What trials on one chunk showed of a layer. It holds for chunks of any size, and {0} is a layer that was never tried.
-enum { MOST_TRIALS = 10 };
+enum { MOST_TRIALS = 14 };
 typedef struct {
     int count;
     struct Trial {

@@ -103,6 +103,7 @@ bool vary_screening(const IndexerChunk *chunk, int number, Screening *screening)
         break;
     case 6: s.support = SUPPORT_NONE, s.retained = chunk->heads - 1, s.capacity = chunk->top_k; break;
     case 7: s.retained = 0, s.threshold = THRESHOLD_SEEDS, s.seed_keys = chunk->top_k / 2; break;
+    case 8: s.retained -= chunk->heads / 16, s.form = FORM_ABS; break;
     default: return false;
     }
     vary_case("(screening %d: threshold %d, %d retained, certificate %d, form %d)", number, s.threshold, s.retained,

@@ -178,6 +178,7 @@ static void bounds_hold_on_many_seeded_inputs(void) {
         add_hazard(&rows, (Hazard)(round % HAZARDS));
         const IndexerChunk chunk = place_rows(tested, &rows);
         Screening screening = usual_screening(&chunk);
+        screening.retained -= round / 4 % 2 * heads / 16;
         screening.certificate = draw_below(2), screening.form = draw_below(2), screening.threshold = draw_below(2);
         assert_int_equal(count_low_bounds(&chunk, &screening, rows.rows), 0);
         assert_same_lists(select_screening(&chunk, &screening, NULL), select_fully(tested, &chunk), rows.rows,

@@ -15,8 +15,8 @@
 enum { CURVE_STEP = 4 };
 
 static const Param PARAMS[] = {
-    {"retained", PARAM_COUNT, STAGE_PLAN, "auto", 0, MOST_HEADS, "auto", "auto|2|6|10|14|16|22|30|32|46|64", "heads",
-     "heads that the bound evaluates; auto tries each layer, and may keep all or not screen"},
+    {"retained", PARAM_COUNT, STAGE_PLAN, "auto", 0, MOST_HEADS, "auto", "auto|2|6|10|12|14|16|22|26|30|32|46|64",
+     "heads", "heads that the bound evaluates; auto tries each layer, and may keep all or not screen"},
     {"certificate", PARAM_CHOICE, STAGE_PLAN, "auto", .words = "auto|" CERTIFICATES,
      .help = "bound omitted positive heads by a key's norm, or by its distance from the mean"},
     {"allowance", PARAM_CHOICE, STAGE_PLAN, "joint", .words = ALLOWANCES,

@@ -4,8 +4,8 @@
 
 #include "engine/base/numbers.h"
 
-// With the auxiliary rows these fill tiles of eight.
-static const int RETAINED_CANDIDATES[] = {6, 14, 22, 30, 46};
+// With the auxiliary rows these fill tiles of eight, or the widths between that only wgmma has.
+static const int RETAINED_CANDIDATES[] = {6, 12, 14, 22, 26, 30, 46};
 
 // Trials rest on a sample, so a later bound must promise a clear gain over an earlier and simpler one.
 static const double CLEAR_GAIN = 0.985;
@@ -82,12 +82,30 @@ bool tuning_could_pay(const IndexerJob *job, const Screening *given) {
     return ideal.count > 0 && cheapest(job, given, &ideal).retained < job->chunk.heads;
 }
 
+// A back end that pads a bound to the size of the next one has no use for the smaller.
+static Tuning without_padded(const IndexerJob *job, const Screening *given, const Tuning *open) {
+    Tuning kept = {0};
+    for (int i = 0; i < open->count; i++) {
+        const struct Trial *trial = &open->trials[i];
+        const Screening own = with_bound(given, trial);
+        int next = i;
+        while (next < open->count && open->trials[next].retained == trial->retained) next++;
+        if (next < open->count) {
+            const Screening larger = with_bound(given, &open->trials[next]);
+            if (cost_of(job, &own, trial) == cost_of(job, &larger, trial)) continue;
+        }
+        kept.trials[kept.count++] = *trial;
+    }
+    return kept;
+}
+
 Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *tuning, Error *error) {
     IndexerChunk chunk = job->chunk;
     if (given->threshold == THRESHOLD_SAMPLE)
         chunk.top_k = MIN(chunk.top_k, CEIL_DIV(MAX(chunk.row_keys, 1), KEYS_OF_WINNER));
     const double passing = fmin(passing_share(&chunk), 0.5);
-    *tuning = list_bounds(job, given);
+    const Tuning open = list_bounds(job, given);
+    *tuning = without_padded(job, given, &open);
     // The widest bound goes first, so that the scratch memory grows only once.
     for (int i = tuning->count - 1; i >= 0; i--) {
         struct Trial *trial = &tuning->trials[i];
