@@ -5,9 +5,10 @@
 #include "engine/base/numbers.h"
 
 // With the auxiliary rows these fill tiles of eight, or the widths between that only wgmma has.
-static const int RETAINED_CANDIDATES[] = {6, 12, 14, 22, 26, 30, 46};
+static const int RETAINED_CANDIDATES[] = {46, 30, 26, 22, 14, 12, 6};
 
-// Trials rest on a sample, so a later bound must promise a clear gain over an earlier and simpler one.
+// Trials rest on a sample and may go stale. So a later bound, which has fewer heads or needs a centre, must promise a
+// clear gain over an earlier one.
 static const double CLEAR_GAIN = 0.985;
 
 // A trial selects at most one key in so many. With more, nearly all keys would survive under any bound. Seeds
@@ -29,7 +30,7 @@ static Tuning list_bounds(const IndexerJob *job, const Screening *given) {
             .certificate = given->certificate,
             .exponent = 1,
         };
-        if (any_count && trial.retained + AUXILIARY_ROWS >= job->chunk.heads) break;
+        if (any_count && trial.retained + AUXILIARY_ROWS >= job->chunk.heads) continue;
         open.trials[open.count++] = trial;
         trial.certificate = CERTIFICATE_CENTERED;
         if (any_certificate) open.trials[open.count++] = trial;
@@ -82,21 +83,13 @@ bool tuning_could_pay(const IndexerJob *job, const Screening *given) {
     return ideal.count > 0 && cheapest(job, given, &ideal).retained < job->chunk.heads;
 }
 
-// A back end that pads a bound to the size of the next one has no use for the smaller.
-static Tuning without_padded(const IndexerJob *job, const Screening *given, const Tuning *open) {
-    Tuning kept = {0};
-    for (int i = 0; i < open->count; i++) {
-        const struct Trial *trial = &open->trials[i];
-        const Screening own = with_bound(given, trial);
-        int next = i;
-        while (next < open->count && open->trials[next].retained == trial->retained) next++;
-        if (next < open->count) {
-            const Screening larger = with_bound(given, &open->trials[next]);
-            if (cost_of(job, &own, trial) == cost_of(job, &larger, trial)) continue;
-        }
-        kept.trials[kept.count++] = *trial;
-    }
-    return kept;
+// A back end that pads a bound to the size of the one before has no use for the smaller.
+static bool is_padded(const IndexerJob *job, const Screening *given, const Tuning *open, int place) {
+    const struct Trial *trial = &open->trials[place];
+    while (place >= 0 && open->trials[place].retained == trial->retained) place--;
+    if (place < 0) return false;
+    const Screening own = with_bound(given, trial), larger = with_bound(given, &open->trials[place]);
+    return cost_of(job, &own, trial) == cost_of(job, &larger, trial);
 }
 
 Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *tuning, Error *error) {
@@ -105,10 +98,11 @@ Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *
         chunk.top_k = MIN(chunk.top_k, CEIL_DIV(MAX(chunk.row_keys, 1), KEYS_OF_WINNER));
     const double passing = fmin(passing_share(&chunk), 0.5);
     const Tuning open = list_bounds(job, given);
-    *tuning = without_padded(job, given, &open);
-    // The widest bound goes first, so that the scratch memory grows only once.
-    for (int i = tuning->count - 1; i >= 0; i--) {
-        struct Trial *trial = &tuning->trials[i];
+    *tuning = (Tuning){0};
+    for (int i = 0; i < open.count; i++) {
+        if (is_padded(job, given, &open, i)) continue;
+        struct Trial *trial = &tuning->trials[tuning->count++];
+        *trial = open.trials[i];
         const Screening screening = with_bound(given, trial);
         TRY(job->backend->indexer->forecast(job->backend, &chunk, &screening, &trial->seen, error));
         trial->exponent = log(fmax(trial->seen.survival, passing / 2)) / log(passing);
