@@ -12,14 +12,17 @@ namespace {
 
 constexpr int SPLIT_TERMS = 128, MOST_SPLITS = 32, ELEMENT_THREADS = 256, ELIMINATING_WARPS = 32;
 
+// Scratch memory waits for the device whenever it grows, so the first product of a fit takes enough for all of it.
+constexpr size_t LEAST_SCRATCH_FLOATS = 7 << 20;
+
 DEVICE size_t place_of(const Matrix &matrix, int sequence, int row, int column) {
     return size_t(sequence * matrix.sequence_stride + row * matrix.row_stride + column * matrix.column_stride);
 }
 
-// Rows and columns past the end repeat the last.
-DEVICE float element_of(const Matrix &matrix, int sequence, int row, int column) {
+// Rows and columns past the end repeat the last. Without a branch on the type, many loads can be in flight at once.
+template <bool IsFloat = false> DEVICE float element_of(const Matrix &matrix, int sequence, int row, int column) {
     const size_t place = place_of(matrix, sequence, min(row, matrix.rows - 1), min(column, matrix.columns - 1));
-    return load_element(matrix.type, matrix.data, place);
+    return load_element(IsFloat ? DTYPE_F32 : matrix.type, matrix.data, place);
 }
 
 DEVICE void set_element(const Matrix &matrix, int sequence, int row, int column, float value) {
@@ -32,7 +35,7 @@ DEVICE void finish_element(const Product &product, int sequence, int row, int co
 }
 
 // Block (tile, split, sequence). `parts` is [sequences, splits, rows, columns], or NULL if there is one split.
-template <Adjacent LeftOrder, Adjacent RightOrder>
+template <Adjacent LeftOrder, Adjacent RightOrder, bool AreFloats>
 __global__ __launch_bounds__(PRODUCT_THREADS) void multiply_tile(const __grid_constant__ Product product,
                                                                  float *parts) {
     const int sequence = int(blockIdx.z), rows = product.to.rows, columns = product.to.columns;
@@ -43,8 +46,10 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void multiply_tile(const __grid_co
     TileProduct tile;
     tile.add<LeftOrder, RightOrder>(
         first_term, min(first_term + share, product.left.columns),
-        [&](int row, int term) { return element_of(product.left, sequence, first_row + row, term); },
-        [&](int column, int term) { return element_of(product.right, sequence, term, first_column + column); });
+        [&](int row, int term) { return element_of<AreFloats>(product.left, sequence, first_row + row, term); },
+        [&](int column, int term) {
+            return element_of<AreFloats>(product.right, sequence, term, first_column + column);
+        });
     tile.for_each([&](int own_row, int own_column, float sum) {
         const int row = first_row + own_row, column = first_column + own_column;
         if (row >= rows || column >= columns) return;
@@ -53,6 +58,15 @@ __global__ __launch_bounds__(PRODUCT_THREADS) void multiply_tile(const __grid_co
         else
             finish_element(product, sequence, row, column, sum);
     });
+}
+
+template <bool AreFloats> auto choose_kernel(const Product &product) {
+    const bool right_along = product.right.row_stride == 1;
+    if (product.left.column_stride == 1)
+        return right_along ? multiply_tile<ALONG_TERMS, ALONG_TERMS, AreFloats>
+                           : multiply_tile<ALONG_TERMS, ACROSS_TERMS, AreFloats>;
+    return right_along ? multiply_tile<ACROSS_TERMS, ALONG_TERMS, AreFloats>
+                       : multiply_tile<ACROSS_TERMS, ACROSS_TERMS, AreFloats>;
 }
 
 __global__ void add_splits(const __grid_constant__ Product product, const float *parts, int splits) {
@@ -77,6 +91,22 @@ class EliminationTable {
     const Elimination &job;
     double *table;
     int size, width;
+
+    // A lane loads several columns before it stores any, since the compiler cannot know that the rows are apart.
+    DEVICE void subtract_row(double *row, double factor, const double *from, int first) const {
+        constexpr int BATCH = 4;
+        for (int start = first + lane_id(); start < width; start += 32 * BATCH) {
+            double results[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                const int column = start + 32 * i;
+                results[i] = column < width ? row[column] - factor * from[column] : 0;
+            }
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                if (start + 32 * i < width) row[start + 32 * i] = results[i];
+        }
+    }
 
   public:
     __host__ __device__ static int width_for(const Elimination &job) {
@@ -110,8 +140,7 @@ class EliminationTable {
             for (int i = (width > size ? 0 : pivot + 1) + warp_id(); i < size; i += ELIMINATING_WARPS) {
                 if (i == pivot) continue;
                 double *row = table + i * width;
-                const double factor = row[pivot] * inverse;
-                for (int j = pivot + 1 + lane_id(); j < width; j += 32) row[j] -= factor * from[j];
+                subtract_row(row, row[pivot] * inverse, from, pivot + 1);
             }
             __syncthreads();
         }
@@ -148,14 +177,10 @@ Status cuda_multiply(Backend *backend, const Product *product, Error *error) {
     const int rows = product->to.rows, columns = product->to.columns, terms = product->left.columns;
     const int splits = terms > std::max(rows, 2 * SPLIT_TERMS) ? std::min(terms / SPLIT_TERMS, MOST_SPLITS) : 1;
     float *parts = nullptr;
-    if (splits > 1)
-        TRY(carve_scratch(cuda, error,
-                          [&](Carver &carve) { carve(parts, size_t(product->sequences) * splits * rows * columns); }));
-    const bool left_along = product->left.column_stride == 1, right_along = product->right.row_stride == 1;
-    const auto kernel =
-        left_along
-            ? (right_along ? multiply_tile<ALONG_TERMS, ALONG_TERMS> : multiply_tile<ALONG_TERMS, ACROSS_TERMS>)
-            : (right_along ? multiply_tile<ACROSS_TERMS, ALONG_TERMS> : multiply_tile<ACROSS_TERMS, ACROSS_TERMS>);
+    const size_t floats = std::max(size_t(product->sequences) * splits * rows * columns, LEAST_SCRATCH_FLOATS);
+    if (splits > 1) TRY(carve_scratch(cuda, error, [&](Carver &carve) { carve(parts, floats); }));
+    const bool are_floats = product->left.type == DTYPE_F32 && product->right.type == DTYPE_F32;
+    const auto kernel = are_floats ? choose_kernel<true>(*product) : choose_kernel<false>(*product);
     const dim3 blocks(CEIL_DIV(rows, PRODUCT_TILE) * CEIL_DIV(columns, PRODUCT_TILE), splits, product->sequences);
     TRY(launch(cuda, error, {blocks, PRODUCT_THREADS}, kernel, *product, parts));
     if (splits == 1) return STATUS_OK;

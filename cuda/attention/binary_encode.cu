@@ -1,4 +1,5 @@
-// Encodes many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key.
+// Encodes many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key. A code
+// of one span makes all its sweeps in that launch, and a longer one takes a launch for each span and pass.
 #include "cuda/attention/bit_visit.cuh"
 #include "cuda/attention/codes.cuh"
 #include "cuda/attention/kernels.cuh"
@@ -6,13 +7,14 @@
 
 namespace {
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 4, RESIDENT_BLOCKS = 3;
 
 struct SpanJob {
     KeyRange keys;
     BinaryIndex index;
     int first_bit;
     Visit visit;
+    int sweeps; // that follow the visit at once
 };
 
 // Adds the keys' products with the span's basis rows, and returns the squared norm of the lane's key.
@@ -75,26 +77,65 @@ DEVICE void subtract_codes(SpanProducts &products, const SpanJob &job, int seque
     }
 }
 
+// One key's part of a span, in its thread's registers.
+struct SpanCode {
+    uint32_t words[2];
+    int count; // of bits
+    float error;
+
+    DEVICE float sign(int bit) const {
+        return words[bit / 32] >> bit % 32 & 1 ? -1.0F : 1.0F;
+    }
+
+    // Visits the bits in order. Each change reaches only the products of the later bits.
+    DEVICE void visit(Visit kind, float (&products)[SPAN], const float (*gram)[SPAN]) {
+#pragma unroll
+        for (int i = 0; i < SPAN; i++) {
+            if (i >= count) break;
+            bool negative = words[i / 32] >> i % 32 & 1;
+            const float change = visit_bit(kind, products[i], gram[i][i], negative, error);
+            words[i / 32] = (words[i / 32] & ~(1U << i % 32)) | uint32_t(negative) << i % 32;
+#pragma unroll
+            for (int later = i + 1; later < SPAN; later++)
+                products[later] = fmaf(-change, gram[i][later], products[later]);
+        }
+    }
+
+    // Brings the changes of a visit to the other products too. Before a sweep, the bits had been those of `before`.
+    DEVICE void settle(Visit kind, const SpanCode &before, float (&products)[SPAN], const float (*gram)[SPAN]) const {
+#pragma unroll
+        for (int i = 0; i < SPAN; i++) {
+            if (i >= count) break;
+            const float change = sign(i) - (kind == SWEEP ? before.sign(i) : 0);
+#pragma unroll
+            for (int earlier = 0; earlier <= i; earlier++)
+                products[earlier] = fmaf(-change, gram[i][earlier], products[earlier]);
+        }
+    }
+};
+
 DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&products)[SPAN], const float (*gram)[SPAN],
                        float norm) {
     const Codes codes(job.index);
     const int word = job.first_bit / 32, count = min(job.index.bits - job.first_bit, SPAN);
     const float &stored_error = job.index.errors[size_t(sequence) * job.index.capacity + key];
-    float error = job.visit != SWEEP && job.first_bit == 0 ? norm : stored_error;
-    uint32_t code[2] = {};
-    if (job.visit != CHOOSE)
-        code[0] = codes.at(sequence, key, word), code[1] = count > 32 ? codes.at(sequence, key, word + 1) : 0;
-#pragma unroll
-    for (int i = 0; i < SPAN; i++) {
-        if (i >= count) break;
-        bool negative = code[i / 32] >> i % 32 & 1;
-        const float change = visit_bit(job.visit, products[i], gram[i][i], negative, error);
-        code[i / 32] = (code[i / 32] & ~(1U << i % 32)) | uint32_t(negative) << i % 32;
-#pragma unroll
-        for (int later = i + 1; later < SPAN; later++) products[later] = fmaf(-change, gram[i][later], products[later]);
+    SpanCode code = {{}, count, job.visit != SWEEP && job.first_bit == 0 ? norm : stored_error};
+    if (job.visit != CHOOSE) {
+        code.words[0] = codes.at(sequence, key, word);
+        if (count > 32) code.words[1] = codes.at(sequence, key, word + 1);
     }
-    codes.at(sequence, key, word) = code[0];
-    if (count > 32) codes.at(sequence, key, word + 1) = code[1];
+#pragma unroll 1
+    for (int pass = 0; pass <= job.sweeps; pass++) {
+        const Visit kind = pass == 0 ? job.visit : SWEEP;
+        const SpanCode before = code;
+        // Without a fence, the compiler lifts all of `gram` out of the loop, and spills it.
+        __syncwarp(__activemask());
+        code.visit(kind, products, gram);
+        if (pass < job.sweeps) code.settle(kind, before, products, gram);
+    }
+    const float error = code.error;
+    codes.at(sequence, key, word) = code.words[0];
+    if (count > 32) codes.at(sequence, key, word + 1) = code.words[1];
     store_error(job.index, sequence, key, error);
     if (!job.index.error_steps || job.first_bit + count < job.index.bits) return;
     for (int last = (job.index.bits - ERROR_BITS) / 32; last < codes.words; last++)
@@ -102,7 +143,7 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
             with_error_bits(job.index, sequence, error, last, codes.at(sequence, key, last));
 }
 
-template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_span(SpanJob job) {
+template <DType Type> __global__ __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) void encode_span(SpanJob job) {
     __shared__ __align__(16) float gram[SPAN][SPAN];
     __shared__ float buffers[WARPS][32][33];
     const int sequence = int(blockIdx.y), bits = job.index.bits;
@@ -127,11 +168,12 @@ template <DType Type> __global__ __launch_bounds__(32 * WARPS, 3) void encode_sp
 Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, Visit first_visit, int sweeps,
                    Error *error) {
     const int blocks = std::min(CEIL_DIV(keys.count, 32 * WARPS), CEIL_DIV(12 * cuda.multiprocessors, keys.sequences));
-    for (int pass = 0; pass <= sweeps; pass++)
+    const int fused_sweeps = index.bits <= SPAN ? sweeps : 0;
+    for (int pass = 0; pass <= sweeps - fused_sweeps; pass++)
         for (int bit = 0; bit < index.bits; bit += SPAN)
             TRY(with_cache_type(keys.type, [&](auto type) {
                 return launch(cuda, error, {dim3(blocks, keys.sequences), 32 * WARPS}, encode_span<type()>,
-                              {keys, index, bit, pass == 0 ? first_visit : SWEEP});
+                              {keys, index, bit, pass == 0 ? first_visit : SWEEP, fused_sweeps});
             }));
     return STATUS_OK;
 }
@@ -143,10 +185,10 @@ Status cuda_binary_encode(Backend *backend, const KeyRange *keys, const BinaryIn
     Cuda &cuda = cuda_of(backend);
     const Visit visit = keep_codes ? REPLAY : CHOOSE;
     if (!index->whitening) return encode_many(cuda, *keys, *index, visit, sweeps, error);
-    // Whitened keys are fp32, so they pass through a buffer that L2 can hold.
-    constexpr size_t BUFFER_FLOATS = 8 << 20;
+    // Whitened keys are fp32, so they pass through a buffer that L2 can hold. A slice fills the card once, and no more.
     const size_t channels = size_t(keys->sequences) * keys->dim;
-    const int slice_count = int(std::min<size_t>(std::max<size_t>(BUFFER_FLOATS / channels, 256), keys->count));
+    const int blocks = std::max(RESIDENT_BLOCKS * cuda.multiprocessors / keys->sequences, 1);
+    const int slice_count = std::min(blocks * 32 * WARPS, keys->count);
     float *buffer = nullptr;
     TRY(carve_scratch(cuda, error, [&](Carver &carve) { carve(buffer, channels * slice_count); }));
     for (int start = 0; start < keys->count; start += slice_count) {
