@@ -22,6 +22,11 @@ class WinnerTiles {
     int tile, key = -1; // the last that were requested
     bool is_pending = false;
 
+    DEVICE int key_in(int of_tile) const {
+        const int place = of_tile * TILE_ROWS + lane_id() % TILE_ROWS;
+        return place < sure ? selection.winner(place) : selection.tie(place - sure);
+    }
+
   public:
     DEVICE WinnerTiles(FusedAttention &fused, const TeamSelect &selected, int warps)
         : attention(fused), selection(selected), sure(selected.winner_count()),
@@ -29,14 +34,16 @@ class WinnerTiles {
           used_warps(min(tile_count, warps)),
           tile(uniform(warp_id()) < used_warps ? uniform(warp_id()) - used_warps : tile_count) {}
 
-    // Starts to fetch the next tile. False if there is none.
-    DEVICE bool request() {
+    // Starts to fetch the next tile. False if there is none. A warp has room for one tile, so with `LooksAhead` the one
+    // after that is brought into L2.
+    template <bool LooksAhead = false> DEVICE bool request() {
         tile += used_warps;
         is_pending = tile < tile_count;
         if (!is_pending) return false;
-        const int place = tile * TILE_ROWS + lane_id() % TILE_ROWS;
-        key = place < sure ? selection.winner(place) : selection.tie(place - sure);
+        key = key_in(tile);
         attention.request(attention.locate(key));
+        if (LooksAhead && tile + used_warps < tile_count)
+            attention.prefetch(attention.locate(key_in(tile + used_warps)));
         return true;
     }
 
@@ -48,13 +55,14 @@ class WinnerTiles {
         attention.add(wins ? 0 : -INFINITY);
     }
 
-    // Both return how many warps took rows. The first tile may have been requested before the second.
-    DEVICE int attend_to_all() {
+    // Returns how many warps took rows.
+    template <bool LooksAhead = false> DEVICE int attend_to_all() {
 #pragma unroll 1
-        while (request()) add();
+        while (request<LooksAhead>()) add();
         return used_warps;
     }
 
+    // The same, where the first tile may have been requested already.
     DEVICE int attend_to_rest() {
 #pragma unroll 1
         do

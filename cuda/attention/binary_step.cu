@@ -60,7 +60,7 @@ template <int FixedWords> DEVICE void select_and_attend(const StepJob &job, Samp
     if (job.attend_warps == 0) return;
 
     FusedAttention attention(job.cache, own.request, own.heads, shared.attend, warp_memory);
-    const int used_warps = WinnerTiles(attention, selection, job.attend_warps).attend_to_all();
+    const int used_warps = WinnerTiles(attention, selection, job.attend_warps).attend_to_all<true>();
     attention.merge_warps(used_warps);
     clock.end_stage(ATTEND);
     attention.merge_peers(own.team, used_warps, job.decode, selection.has_failed() ? NAN : shared.newest_taint);

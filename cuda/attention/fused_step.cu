@@ -8,7 +8,7 @@ constexpr int MOST_HELPER_KEYS = 8;
 
 // Fills in what does not depend on the teams. False if the shape does not fit the kernel on this card.
 bool plan_step(const Cuda &cuda, StepJob &job, SharedDemand more, size_t &shared_bytes) {
-    constexpr float PREFETCH_BYTES = 12 << 20;
+    constexpr float PREFETCH_BYTES = 11 << 20;
     const KvCache &cache = job.cache;
     const Codes codes(job.index);
     job.shape = {codes.words, heads_of_list(cache, job.decode), job.decode.rule == GROUP_SUM};

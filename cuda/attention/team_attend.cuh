@@ -173,6 +173,14 @@ template <int Dim> class TeamAttend {
                2 * owner.row_place(cache, strides, heads.kv_head, key);
     }
 
+    // Asks for the located rows to be brought into L2.
+    DEVICE void prefetch(const char *own_row) const {
+        const int bytes = 2 * (lane_id() >= TILE_ROWS ? cache.value_dim : cache.dim);
+#pragma unroll
+        for (int at = 0; at < 2 * Dim; at += 128)
+            if (own_row && at < bytes) prefetch_line(own_row + at);
+    }
+
     // Starts fetching the located rows. In place of NULL it reads nothing and leaves zeros, which add() must leave out.
     // Rows are `Streamed` if they are part of one long run.
     template <bool Streamed = false> DEVICE void request(const char *own_row) const {
