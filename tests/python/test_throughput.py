@@ -94,15 +94,15 @@ def test_the_timed_loop_decodes_what_generate_does(device, saved_model, tokenize
 
 
 @torch.no_grad()
-def test_fusion_compiles_norms_and_rope_once_and_keeps_the_logits():
+def test_fusion_compiles_norms_rope_and_mlps_once_and_keeps_the_logits():
     model, tokens, graphs = make_model("llama"), torch.tensor([[5]]), []
     expected = model(tokens).logits
     with torch.compiler.set_stance(force_backend=lambda graph, inputs: graphs.append(graph) or graph):
         with Fusion(model).applied():
             assert torch.equal(model(tokens).logits, expected)
-        assert len(graphs) == 2
+        assert len(graphs) == 3
         model(torch.tensor([[5, 6]]))
-    assert len(graphs) == 2
+    assert len(graphs) == 3
 
 
 def test_what_cannot_be_timed_is_refused(tmp_path):

@@ -142,7 +142,7 @@ class FilledCache:
 
     @contextlib.contextmanager
     def _writing_single_keys(self) -> Iterator[None]:
-        """transformers writes any number of keys, with two kernels more than one key needs. It also shifts a full
+        """transformers writes any number of keys, with three kernels more than one key needs. It also shifts a full
         window at each step, in a way that no graph can hold. Attention does not depend on the order of keys, so for
         the while a window's new key overwrites its oldest."""
         layers = [layer for layer in self._layers if layer.is_sliding or type(layer) is StaticLayer]
@@ -150,6 +150,8 @@ class FilledCache:
             layer.update = functools.partial(_write_key, layer)
         try:
             yield
+            if written := [layer.cumulative_length for layer in layers if layer.is_initialized]:
+                torch._foreach_add_(written, 1)
         finally:
             for layer in layers:
                 del layer.update
@@ -160,5 +162,4 @@ def _write_key(layer: Any, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) -> t
     place = length % layer.max_cache_len if layer.is_sliding else length
     layer.keys.index_copy_(2, place, k)
     layer.values.index_copy_(2, place, v)
-    length.add_(1)
     return layer.keys, layer.values

@@ -1,7 +1,8 @@
 """Fuses a model's small operations, as any serving engine does.
 
 In transformers a norm takes eight kernels and RoPE ten, and on a GPU those cost a fifth of a decode step. Compiling the
-whole model would take minutes for each kind of attention, so only these functions are compiled, once for all layers.
+whole model would take minutes for each kind of attention, so only norms, RoPE and MLPs are compiled, once for all
+layers.
 """
 
 import contextlib
@@ -22,11 +23,10 @@ class Fusion:
     def __init__(self, model: Any) -> None:
         torch.compiler.reset()  # PyTorch stops compiling a function once it has seen a few shapes.
         self._replacements: list[tuple[Any, str, Any]] = []
-        norms = [module for module in model.modules() if type(module).__name__.endswith("RMSNorm")]
-        forwards = {kind: torch.compile(kind.forward, dynamic=False) for kind in set(map(type, norms))}
-        for norm in norms:
-            if "forward" not in vars(norm):  # Otherwise a hook moves its tensors between devices.
-                self._replacements.append((norm, "forward", types.MethodType(forwards[type(norm)], norm)))
+        parts = [module for module in model.modules() if _is_norm_or_mlp(module)]
+        forwards = {kind: torch.compile(kind.forward, dynamic=False) for kind in set(map(type, parts))}
+        for part in parts:
+            self._replacements.append((part, "forward", types.MethodType(forwards[type(part)], part)))
         source = sys.modules[type(model).__module__]
         for name in ROPE_FUNCTIONS:
             if function := getattr(source, name, None):
@@ -38,3 +38,10 @@ class Fusion:
             for owner, name, replacement in self._replacements:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
             yield
+
+
+def _is_norm_or_mlp(module: Any) -> bool:
+    """Not a mixture of experts, whose routing reads results on the host, nor a module that a hook moves."""
+    name = type(module).__name__
+    is_plain_mlp = name.endswith("MLP") and hasattr(module, "down_proj")
+    return (name.endswith("RMSNorm") or is_plain_mlp) and "forward" not in vars(module)
