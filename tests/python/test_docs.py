@@ -1,7 +1,8 @@
 """Follows the README and the guides, with their commands as they stand, and checks the docs' links.
 
 A page's `sh` blocks run in bash, and its `python` blocks here. A Python block whose first line is `# NAME.py` is saved
-under that name instead. The inputs are tiny because a folder with the model's name holds a tiny random model.
+under that name instead. The pages share a folder and a database, in the README's order, as they do for a reader. The
+inputs are tiny because a folder with the model's name holds a tiny random model.
 """
 
 import fcntl
@@ -18,7 +19,7 @@ from conftest import BUILD, ROOT
 from families import make_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-GUIDES = [page for page in PAGES if page.parent.name == "guides" or page.parent == ROOT]
+GUIDES = [PAGES[0], *(ROOT / name for name in re.findall(r"docs/guides/\w+\.md", PAGES[0].read_text()))]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ALTERNATE_SCREEN = b"\x1b[?1049h"
@@ -34,24 +35,27 @@ esac
 """
 
 
-@pytest.fixture
-def checkout(tmp_path, monkeypatch, tokenizer):
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory, tokenizer):
     """Enters a folder that looks like a built checkout, with an empty database and a stand-in for Slurm."""
+    folder = tmp_path_factory.mktemp("checkout")
     for name in ("README.md", "app", "experiments"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    (tmp_path / "build").symlink_to(BUILD)
+        (folder / name).symlink_to(ROOT / name)
+    (folder / "build").symlink_to(BUILD)
     for name, text in (("build.sh", BUILD_SCRIPT), ("sbatch", "#!/bin/sh\necho 1\n")):
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o755)
-    make_model("llama", max_position_embeddings=1280).save_pretrained(tmp_path / MODEL)
-    tokenizer.save_pretrained(tmp_path / MODEL)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{BUILD}:{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("KEYSIEVE_DB", str(tmp_path / "runs.db"))
-    monkeypatch.setenv("TERM", "xterm-256color")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    # Otherwise each command may compile PyTorch's sources again.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    make_model("llama", max_position_embeddings=1280).save_pretrained(folder / MODEL)
+    tokenizer.save_pretrained(folder / MODEL)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("PATH", f"{BUILD}:{folder}:{os.environ['PATH']}")
+        patch.setenv("KEYSIEVE_DB", str(folder / "runs.db"))
+        patch.setenv("TERM", "xterm-256color")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        # Otherwise each command may compile PyTorch's sources again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield folder
 
 
 def run_in_terminal(commands):
@@ -73,20 +77,19 @@ def run_in_terminal(commands):
     assert shell.returncode == 0, output.decode(errors="replace")[-3000:]
 
 
-@pytest.mark.usefixtures("checkout")
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
-def test_a_guides_commands_work(page, tmp_path):
+def test_a_guides_commands_work(page, checkout):
     blocks = [(language, code) for language, code in CODE_BLOCK.findall(page.read_text()) if language]
     assert {language for language, _ in blocks} in ({"sh"}, {"sh", "python"})
     for language, code in blocks:
         if language == "sh":
             run_in_terminal(code)
         elif name := re.match(r"# (\w+\.py)\n", code):
-            (tmp_path / name[1]).write_text(code)
+            (checkout / name[1]).write_text(code)
         else:
             exec(code, {})
     written = [name for _, code in blocks for name in re.findall(r" -o (\S+)", code)]
-    assert [name for name in written if not (tmp_path / name).exists()] == []
+    assert [name for name in written if not (checkout / name).exists()] == []
 
 
 def anchors(page):
