@@ -167,7 +167,7 @@ static Status export(const Arguments *arguments, Error *error) {
 const Command EXPORT_COMMAND = {
     "export",
     "FIGURE [ID|FILTER]...",
-    "Draws stored runs as niah, residual, tail, survival, latency, kl, curve, map or series, or "
+    "Draws stored runs as niah, residual, tail, survival, latency, kl, throughput, token, curve, map or series, or "
     "writes them as table, summary or tasks",
     1,
     ANY_NUMBER,
