@@ -1,5 +1,5 @@
-// A warp takes a share of one head's keys, eight at a time and with a running softmax. A second kernel merges the
-// shares.
+// Dense and listed attention in fp32 arithmetic, for any type and dimension. A warp takes a share of one head's keys,
+// eight at a time and with a running softmax. A second kernel merges the shares.
 #include "cuda/attention/attend_plain.cuh"
 
 #include "cuda/attention/key_rows.cuh"
@@ -9,14 +9,14 @@ namespace {
 
 constexpr int WARPS = 4;
 
-struct PlainJob : AttendJob {
+struct ShareJob : AttendJob {
     int shares;
     float *partials; // [heads, shares, value_dim], not yet divided by the sum
     float2 *softmax; // [heads, shares]: the largest logit, and the sum of weights relative to it
 };
 
 template <DType Type, int Chunks>
-__global__ __launch_bounds__(32 * WARPS) void attend_share(const __grid_constant__ PlainJob job) {
+__global__ __launch_bounds__(32 * WARPS) void attend_share(const __grid_constant__ ShareJob job) {
     const KvCache &cache = job.cache;
     const int heads = cache.kv_heads * cache.group, head = int(blockIdx.x) % heads;
     const int share = int(blockIdx.y) * WARPS + warp_id();
@@ -42,7 +42,7 @@ __global__ __launch_bounds__(32 * WARPS) void attend_share(const __grid_constant
     if (lane_id() == 0) job.softmax[place] = {top, sum};
 }
 
-__global__ void merge_shares(const __grid_constant__ PlainJob job) {
+__global__ void merge_shares(const __grid_constant__ ShareJob job) {
     const KvCache &cache = job.cache;
     const Decode &decode = job.decode;
     const int heads = cache.kv_heads * cache.group, request = int(blockIdx.x) / heads, head = int(blockIdx.x) % heads;
@@ -81,7 +81,7 @@ Status attend_plainly(Cuda &cuda, const AttendJob &given, Error *error) {
     const int heads = cache.sequences * cache.group;
     const int blocks =
         std::clamp(CEIL_DIV(given.most_rows(), 4 * WARPS * BATCH_KEYS), 1, most_blocks_of_head(cuda, cache));
-    PlainJob job = {given, blocks * WARPS};
+    ShareJob job = {given, blocks * WARPS};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
         carve(job.partials, size_t(heads) * job.shares * cache.value_dim);
         carve(job.softmax, size_t(heads) * job.shares);

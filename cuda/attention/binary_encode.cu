@@ -1,5 +1,6 @@
-// Encodes many keys: a launch visits SPAN bits, with products from tensor cores and then a thread to each key. A code
-// of one span makes all its sweeps in that launch, and a longer one takes a launch for each span and pass.
+// Encodes many keys under a given basis. Bits are taken SPAN at a time: tensor cores multiply the keys with those rows
+// of the basis, and then one thread visits each key's bits (bit_visit.cuh). A code of one span makes all its sweeps in
+// one launch, and a longer one takes a launch for each span and pass.
 #include "cuda/attention/bit_visit.cuh"
 #include "cuda/attention/codes.cuh"
 #include "cuda/attention/kernels.cuh"

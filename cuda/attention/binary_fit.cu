@@ -1,5 +1,6 @@
-// The fit in one pass over the keys for each bit and each of its refinements, and the choice between it and
-// fit_spans.cu.
+// Fits BinaryPC's basis, one bit after another. Each bit, and each of its refinements, takes one pass over the keys:
+// it gives every key its sign, and adds up the keys with those signs to get the bit's basis row. A fit without
+// refinements goes to fit_spans.cu where it can, which needs fewer passes.
 #include "cuda/attention/fit_parts.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/attention/key_rows.cuh"

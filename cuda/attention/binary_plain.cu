@@ -8,7 +8,7 @@ namespace {
 
 constexpr int THREADS = 256;
 
-struct PlainJob {
+struct PlainBinaryJob {
     KvCache cache;
     BinaryIndex index;
     Decode decode;
@@ -17,22 +17,22 @@ struct PlainJob {
 };
 
 // The list of block `blockIdx.x`.
-struct OwnList {
+struct BinaryList {
     int request;
     List list;
     int sequence; // in the index
 
-    DEVICE explicit OwnList(const PlainJob &job)
+    DEVICE explicit BinaryList(const PlainBinaryJob &job)
         : request(int(blockIdx.x) / lists_of_request(job.cache, job.decode)),
           list(job.cache, job.decode, request, int(blockIdx.x) % lists_of_request(job.cache, job.decode)),
           sequence(slot_of(job.decode, request) * job.cache.kv_heads + list.kv_head) {}
 };
 
 // A block to a list.
-__global__ __launch_bounds__(THREADS) void project(const __grid_constant__ PlainJob job) {
+__global__ __launch_bounds__(THREADS) void project(const __grid_constant__ PlainBinaryJob job) {
     __shared__ uint32_t largest;
     const KvCache &cache = job.cache;
-    const OwnList own(job);
+    const BinaryList own(job);
     const int bits = job.index.bits, count = heads_of_list(cache, job.decode) * bits;
     float *weights = job.weights + size_t(blockIdx.x) * count;
     if (threadIdx.x == 0) largest = 0;
@@ -55,8 +55,8 @@ __global__ __launch_bounds__(THREADS) void project(const __grid_constant__ Plain
 }
 
 // A thread to a key. The sums stay below 2^24, so floats hold them exactly.
-__global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainJob job) {
-    const OwnList own(job);
+__global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainBinaryJob job) {
+    const BinaryList own(job);
     const Request request(job.cache, job.decode, own.request);
     const Codes codes(job.index);
     const int heads = heads_of_list(job.cache, job.decode), bits = job.index.bits;
@@ -78,7 +78,7 @@ __global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainJob
 Status binary_step_plainly(Cuda &cuda, const KvCache &cache, const BinaryIndex &index, const Decode &decode,
                            Error *error) {
     const int lists = decode_lists(&cache, decode.rule);
-    PlainJob job = {cache, index, decode};
+    PlainBinaryJob job = {cache, index, decode};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
         carve(job.weights, size_t(cache.sequences) * cache.group * index.bits);
         carve(job.scores, size_t(lists) * cache.capacity);

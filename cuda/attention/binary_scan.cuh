@@ -108,7 +108,10 @@ class ProtectStream {
 
     // The lane's four keys are the lowest bits. `taken` counts the turns since the first.
     DEVICE uint32_t take(const ScanInput &input, unsigned turn, unsigned taken) {
-        if (taken % LOAD_TURNS == 0) now = ahead, ahead = load(input, turn + LOAD_TURNS);
+        if (taken % LOAD_TURNS == 0) {
+            now = ahead;
+            ahead = load(input, turn + LOAD_TURNS);
+        }
         return __shfl_sync(ALL_LANES, now, int(4 * taken) + lane_id() / 8) >> lane_id() % 8 * 4;
     }
 };

@@ -90,8 +90,10 @@ template <int Words> class SparseScorer {
                 lane_id() % 4;
         }
 #pragma unroll
-        for (int word = 0; word < Words; word++)
-            held[word][0] = weights_at(0, word, 0), held[word][1] = weights_at(0, word, 1);
+        for (int word = 0; word < Words; word++) {
+            held[word][0] = weights_at(0, word, 0);
+            held[word][1] = weights_at(0, word, 1);
+        }
     }
 
     static constexpr int FIXED_WORDS = Words;

@@ -10,7 +10,8 @@
 // The step's new key has no code yet. Blocks that no team needs encode it meanwhile, and it joins the selection
 // once the peers have agreed.
 //
-// An instruction that all warps run costs 2 ns, and a short step is 10 us: so the host works out all that it can.
+// A short step takes only 13 us, and each instruction that all warps run adds 2 ns. So the host works out all that it
+// can, and single warps do the block's bookkeeping while the others wait for memory.
 #include "cuda/attention/fused_step.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/attention/newest_key.cuh"
@@ -33,7 +34,13 @@ DEVICE Assignment assign(const StepJob &job, const Team &team, const Request &re
         late_key = --scanned.end;
     else if (job.teams.helpers > 0)
         budget.recent = max(budget.recent, 1);
-    return {team, request, heads, budget, list, scan_range(job, team, scanned, budget, sequence), late_key};
+    return {.team = team,
+            .request = request,
+            .heads = heads,
+            .budget = budget,
+            .list = list,
+            .range = scan_range(job, team, scanned, budget, sequence),
+            .late_key = late_key};
 }
 
 // By one warp of the first peer. It is not inlined, so that no other warp has to jump over it.

@@ -1,5 +1,6 @@
-// Encoding without a residual. With t_i the rest's product with basis row i and G the Gram matrix, changing sign i by
-// d changes the squared error by d (d G_ii - 2 t_i), and every other t_l by -d G_il.
+// One step of encoding a key: choosing or flipping one bit. The residual, which is the key less its approximation, is
+// never formed. With t_i the residual's product with basis row i and G the basis's Gram matrix, changing sign i by d
+// changes the squared error by d (d G_ii - 2 t_i), and every other t_l by -d G_il.
 #pragma once
 
 #include "cuda/warp.cuh"

@@ -11,7 +11,7 @@ namespace {
 constexpr int SCORE_WARPS = 8;
 
 ScoredJob visible_keys(const KvCache &cache, const Decode &decode) {
-    return {cache, decode, nullptr, cache.capacity, 1};
+    return {.cache = cache, .decode = decode, .pitch = cache.capacity, .place_keys = 1};
 }
 
 // Without candidates the heads of a sequence read its keys once, whatever the rule.
@@ -68,7 +68,8 @@ Status cuda_rerank(Backend *backend, const KvCache *cache, const Decode *decode,
     float *scores = nullptr;
     TRY(carve_scratch(cuda, error,
                       [&](Carver &carve) { carve(scores, size_t(decode_lists(cache, decode->rule)) * count); }));
-    const ScoredJob job = {*cache, *decode, candidates, count, 1};
+    const ScoredJob job = {
+        .cache = *cache, .decode = *decode, .candidates = candidates, .pitch = count, .place_keys = 1};
     TRY(score_places(cuda, job, scores, error));
     return select_scored(cuda, job, scores, error);
 }

@@ -5,7 +5,7 @@
 #include "cuda/attention/team_select.cuh"
 
 // Where the last winner's score probably lies.
-struct ScoreRange {
+struct CutRange {
     uint32_t lowest, highest;
 
     DEVICE Window window() const {
@@ -14,7 +14,7 @@ struct ScoreRange {
 };
 
 // For a selection of `share` of the scores. Has a barrier.
-DEVICE ScoreRange range_of_sample(const float *scores, int count, float share) {
+DEVICE CutRange range_of_sample(const float *scores, int count, float share) {
     constexpr int DROPPED_BITS = 6, BOUND = 1 << (31 - DROPPED_BITS);
 
     const int first = int(sample_site(CEIL_DIV(count, 4))) * 4;

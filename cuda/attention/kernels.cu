@@ -1,3 +1,4 @@
+// The table through which the engine calls the attention kernels.
 #include "cuda/attention/kernels.cuh"
 
 static AttentionKernels make_table() noexcept {

@@ -1,3 +1,5 @@
+// Encodes a step's new keys in a launch of its own, where the fused step has no blocks to spare for them. new_keys.cuh
+// has the arithmetic.
 #include "cuda/attention/new_keys.cuh"
 
 #include "cuda/timing.cuh"

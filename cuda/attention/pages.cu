@@ -92,7 +92,11 @@ Status cuda_page_bounds(Backend *backend, const KvCache *cache, const PageIndex 
 Status cuda_page_step(Backend *backend, const KvCache *cache, const PageIndex *index, const Decode *decode,
                       Error *error) {
     Cuda &cuda = cuda_of(backend);
-    ScoredJob job = {*cache, *decode, nullptr, index->pages, index->page_keys, true};
+    ScoredJob job = {.cache = *cache,
+                     .decode = *decode,
+                     .pitch = index->pages,
+                     .place_keys = index->page_keys,
+                     .has_open_page = true};
     if (decode->new_keys > 1) {
         TRY(bound_new_pages(cuda, *cache, *decode, *index, error));
         TRY(mark_stage(cuda, "append", error));

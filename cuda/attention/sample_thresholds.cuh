@@ -35,7 +35,12 @@ DEVICE SampleThresholds scores_at(SampleThresholds ranks, int (&scores)[4], int 
         scores[low] = min(scores[high], scores[low]);
         scores[high] = larger;
     };
-    order(0, 1), order(2, 3), order(0, 2), order(1, 3), order(1, 2);
+    // A sorting network for four.
+    order(0, 1);
+    order(2, 3);
+    order(0, 2);
+    order(1, 3);
+    order(1, 2);
     SampleThresholds own = {-bound, bound, bound};
     const int last = ranks.candidate <= WARP_SAMPLE ? ranks.candidate : 0;
 #pragma unroll 1
@@ -45,15 +50,20 @@ DEVICE SampleThresholds scores_at(SampleThresholds ranks, int (&scores)[4], int 
         own.candidate = best >> 5;
         if (rank == ranks.likely) own.likely = own.candidate;
         if (rank == ranks.sure) own.sure = own.candidate;
-        if (head == best) scores[0] = scores[1], scores[1] = scores[2], scores[2] = scores[3], scores[3] = -bound;
+        if (head == best) {
+            scores[0] = scores[1];
+            scores[1] = scores[2];
+            scores[2] = scores[3];
+            scores[3] = -bound;
+        }
     }
     if (lane_id() == 0) of_warps[warp_id()] = own;
     __syncthreads();
     return of_warps[lane_id() % TEAM_WARPS];
 }
 
-// Where winners are rare, even the sample's best key may lose. So the first histogram reaches as far above the sure
-// threshold as it does below it.
+// The score at which the first histogram ends. Where winners are rare, even the sample's best key may lose, so the
+// histogram goes beyond the sure threshold by the distance between the two thresholds.
 template <class Score> DEVICE Score window_top(Score candidate, Score sure) {
     return sure + (sure - candidate);
 }

@@ -88,15 +88,16 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
         budget.recent =
             min(max(budget.recent, request.end - (places.end - 1) * job.place_keys), budget.keys - budget.sink);
     const size_t sequence = size_t(slot) * cache.kv_heads + list.kv_head;
-    const StoredScores stored = {places,
-                                 team,
-                                 request,
-                                 list.number,
-                                 request.first + budget.sink,
-                                 request.end - budget.recent,
-                                 job.scores + size_t(list.number) * job.pitch,
-                                 decode.protect ? decode.protect + sequence * CEIL_DIV(cache.capacity, 32) : nullptr};
-    const ScoreRange range =
+    const StoredScores stored = {.places = places,
+                                 .team = team,
+                                 .request = request,
+                                 .list = list.number,
+                                 .free_first = request.first + budget.sink,
+                                 .free_end = request.end - budget.recent,
+                                 .scores = job.scores + size_t(list.number) * job.pitch,
+                                 .protect = decode.protect ? decode.protect + sequence * CEIL_DIV(cache.capacity, 32)
+                                                           : nullptr};
+    const CutRange range =
         range_of_sample(stored.scores + places.first, count, fminf(float(need) / float(count * job.place_keys), 1));
     await_copies<0>();
     FloatCandidates source(stored, range.lowest);

@@ -40,4 +40,4 @@ struct Places {
 };
 
 // Writes the decode's selection by `scores` [lists, pitch] and, unless its output is NULL, attends to it.
-Status select_scored(Cuda &cuda, const ScoredJob &job, const float *scores, Error *error);
+Status select_scored(Cuda &cuda, const ScoredJob &given, const float *scores, Error *error);

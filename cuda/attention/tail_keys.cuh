@@ -24,12 +24,12 @@ DEVICE Budget tail_budget(Budget clamped, const Request &request, StoredFit fit)
 }
 
 // The visible keys [first, end) that are not forced.
-struct FreeKeys {
+struct FreeRange {
     int first, end;
     int budget; // how many of them the step chooses
 
-    FreeKeys() = default;
-    DEVICE FreeKeys(const Request &request, Budget whole)
+    FreeRange() = default;
+    DEVICE FreeRange(const Request &request, Budget whole)
         : first(min(request.first + whole.sink, request.end)), end(max(request.end - whole.recent, first)),
           budget(min(whole.keys - whole.sink - whole.recent, end - first)) {}
 

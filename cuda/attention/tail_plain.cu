@@ -17,7 +17,7 @@ struct HeadState {
     float difference; // the constant less the log of the total
 };
 
-struct PlainJob {
+struct PlainTailJob {
     KvCache cache;
     TailIndex index;
     Decode decode;
@@ -28,13 +28,13 @@ struct PlainJob {
 };
 
 // What a block knows of the list that it works on.
-struct OwnList {
-    const PlainJob &job;
+struct TailList {
+    const PlainTailJob &job;
     int list, kv_head, slot, sequence;
     Request request;
-    FreeKeys free;
+    FreeRange free;
 
-    DEVICE OwnList(const PlainJob &given, unsigned number)
+    DEVICE TailList(const PlainTailJob &given, unsigned number)
         : job(given), list(int(number)), kv_head(list % job.cache.kv_heads),
           slot(slot_of(job.decode, list / job.cache.kv_heads)), sequence(slot * job.cache.kv_heads + kv_head),
           request(job.cache, job.decode, list / job.cache.kv_heads),
@@ -94,9 +94,9 @@ DEVICE float block_log_sum(float exponent) {
 }
 
 // A block to a list, and a warp to a head. It also stores the queries.
-__global__ __launch_bounds__(THREADS) void find_weights(const __grid_constant__ PlainJob job) {
+__global__ __launch_bounds__(THREADS) void find_weights(const __grid_constant__ PlainTailJob job) {
     __shared__ uint32_t largest;
-    const OwnList own(job, blockIdx.x);
+    const TailList own(job, blockIdx.x);
     if (own.request.end == 0) return;
     const BinaryIndex &binary = job.index.binary;
     const int bits = binary.bits, group = job.cache.group;
@@ -134,9 +134,9 @@ __global__ __launch_bounds__(THREADS) void find_weights(const __grid_constant__ 
 }
 
 // A block to a head.
-__global__ __launch_bounds__(THREADS) void estimate_total(const __grid_constant__ PlainJob job) {
+__global__ __launch_bounds__(THREADS) void estimate_total(const __grid_constant__ PlainTailJob job) {
     const KvCache &cache = job.cache;
-    const OwnList own(job, blockIdx.x);
+    const TailList own(job, blockIdx.x);
     if (own.request.end == 0) return;
     const int member = int(blockIdx.y);
     float total = NO_WEIGHT;
@@ -158,8 +158,8 @@ __global__ __launch_bounds__(THREADS) void estimate_total(const __grid_constant_
 }
 
 // A thread to a key. Forced keys score more than any other can.
-__global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainJob job) {
-    const OwnList own(job, blockIdx.x);
+__global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainTailJob job) {
+    const TailList own(job, blockIdx.x);
     const HeadState *heads = job.heads + own.head(0);
     const int bits = job.index.binary.bits;
     for (int key = own.request.first + int(blockIdx.y * THREADS + threadIdx.x); key < own.request.end;
@@ -175,7 +175,7 @@ __global__ __launch_bounds__(THREADS) void scan(const __grid_constant__ PlainJob
 }
 
 // By the whole block, with a warp for each part of the sample. There is at least one free key.
-DEVICE int find_threshold(const OwnList &own) {
+DEVICE int find_threshold(const TailList &own) {
     static_assert(WARPS == TAIL_PARTS, "a warp ranks a part");
     __shared__ int parts[TAIL_PARTS][TAIL_PART_KEYS], sum;
     int *part = parts[warp_id()];
@@ -197,8 +197,8 @@ DEVICE int find_threshold(const OwnList &own) {
 }
 
 // A block to a list. It replaces the free keys' scores by what they count for in the tail.
-__global__ __launch_bounds__(THREADS) void count_keys(const __grid_constant__ PlainJob job) {
-    const OwnList own(job, blockIdx.x);
+__global__ __launch_bounds__(THREADS) void count_keys(const __grid_constant__ PlainTailJob job) {
+    const TailList own(job, blockIdx.x);
     if (own.free.first == own.free.end) return;
     const float threshold = float(find_threshold(own));
     float *scores = own.scores();
@@ -211,7 +211,7 @@ __global__ __launch_bounds__(THREADS) void count_keys(const __grid_constant__ Pl
 
 // The head's mean code over a tail of this mass, by the whole block. A warp takes 32 keys at a time, and then each lane
 // adds their signs for one bit of each word.
-DEVICE void find_mean_code(const OwnList &own, int member, float log_mass, float (&mean_code)[MOST_BITS]) {
+DEVICE void find_mean_code(const TailList &own, int member, float log_mass, float (&mean_code)[MOST_BITS]) {
     __shared__ float of_warps[WARPS][MOST_BITS];
     const Codes codes(own.job.index.binary);
     float *sums = of_warps[warp_id()];
@@ -236,9 +236,9 @@ DEVICE void find_mean_code(const OwnList &own, int member, float log_mass, float
 }
 
 // A block to a head.
-__global__ __launch_bounds__(THREADS) void add_tail(const __grid_constant__ PlainJob job) {
+__global__ __launch_bounds__(THREADS) void add_tail(const __grid_constant__ PlainTailJob job) {
     __shared__ float mean_code[MOST_BITS];
-    const OwnList own(job, blockIdx.x);
+    const TailList own(job, blockIdx.x);
     if (own.request.end == 0) return;
     const int member = int(blockIdx.y), bits = job.index.binary.bits;
     float log_mass = NO_WEIGHT;
@@ -263,7 +263,7 @@ __global__ __launch_bounds__(THREADS) void add_tail(const __grid_constant__ Plai
 
 Status tail_step_plainly(Cuda &cuda, const KvCache &cache, const TailIndex &index, const Decode &decode, Error *error) {
     const size_t heads = size_t(cache.sequences) * cache.group;
-    PlainJob job = {cache, index, decode};
+    PlainTailJob job = {cache, index, decode};
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {
         char *left_to_attention = nullptr;
         carve(left_to_attention, most_attention_scratch(cuda, cache));

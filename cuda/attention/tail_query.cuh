@@ -87,7 +87,7 @@ class TailQuery {
     }
 
     // By the exact warps. Returns the row of term lane % 16 or NULL, and asks for it to be brought into L2.
-    DEVICE const uint16_t *locate_exact_row(const Request &request, const FreeKeys &free) const {
+    DEVICE const uint16_t *locate_exact_row(const Request &request, const FreeRange &free) const {
         const int key = free.exact_key(request, first_exact_term() + lane_id() % TILE_ROWS);
         if (key < 0) return nullptr;
         const uint16_t *row =
@@ -180,7 +180,10 @@ class TailQuery {
             for (int second = 0; second < 2; second++) {
                 float logits[8];
 #pragma unroll
-                for (int i = 0; i < 8; i++) logits[i] = float(products[pass][i % 4][i / 4 * 2 + second]);
+                for (int i = 0; i < 8; i++) {
+                    const int product = products[pass][i % 4][i / 4 * 2 + second];
+                    logits[i] = float(product);
+                }
                 estimator.apply(cache, Scorer::head_of(pass, second), logits);
 #pragma unroll
                 for (int i = 0; i < 8; i++)

@@ -16,13 +16,13 @@ namespace {
 constexpr int MOST_TAIL_WORDS = 4;
 static_assert(TAIL_SITES == TEAM_THREADS && TAIL_PARTS == TEAM_WARPS, "a thread reads a site, and a warp a part");
 
-struct TailJob : StepJob {
+struct FusedTailJob : StepJob {
     TailIndex tail;
 };
 
 struct TailShared {
     Estimator estimator;
-    FreeKeys free;
+    FreeRange free;
     float log_sample_weight;
     int sequence;
 };
@@ -122,7 +122,7 @@ template <class Source> class WarpTail {
 // Writes tail_term(). The warps' lists and rings are free afterwards. Where the card has room, the first rows are
 // fetched meanwhile, but only after the codes, which would otherwise wait behind them.
 template <int Words, bool IsFixed, class Source>
-DEVICE void sum_tail(const TailJob &job, const Source &candidates, const TeamSelect &selection, int threshold,
+DEVICE void sum_tail(const FusedTailJob &job, const Source &candidates, const TeamSelect &selection, int threshold,
                      WinnerTiles &tiles) {
     using Sum = TailSum<Words>;
     static_assert(sizeof(typename Sum::WarpCodes) <= RING_BYTES,
@@ -157,7 +157,7 @@ DEVICE void sum_tail(const TailJob &job, const Source &candidates, const TeamSel
 }
 
 // By one warp. The heads are dealt to the peers.
-DEVICE void store_queries(const TailJob &job) {
+DEVICE void store_queries(const FusedTailJob &job) {
     const Assignment &own = shared.own;
 #pragma unroll 1
     for (int member = own.team.peer; member < own.heads.count; member += own.team.peers) {
@@ -168,7 +168,8 @@ DEVICE void store_queries(const TailJob &job) {
     }
 }
 
-template <int FixedWords> DEVICE void select_and_attend(const TailJob &job, SampleThresholds sampled, unsigned count) {
+template <int FixedWords>
+DEVICE void select_and_attend(const FusedTailJob &job, SampleThresholds sampled, unsigned count) {
     const Assignment &own = shared.own;
     const InnerClock clock(job.totals, shared.clock);
     auto candidates = listed_candidates<ScanAgain<FixedWords, true>>(job, count, sampled.candidate);
@@ -187,7 +188,7 @@ template <int FixedWords> DEVICE void select_and_attend(const TailJob &job, Samp
 }
 
 // The scan's threshold is the tail's. If every free key is chosen there is no tail, and any score passes.
-DEVICE SampleThresholds tail_ranks(const TailJob &job, const FreeKeys &free) {
+DEVICE SampleThresholds tail_ranks(const FusedTailJob &job, const FreeRange &free) {
     SampleThresholds ranks = sample_ranks(job, free.end - free.first, free.budget);
     ranks.candidate =
         free.budget < free.end - free.first ? tail_rank(free.budget, free.end - free.first) : WARP_SAMPLE + 1;
@@ -199,7 +200,7 @@ struct SampledQuad {
     int quad = 0;
     unsigned is_free = 0;
 
-    DEVICE explicit SampledQuad(const FreeKeys &free) {
+    DEVICE explicit SampledQuad(const FreeRange &free) {
         const int site = lane_id() * TAIL_PARTS + warp_id();
         if (site >= free.sample().sites) return;
         quad = tail_quad(free.sample(), site);
@@ -210,7 +211,7 @@ struct SampledQuad {
 
 // Gives the scorer its offsets, and the thread its four scores of the sample. Has a barrier.
 template <class Scorer>
-DEVICE void score_sample(int (&scores)[4], const TailJob &job, const TailQuery &query, Scorer &scorer,
+DEVICE void score_sample(int (&scores)[4], const FusedTailJob &job, const TailQuery &query, Scorer &scorer,
                          const SampleCodes &codes, unsigned is_free) {
     if (TailQuery::is_exact_warp())
         query.store_exact_logits(job.decode.sink_logits ? shared.attend.sink_logits : nullptr);
@@ -228,7 +229,7 @@ DEVICE void score_sample(int (&scores)[4], const TailJob &job, const TailQuery &
         if (!(is_free >> i & 1)) scores[i] = -job.format.bound;
 }
 
-DEVICE void prefetch_tail_matrices(const TailJob &job, size_t sequence) {
+DEVICE void prefetch_tail_matrices(const FusedTailJob &job, size_t sequence) {
     const unsigned dim = job.cache.dim, values = (job.index.bits + 1) * job.tail.value_dim;
     prefetch_span(job.tail.error_factor + sequence * dim * dim, sizeof(uint16_t) * dim * dim);
     prefetch_span(job.index.center + sequence * dim, sizeof(float) * dim);
@@ -238,7 +239,7 @@ DEVICE void prefetch_tail_matrices(const TailJob &job, size_t sequence) {
     prefetch_line(job.tail.most_recent + sequence);
 }
 
-template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &team) {
+template <int FixedWords> DEVICE void step_in_team(const FusedTailJob &job, Team &team) {
     using Scorer = SparseScorer<FixedWords>;
     const KvCache &cache = job.cache;
     const Decode &decode = job.decode;
@@ -261,7 +262,7 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
         return await_copies<0>();
     }
     const Budget budget = tail_budget(clamp_budget(decode, unclamped), request, fit);
-    const FreeKeys free(request, budget);
+    const FreeRange free(request, budget);
     const SampledQuad site(free);
     const SampleCodes sample(codes_of(job, sequence), job.shape.words, site.quad, own_list(job));
     if (!FixedWords) sample.prefetch_later_words(job.shape.words);
@@ -271,7 +272,13 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
     } else if (warp_id() == TEAM_WARPS - 3) {
         const ScanRange range = scan_range(job, team, request, budget, sequence);
         if (lane_id() == 0)
-            shared.own = {team, request, heads, budget, team.request * cache.kv_heads + team.member, range, -1};
+            shared.own = {.team = team,
+                          .request = request,
+                          .heads = heads,
+                          .budget = budget,
+                          .list = team.request * cache.kv_heads + team.member,
+                          .range = range,
+                          .late_key = -1};
     } else if (warp_id() == TEAM_WARPS - 4) {
         const SampleThresholds ranks = tail_ranks(job, free);
         if (lane_id() == 0) {
@@ -304,7 +311,8 @@ template <int FixedWords> DEVICE void step_in_team(const TailJob &job, Team &tea
     select_and_attend<FixedWords>(job, sampled, scan.run(scorer, job.format, sampled.candidate, own_list(job)));
 }
 
-template <int FixedWords> __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ TailJob job) {
+template <int FixedWords>
+__global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ FusedTailJob job) {
     if (prefetches_sequence(job)) {
         prefetch_basis(job.index, blockIdx.x);
         prefetch_tail_matrices(job, blockIdx.x);
@@ -315,7 +323,7 @@ template <int FixedWords> __global__ __launch_bounds__(TEAM_THREADS, 1) void ste
 }
 
 Status launch_step(Cuda &cuda, const KvCache &cache, const TailIndex &index, const Decode &decode, Error *error) {
-    TailJob job = {{cache, index.binary, decode}, index};
+    FusedTailJob job = {{cache, index.binary, decode}, index};
     Grid grid = {};
     bool is_fused = false;
     TRY(plan_fused_step(cuda, job, {sizeof(TailShared), true}, grid, is_fused, error));

@@ -67,7 +67,7 @@ template <int Words> class TailSum {
 #pragma unroll
         for (int row = 0; row < 2; row++)
             biases[row] = __shfl_sync(ALL_LANES, offered.key < 0 ? -INFINITY : offered.log_count, lane + 8 * row);
-        if (__any_sync(ALL_LANES, offered.least_score != TailKey::ANY_SCORE))
+        if (__any_sync(ALL_LANES, offered.least_score != TailKey::ANY_SCORE)) {
 #pragma unroll
             for (int row = 0; row < 2; row++) {
                 const float score =
@@ -75,6 +75,7 @@ template <int Words> class TailSum {
                 const float most_score = __shfl_sync(ALL_LANES, float(offered.most_score), lane + 8 * row);
                 if (score < float(offered.least_score) || score > most_score) biases[row] = -INFINITY;
             }
+        }
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             const int head = lane_id() % 4 * 2 + i;

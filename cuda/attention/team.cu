@@ -1,3 +1,4 @@
+// The host's side of teams: how many blocks a launch has, and where their outboxes lie. team.cuh describes both.
 #include "cuda/attention/team.cuh"
 
 constexpr size_t LONG_LIST_BYTES = 2 << 20;

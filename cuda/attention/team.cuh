@@ -1,5 +1,6 @@
-// A team is the blocks ("peers") that share one list of keys. Blocks find their teams on the device: a launch has some
-// shares, each of one block for every list of a request, and the requests get them in proportion to their lengths.
+// A team is the blocks ("peers") that share one list of keys. The host cannot know the requests' lengths, so blocks
+// find their teams on the device. A launch is cut into shares, each with one block for every list of a request, and
+// every block works out for itself which request gets its share: longer requests get more.
 //
 // Peers talk through outboxes in L2. Every word carries a tag, so data and flag arrive together and nothing needs a
 // fence or a barrier across the grid. That works under three conditions:

@@ -114,7 +114,10 @@ template <int Dim> class TeamAttend {
             sum[head] = fmaf(sum[head], factor, weights[head] + weights[head + 2]);
             rounded_sum[head] *= factor;
 #pragma unroll
-            for (int step = 0; step < STEPS; step++) output[step][head] *= factor, output[step][head + 2] *= factor;
+            for (int step = 0; step < STEPS; step++) {
+                output[step][head] *= factor;
+                output[step][head + 2] *= factor;
+            }
         }
     }
 
@@ -191,9 +194,9 @@ template <int Dim> class TeamAttend {
         __syncwarp();
 #pragma unroll
         for (int row = 0; row < TILE_ROWS; row++) {
+            const uint64_t row_address = __shfl_sync(ALL_LANES, address, row, TILE_ROWS);
             // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer can only be shuffled as a number
-            const char *from =
-                reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, address, row, TILE_ROWS)) + lane_id() % 16 * 16;
+            const char *from = reinterpret_cast<const char *>(row_address) + lane_id() % 16 * 16;
 #pragma unroll
             for (int part = 0; part < Dim / 128; part++)
                 (Streamed ? stream_async_16 : copy_async_16)(to + row * PITCH + 256 * part, from + 256 * part,

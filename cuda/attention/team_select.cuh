@@ -65,6 +65,8 @@ struct SelectShared {
     }
 };
 
+// Ranks from `sure_from` up win, and those from `ties_from` up to there are the ties. "Before" counts the earlier
+// peers'.
 struct Cut {
     uint64_t sure_from, ties_from;
     int sure_total, sure_before;
@@ -177,13 +179,19 @@ class TeamSelect {
         const uint64_t start = window.start_of(bin);
         const int late = late_key >= 0, tie_total = reaching - above + late;
         if (reaching == need && !late) {
-            cut = {start, start, need, shared.before[bin], 0, 0, false};
+            cut = {.sure_from = start, .ties_from = start, .sure_total = need, .sure_before = shared.before[bin]};
             return true;
         }
         if (bin == BINS - 1 || tie_total > MOST_TIES || window.shift > 32 - late) return false;
         const int before = shared.before[bin + 1],
                   ties_before = shared.before[bin] - before + (team.peer > 0 ? late : 0);
-        cut = {window.start_of(bin + 1), start, above, before, tie_total, ties_before, late != 0};
+        cut = {.sure_from = window.start_of(bin + 1),
+               .ties_from = start,
+               .sure_total = above,
+               .sure_before = before,
+               .tie_total = tie_total,
+               .ties_before = ties_before,
+               .has_late_key = late != 0};
         return true;
     }
 

@@ -1,4 +1,5 @@
-// Selection by one thread block.
+// Selects a row's best keys with one thread block. It narrows the range of scores with histograms until it knows the
+// last winner.
 #pragma once
 
 #include "cuda/indexer/ascending.cuh"
@@ -42,17 +43,25 @@ template <int Threads, int Held, class Load> class BestRanks {
     // Counts the ranks that reach the cut, and finds their extreme scores.
     DEVICE void survey() {
         __syncthreads();
-        if (threadIdx.x == 0) shared.lowest = UINT32_MAX, shared.highest = shared.valid = shared.listed = 0;
+        if (threadIdx.x == 0) {
+            shared.lowest = UINT32_MAX;
+            shared.highest = shared.valid = shared.listed = 0;
+        }
         __syncthreads();
         uint32_t lowest = UINT32_MAX, highest = 0, own = 0;
         for_each([&](uint64_t rank) {
-            lowest = min(lowest, uint32_t(rank >> 32)), highest = max(highest, uint32_t(rank >> 32)), own++;
+            lowest = min(lowest, uint32_t(rank >> 32));
+            highest = max(highest, uint32_t(rank >> 32));
+            own++;
         });
         lowest = __reduce_min_sync(ALL_LANES, lowest);
         highest = __reduce_max_sync(ALL_LANES, highest);
         own = __reduce_add_sync(ALL_LANES, own);
-        if (lane_id() == 0)
-            atomicMin(&shared.lowest, lowest), atomicMax(&shared.highest, highest), atomicAdd(&shared.valid, int(own));
+        if (lane_id() == 0) {
+            atomicMin(&shared.lowest, lowest);
+            atomicMax(&shared.highest, highest);
+            atomicAdd(&shared.valid, int(own));
+        }
         __syncthreads();
     }
 
@@ -67,8 +76,11 @@ template <int Threads, int Held, class Load> class BestRanks {
                      ALL_LANES, lane_id() > warp_id() && lane_id() < Threads / 32 ? shared.warp_sums[lane_id()] : 0) -
                  own;
         for (int i = OWN_BINS - 1; i >= 0; above += own_bins[i--])
-            if (above < wanted && wanted <= above + own_bins[i])
-                shared.bin = int(threadIdx.x) * OWN_BINS + i, shared.above = above, shared.inside = own_bins[i];
+            if (above < wanted && wanted <= above + own_bins[i]) {
+                shared.bin = int(threadIdx.x) * OWN_BINS + i;
+                shared.above = above;
+                shared.inside = own_bins[i];
+            }
         __syncthreads();
     }
 

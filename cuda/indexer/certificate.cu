@@ -198,8 +198,11 @@ class Planner : SharedVectors<THREADS> {
             float best = 0;
             for (int j = 0; j < layout.heads && is_projected(heads[i]); j++) {
                 const float along = products[i * product_pitch + j] / heads[j].norm;
-                if (is_retained(heads[j]) && along > best)
-                    best = along, heads[i].anchor = j, heads[i].beta = along / heads[j].norm;
+                if (is_retained(heads[j]) && along > best) {
+                    best = along;
+                    heads[i].anchor = j;
+                    heads[i].beta = along / heads[j].norm;
+                }
             }
         }
         __syncthreads();

@@ -59,11 +59,14 @@ struct RequestScores {
 };
 
 // The least of the known seeds' scores is a safe cutoff if there are `need` distinct ones. Has barriers.
-DEVICE ScoreRange range_of_known(const DecodeJob &job, int row, int2 visible, int need, int &seeds) {
-    __shared__ ScoreRange range;
+DEVICE CutRange range_of_known(const DecodeJob &job, int row, int2 visible, int need, int &seeds) {
+    __shared__ CutRange range;
     __shared__ int total;
-    if (threadIdx.x == 0) range = {UINT32_MAX, 0}, total = 0;
-    ScoreRange own = {UINT32_MAX, 0};
+    if (threadIdx.x == 0) {
+        range = {UINT32_MAX, 0};
+        total = 0;
+    }
+    CutRange own = {UINT32_MAX, 0};
     int count = 0;
 #pragma unroll 4
     for (int i = int(threadIdx.x); i < job.known_count; i += TEAM_THREADS) {
@@ -75,11 +78,14 @@ DEVICE ScoreRange range_of_known(const DecodeJob &job, int row, int2 visible, in
     own = {__reduce_min_sync(ALL_LANES, own.lowest), __reduce_max_sync(ALL_LANES, own.highest)};
     count = __reduce_add_sync(ALL_LANES, count);
     __syncthreads();
-    if (lane_id() == 0)
-        atomicMin(&range.lowest, own.lowest), atomicMax(&range.highest, own.highest), atomicAdd(&total, count);
+    if (lane_id() == 0) {
+        atomicMin(&range.lowest, own.lowest);
+        atomicMax(&range.highest, own.highest);
+        atomicAdd(&total, count);
+    }
     __syncthreads();
     seeds = total;
-    return total >= need ? range : ScoreRange{0, UINT32_MAX};
+    return total >= need ? range : CutRange{0, UINT32_MAX};
 }
 
 // A row that sees no key still has its list to pad.
@@ -101,8 +107,8 @@ DEVICE void select_in_team(const DecodeJob &job, Team &team) {
     const int count = visible.y - visible.x;
     const float *row_scores = job.scores + team.request * job.score_pitch;
     int seeds = 0;
-    const ScoreRange range = job.known ? range_of_known(job, team.request, visible, need, seeds)
-                                       : range_of_sample(row_scores + visible.x, count, float(need) / float(count));
+    const CutRange range = job.known ? range_of_known(job, team.request, visible, need, seeds)
+                                     : range_of_sample(row_scores + visible.x, count, float(need) / float(count));
     const RequestScores scores = {team, row_scores, visible};
     FloatCandidates source(scores, range.lowest);
     selection.find_cut(source, range.window());
@@ -208,7 +214,11 @@ class Decoder {
             job.ids += size_t(first) * chunk.top_k;
             if (job.known) job.known += size_t(first) * job.known_count;
             if (job.outcomes) job.outcomes += first;
-            RequestJob scoring = {job.rows, keys_of(chunk), chunk.pages, scores, score_pitch};
+            RequestJob scoring = {.rows = job.rows,
+                                  .keys = keys_of(chunk),
+                                  .pages = chunk.pages,
+                                  .scores = scores,
+                                  .score_pitch = score_pitch};
             if (chunk.pages.table)
                 scoring.pages.table += size_t(first / chunk.pages.request_rows) * chunk.pages.table_stride;
             TRY(with_available_sms(cuda, [&] { return score_and_select(scoring, job, error); }));

@@ -1,3 +1,4 @@
+// Launches the dense scan and the selection over slabs of rows, as full_scoring.cuh describes.
 #include "cuda/indexer/full_scoring.cuh"
 
 #include "cuda/indexer/workspace.cuh"

@@ -32,7 +32,7 @@ static Status select_full(Backend *backend, const IndexerChunk *chunk, int32_t *
 static Status select_screened(Backend *backend, const IndexerChunk *chunk, const Screening *screening, int32_t *ids,
                               ScreenReport *report, Error *error) {
     Cuda &cuda = cuda_of(backend);
-    if (report) *report = {0, 0, 0, 0, 0, 0, report->thresholds, report->row_survival};
+    if (report) *report = {.thresholds = report->thresholds, .row_survival = report->row_survival};
     if (decode_fits(*chunk)) {
         TRY(select_decoding(cuda, *chunk, screening, ids, report, error));
     } else {

@@ -1,3 +1,4 @@
+// Launches the stages of DoSA's prefill pipeline in order, as screener.cuh describes.
 #include "cuda/indexer/screener.cuh"
 
 #include "cuda/indexer/workspace.cuh"
@@ -130,7 +131,12 @@ Status Screener::prepare(Error *error) {
 
 ScanJob Screener::screening_scan() const {
     if (bound_width == 0) return {rows, full.keys, SCORE, cutoffs, bitmap(), nullptr};
-    const RowSet bound_rows = {rows.count, bound_width, bounds.vectors, bounds.weights, rows.ks, rows.ke};
+    const RowSet bound_rows = {.count = rows.count,
+                               .width = bound_width,
+                               .vectors = bounds.vectors,
+                               .weights = bounds.weights,
+                               .ks = rows.ks,
+                               .ke = rows.ke};
     return {bound_rows, full.keys, screening.form == FORM_ABS ? BOUND_ABS : BOUND_RELU, cutoffs, bitmap(), nullptr};
 }
 

@@ -45,8 +45,10 @@ struct ScoreRow {
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
                 const int key = int(first + i * step);
-                visit(fours[i].x, key), visit(fours[i].y, key + 1), visit(fours[i].z, key + 2),
-                    visit(fours[i].w, key + 3);
+                visit(fours[i].x, key);
+                visit(fours[i].y, key + 1);
+                visit(fours[i].z, key + 2);
+                visit(fours[i].w, key + 3);
             }
         }
     }
