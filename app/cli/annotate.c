@@ -52,12 +52,24 @@ static const Flag TAG_FLAGS[] = {{"remove", NULL, "take the tag off"}, FLAG_DB, 
 static const Flag NOTE_FLAGS[] = {FLAG_DB, {0}};
 static const Flag DELETE_FLAGS[] = {{"undo", NULL, "bring back the deleted runs with these numbers"}, FLAG_DB, {0}};
 
-const Command TAG_COMMAND = {"tag",     "TAG ID|FILTER...", "Tags stored runs, which the filter tag=TAG then finds",
-                             2,         ANY_NUMBER,         TAG_FLAGS,
+const Command TAG_COMMAND = {.name = "tag",
+                             .operands = "TAG ID|FILTER...",
+                             .summary = "Tags stored runs, which the filter tag=TAG then finds",
+                             .fewest = 2,
+                             .most = ANY_NUMBER,
+                             .flags = TAG_FLAGS,
                              .run = tag};
-const Command NOTE_COMMAND = {"note",     "TEXT ID|FILTER...", "Sets the note of stored runs; an empty text removes it",
-                              2,          ANY_NUMBER,          NOTE_FLAGS,
+const Command NOTE_COMMAND = {.name = "note",
+                              .operands = "TEXT ID|FILTER...",
+                              .summary = "Sets the note of stored runs; an empty text removes it",
+                              .fewest = 2,
+                              .most = ANY_NUMBER,
+                              .flags = NOTE_FLAGS,
                               .run = note};
-const Command DELETE_COMMAND = {
-    "delete",     "ID|FILTER...",    "Deletes stored runs, in a way that can be undone", 1, ANY_NUMBER,
-    DELETE_FLAGS, .run = delete_runs};
+const Command DELETE_COMMAND = {.name = "delete",
+                                .operands = "ID|FILTER...",
+                                .summary = "Deletes stored runs, in a way that can be undone",
+                                .fewest = 1,
+                                .most = ANY_NUMBER,
+                                .flags = DELETE_FLAGS,
+                                .run = delete_runs};

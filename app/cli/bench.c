@@ -102,11 +102,11 @@ static Status bench(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
 
-const Command BENCH_COMMAND = {"bench",
-                               "[WORKLOAD|tui]",
-                               "Times steps beside dense and the memory floor; any parameter may be a list",
-                               0,
-                               1,
-                               FLAGS,
+const Command BENCH_COMMAND = {.name = "bench",
+                               .operands = "[WORKLOAD|tui]",
+                               .summary = "Times steps beside dense and the memory floor; any parameter may be a list",
+                               .fewest = 0,
+                               .most = 1,
+                               .flags = FLAGS,
                                .takes_params = true,
                                .run = bench};

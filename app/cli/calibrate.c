@@ -81,6 +81,11 @@ static const Flag FLAGS[] = {
     {0},
 };
 
-const Command CALIBRATE_COMMAND = {
-    "calibrate",          "WORKLOAD... -o FILE", "Fits an offline BinaryPC basis for --basis", 1, ANY_NUMBER, FLAGS,
-    .takes_params = true, .run = calibrate};
+const Command CALIBRATE_COMMAND = {.name = "calibrate",
+                                   .operands = "WORKLOAD... -o FILE",
+                                   .summary = "Fits an offline BinaryPC basis for --basis",
+                                   .fewest = 1,
+                                   .most = ANY_NUMBER,
+                                   .flags = FLAGS,
+                                   .takes_params = true,
+                                   .run = calibrate};

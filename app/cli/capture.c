@@ -25,16 +25,24 @@ static Status train_spotlight(const Arguments *arguments, Error *error) {
     return delegate("train-spotlight", arguments, error);
 }
 
-const Command CAPTURE_COMMAND = {"capture", "MODEL -o PATH", "Records a Hugging Face model's queries, keys and values",
-                                 .is_delegated = true, .run = capture};
+const Command CAPTURE_COMMAND = {.name = "capture",
+                                 .operands = "MODEL -o PATH",
+                                 .summary = "Records a Hugging Face model's queries, keys and values",
+                                 .is_delegated = true,
+                                 .run = capture};
 
-const Command TRAIN_SPOTLIGHT_COMMAND = {"train-spotlight", "WORKLOAD... -o FILE",
-                                         "Trains the hash of --method spotlight on captures", .is_delegated = true,
+const Command TRAIN_SPOTLIGHT_COMMAND = {.name = "train-spotlight",
+                                         .operands = "WORKLOAD... -o FILE",
+                                         .summary = "Trains the hash of --method spotlight on captures",
+                                         .is_delegated = true,
                                          .run = train_spotlight};
 
 static Status setup(const Arguments *arguments, Error *error) {
     return delegate("setup", arguments, error);
 }
 
-const Command SETUP_COMMAND = {"setup", "", "Installs the Python packages that models need, in a folder of their own",
-                               .is_delegated = true, .run = setup};
+const Command SETUP_COMMAND = {.name = "setup",
+                               .operands = "",
+                               .summary = "Installs the Python packages that models need, in a folder of their own",
+                               .is_delegated = true,
+                               .run = setup};

@@ -25,6 +25,10 @@ static Status compare(const Arguments *arguments, Error *error) {
     return print_figure("latency", RUNS_OF(runs), error);
 }
 
-const Command COMPARE_COMMAND = {
-    "compare", "ID ID...",    "Sets stored runs side by side, with their changes from the first", 1, ANY_NUMBER,
-    FLAGS,     .run = compare};
+const Command COMPARE_COMMAND = {.name = "compare",
+                                 .operands = "ID ID...",
+                                 .summary = "Sets stored runs side by side, with their changes from the first",
+                                 .fewest = 1,
+                                 .most = ANY_NUMBER,
+                                 .flags = FLAGS,
+                                 .run = compare};

@@ -79,4 +79,10 @@ static Status doctor(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
 
-const Command DOCTOR_COMMAND = {"doctor", "", "Says what was found on this machine", 0, 0, FLAGS, .run = doctor};
+const Command DOCTOR_COMMAND = {.name = "doctor",
+                                .operands = "",
+                                .summary = "Says what was found on this machine",
+                                .fewest = 0,
+                                .most = 0,
+                                .flags = FLAGS,
+                                .run = doctor};

@@ -56,11 +56,12 @@ static Status experiment(const Arguments *arguments, Error *error) {
 static const Flag FLAGS[] = {
     {"output", "FILE", "also export the figure, as export does", 'o'}, FLAG_DB, FLAG_JSON, {0}};
 
-const Command EXPERIMENT_COMMAND = {"experiment",
-                                    "[NAME [WORKLOAD]...]",
-                                    "Lists the ready-made experiments, or runs one; parameters replace its own lists",
-                                    0,
-                                    ANY_NUMBER,
-                                    FLAGS,
-                                    .takes_params = true,
-                                    .run = experiment};
+const Command EXPERIMENT_COMMAND = {
+    .name = "experiment",
+    .operands = "[NAME [WORKLOAD]...]",
+    .summary = "Lists the ready-made experiments, or runs one; parameters replace its own lists",
+    .fewest = 0,
+    .most = ANY_NUMBER,
+    .flags = FLAGS,
+    .takes_params = true,
+    .run = experiment};

@@ -18,11 +18,11 @@ static Status explore(const Arguments *arguments, Error *error) {
     return tui_run(&given, settings_get(&arguments->flags, "db"), cuda_backend_open, error);
 }
 
-const Command EXPLORE_COMMAND = {"",
-                                 "[WORKLOAD|model:MODEL]",
-                                 "Opens the TUI, on a workload or a model, and parameters if they are given",
-                                 0,
-                                 ANY_NUMBER,
-                                 FLAGS,
+const Command EXPLORE_COMMAND = {.name = "",
+                                 .operands = "[WORKLOAD|model:MODEL]",
+                                 .summary = "Opens the TUI, on a workload or a model, and parameters if they are given",
+                                 .fewest = 0,
+                                 .most = ANY_NUMBER,
+                                 .flags = FLAGS,
                                  .takes_params = true,
                                  .run = explore};

@@ -165,11 +165,12 @@ static Status export(const Arguments *arguments, Error *error) {
 }
 
 const Command EXPORT_COMMAND = {
-    "export",
-    "FIGURE [ID|FILTER]...",
-    "Draws stored runs as niah, residual, tail, survival, latency, kl, throughput, token, curve, map or series, or "
-    "writes them as table, summary or tasks",
-    1,
-    ANY_NUMBER,
-    FLAGS,
+    .name = "export",
+    .operands = "FIGURE [ID|FILTER]...",
+    .summary =
+        "Draws stored runs as niah, residual, tail, survival, latency, kl, throughput, token, curve, map or series, or "
+        "writes them as table, summary or tasks",
+    .fewest = 1,
+    .most = ANY_NUMBER,
+    .flags = FLAGS,
     .run = export};

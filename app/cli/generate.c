@@ -22,6 +22,11 @@ static Status generate(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {{"output", "FILE", "the safetensors file to write", 'o'}, {0}};
 
-const Command GENERATE_COMMAND = {
-    "generate",           "gen:NAME",     "Writes a generated workload to a file", 1, 1, FLAGS,
-    .takes_params = true, .run = generate};
+const Command GENERATE_COMMAND = {.name = "generate",
+                                  .operands = "gen:NAME",
+                                  .summary = "Writes a generated workload to a file",
+                                  .fewest = 1,
+                                  .most = 1,
+                                  .flags = FLAGS,
+                                  .takes_params = true,
+                                  .run = generate};

@@ -77,4 +77,8 @@ static Status help(const Arguments *arguments, Error *error) {
     return STATUS_OK;
 }
 
-const Command HELP_COMMAND = {"help", "[COMMAND]", "Lists the commands, or the flags of one", .most = 1, .run = help};
+const Command HELP_COMMAND = {.name = "help",
+                              .operands = "[COMMAND]",
+                              .summary = "Lists the commands, or the flags of one",
+                              .most = 1,
+                              .run = help};

@@ -210,6 +210,11 @@ static Status inspect(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {FLAG_JSON, {0}};
 
-const Command INSPECT_COMMAND = {
-    "inspect",     "WORKLOAD", "Shows what a workload holds and how it was read", 1, 1, FLAGS, .takes_params = true,
-    .run = inspect};
+const Command INSPECT_COMMAND = {.name = "inspect",
+                                 .operands = "WORKLOAD",
+                                 .summary = "Shows what a workload holds and how it was read",
+                                 .fewest = 1,
+                                 .most = 1,
+                                 .flags = FLAGS,
+                                 .takes_params = true,
+                                 .run = inspect};

@@ -22,6 +22,10 @@ static Status merge(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
 
-const Command MERGE_COMMAND = {
-    "merge", "DB...",     "Copies the runs of other databases into this one, without duplicates", 1, ANY_NUMBER,
-    FLAGS,   .run = merge};
+const Command MERGE_COMMAND = {.name = "merge",
+                               .operands = "DB...",
+                               .summary = "Copies the runs of other databases into this one, without duplicates",
+                               .fewest = 1,
+                               .most = ANY_NUMBER,
+                               .flags = FLAGS,
+                               .run = merge};

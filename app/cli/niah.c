@@ -76,11 +76,12 @@ static Status niah(const Arguments *arguments, Error *error) {
 
 static const Flag FLAGS[] = {{"repeats", "N", "seeds for each generated cell (1)"}, FLAG_DB, FLAG_JSON, {0}};
 
-const Command NIAH_COMMAND = {"niah",
-                              "[WORKLOAD]...",
-                              "Runs a needle grid: gen:needle over lists of --keys and --depth, or captured prompts",
-                              0,
-                              ANY_NUMBER,
-                              FLAGS,
-                              .takes_params = true,
-                              .run = niah};
+const Command NIAH_COMMAND = {
+    .name = "niah",
+    .operands = "[WORKLOAD]...",
+    .summary = "Runs a needle grid: gen:needle over lists of --keys and --depth, or captured prompts",
+    .fewest = 0,
+    .most = ANY_NUMBER,
+    .flags = FLAGS,
+    .takes_params = true,
+    .run = niah};

@@ -140,11 +140,12 @@ static const Flag FLAGS[] = {{"require", "CONDITIONS",
                              FLAG_JSON,
                              {0}};
 
-const Command RECOMMEND_COMMAND = {"recommend",
-                                   "WORKLOAD...|model:MODEL",
-                                   "Finds the cheapest method, hash length and budget that meet a requirement",
-                                   1,
-                                   ANY_NUMBER,
-                                   FLAGS,
+const Command RECOMMEND_COMMAND = {.name = "recommend",
+                                   .operands = "WORKLOAD...|model:MODEL",
+                                   .summary =
+                                       "Finds the cheapest method, hash length and budget that meet a requirement",
+                                   .fewest = 1,
+                                   .most = ANY_NUMBER,
+                                   .flags = FLAGS,
                                    .takes_params = true,
                                    .run = command};

@@ -66,10 +66,20 @@ static Status rerun(const Arguments *arguments, Error *error) {
     return STATUS_OK;
 }
 
-const Command RUN_COMMAND = {
-    "run",     "WORKLOAD", "Runs one method on one workload and stores the run", 1, 1, FLAGS, .takes_params = true,
-    .run = run};
+const Command RUN_COMMAND = {.name = "run",
+                             .operands = "WORKLOAD",
+                             .summary = "Runs one method on one workload and stores the run",
+                             .fewest = 1,
+                             .most = 1,
+                             .flags = FLAGS,
+                             .takes_params = true,
+                             .run = run};
 
-const Command RERUN_COMMAND = {
-    "rerun",     "ID", "Repeats a stored run, with any parameters changed", 1, 1, FLAGS, .takes_params = true,
-    .run = rerun};
+const Command RERUN_COMMAND = {.name = "rerun",
+                               .operands = "ID",
+                               .summary = "Repeats a stored run, with any parameters changed",
+                               .fewest = 1,
+                               .most = 1,
+                               .flags = FLAGS,
+                               .takes_params = true,
+                               .run = rerun};

@@ -51,8 +51,18 @@ static const Flag RUNS_FLAGS[] = {
     {"limit", "N", "list the newest N, or all for 0 (50, but all with --json)"}, FLAG_DB, FLAG_JSON, {0}};
 static const Flag SHOW_FLAGS[] = {FLAG_DB, FLAG_JSON, {0}};
 
-const Command RUNS_COMMAND = {
-    "runs",     "[FILTER]...", "Lists stored runs, newest first; a filter reads bits=64 or 'recall>0.9'", 0, ANY_NUMBER,
-    RUNS_FLAGS, .run = runs};
+const Command RUNS_COMMAND = {.name = "runs",
+                              .operands = "[FILTER]...",
+                              .summary = "Lists stored runs, newest first; a filter reads bits=64 or 'recall>0.9'",
+                              .fewest = 0,
+                              .most = ANY_NUMBER,
+                              .flags = RUNS_FLAGS,
+                              .run = runs};
 
-const Command SHOW_COMMAND = {"show", "ID", "Prints a stored run and its charts", 1, 1, SHOW_FLAGS, .run = show};
+const Command SHOW_COMMAND = {.name = "show",
+                              .operands = "ID",
+                              .summary = "Prints a stored run and its charts",
+                              .fewest = 1,
+                              .most = 1,
+                              .flags = SHOW_FLAGS,
+                              .run = show};

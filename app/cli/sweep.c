@@ -117,11 +117,12 @@ const Flag SWEEP_FLAGS[] = {
     {0}};
 
 const Command SWEEP_COMMAND = {
-    "sweep",
-    "WORKLOAD...",
-    "Runs every combination of lists such as 32,64 and ranges such as 1%..8%:x2, but for those already stored",
-    1,
-    ANY_NUMBER,
-    SWEEP_FLAGS,
+    .name = "sweep",
+    .operands = "WORKLOAD...",
+    .summary =
+        "Runs every combination of lists such as 32,64 and ranges such as 1%..8%:x2, but for those already stored",
+    .fewest = 1,
+    .most = ANY_NUMBER,
+    .flags = SWEEP_FLAGS,
     .takes_params = true,
     .run = sweep};

@@ -120,8 +120,11 @@ static void draw_pane(const Pane *pane, Area area, bool focused, bool zoomed) {
 }
 
 Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palette) {
-    const Arrangement arrangement = {side_width, pane_set->count, pane_set->front, pane_set->focus == SIDE,
-                                     pane_set->zoomed};
+    const Arrangement arrangement = {.side_width = side_width,
+                                     .charts = pane_set->count,
+                                     .front = pane_set->front,
+                                     .side_focused = pane_set->focus == SIDE,
+                                     .zoomed = pane_set->zoomed};
     const Panes panes = layout_panes(body.width, body.height, &arrangement);
     for (int i = 0; i < pane_set->count; i++) {
         Pane *pane = &pane_set->panes[i];

@@ -72,7 +72,10 @@ static void eliminate(double *matrix, size_t n, double *vectors, size_t p, size_
     matrix[p * n + p] = pp - tangent * off;
     matrix[q * n + q] = qq + tangent * off;
     matrix[p * n + q] = matrix[q * n + p] = 0;
-    for (size_t i = 0; i < n; i++) matrix[i * n + p] = matrix[p * n + i], matrix[i * n + q] = matrix[q * n + i];
+    for (size_t i = 0; i < n; i++) {
+        matrix[i * n + p] = matrix[p * n + i];
+        matrix[i * n + q] = matrix[q * n + i];
+    }
 }
 
 void diagonalise(double *matrix, int size, double *vectors) {

@@ -39,13 +39,23 @@ typedef struct {
 
 // A contiguous array [sequences, rows, columns].
 static inline Matrix matrix_of(void *data, DType type, int rows, int columns) {
-    const Matrix matrix = {data, type, rows, columns, (int64_t)rows * columns, columns, 1};
+    Matrix matrix;
+    matrix.data = data;
+    matrix.type = type;
+    matrix.rows = rows;
+    matrix.columns = columns;
+    matrix.sequence_stride = (int64_t)rows * columns;
+    matrix.row_stride = columns;
+    matrix.column_stride = 1;
     return matrix;
 }
 
 static inline Matrix matrix_transposed(Matrix matrix) {
-    const Matrix turned = {matrix.data,          matrix.type,      matrix.columns, matrix.rows, matrix.sequence_stride,
-                           matrix.column_stride, matrix.row_stride};
+    Matrix turned = matrix;
+    turned.rows = matrix.columns;
+    turned.columns = matrix.rows;
+    turned.row_stride = matrix.column_stride;
+    turned.column_stride = matrix.row_stride;
     return turned;
 }
 

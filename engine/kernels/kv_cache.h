@@ -97,9 +97,14 @@ static inline bool cache_has_plain_rows(const KvCache *cache) {
 }
 
 static inline KeyRange cache_keys(const KvCache *cache, int first, int count) {
-    const char *rows = (const char *)cache->k + (size_t)(cache->first_token + first) * cache_key_bytes(cache);
-    const KeyRange keys = {
-        cache->type, cache->sequences, cache->dim, first, count, (int)(cache->k_strides.head / cache->dim), rows};
+    KeyRange keys;
+    keys.type = cache->type;
+    keys.sequences = cache->sequences;
+    keys.dim = cache->dim;
+    keys.first = first;
+    keys.count = count;
+    keys.pitch = (int)(cache->k_strides.head / cache->dim);
+    keys.rows = (const char *)cache->k + (size_t)(cache->first_token + first) * cache_key_bytes(cache);
     return keys;
 }
 

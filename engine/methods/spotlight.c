@@ -108,7 +108,10 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     Index *index = *built = ARENA_NEW(arena, Index, 1);
     uint64_t *codes = ARENA_NEW(arena, uint64_t, code_words(cache));
     TRY(arena_check(arena, error));
-    *index = (Index){cpu_primitives(), prompt->cache.kv_heads * cache->group, cache->dim, CEIL_DIV(cache->dim, 64),
+    *index = (Index){.math = cpu_primitives(),
+                     .heads = prompt->cache.kv_heads * cache->group,
+                     .dim = cache->dim,
+                     .words = CEIL_DIV(cache->dim, 64),
                      .codes = codes};
     TRY(read_weights(prompt->files, path, prompt->layer, arena, index, error));
     return append(prompt, index, 0, prompt->count, error);

@@ -96,7 +96,8 @@ static void report_heads(const Scorer *scorer, HeadMetric metric, const char *na
     for (int head = 0; head < heads; head++) {
         double *value = &scorer->by_head[metric][head];
         if (metric<OUTPUT_ERROR && * value> 1 - 1e-12) *value = 1;
-        sum += *value, least = fmin(least, *value);
+        sum += *value;
+        least = fmin(least, *value);
     }
     char worst[NAME_SIZE];
     snprintf(worst, sizeof worst, "%s_worst", name);
@@ -134,8 +135,10 @@ static Status add_series(const Scorer *scorer, Result *result, Error *error) {
     const Replay *replay = scorer->replay;
     Series *series = NULL;
     TRY(result_add_series(result, "mass_by_head", replay->layer->heads, false, &series, error));
-    for (int head = 0; head < series->count; head++)
-        series->x[head] = head, series->y[head] = scorer->by_head[MASS][head];
+    for (int head = 0; head < series->count; head++) {
+        series->x[head] = head;
+        series->y[head] = scorer->by_head[MASS][head];
+    }
     if (scorer->outcome.tail_log_sums) TRY(add_tail_series(scorer, result, error));
     if (!scorer->outcome.indices || replay->steps < 2) return STATUS_OK;
     const AttentionStages *stages = &scorer->prepared->plan.method->attention;

@@ -10,7 +10,8 @@ IndexerChunk batch_chunk(const IndexerChunk *first, int step, int top_k) {
     chunk.top_k = top_k;
     chunk.q = (const char *)chunk.q + rows * chunk.heads * chunk.dim * (ptrdiff_t)dtype_size(chunk.type);
     chunk.weights += rows * chunk.heads;
-    chunk.ks += rows, chunk.ke += rows;
+    chunk.ks += rows;
+    chunk.ke += rows;
     return chunk;
 }
 
@@ -63,7 +64,10 @@ static Status place_chunk(Backend *backend, Arena *arena, const IndexerChunk *ho
     TRY(place_array(backend, arena, host->k_scale, keys * sizeof(float), &k_scale, error));
     TRY(place_array(backend, arena, host->ks, rows * sizeof(int32_t), &ks, error));
     TRY(place_array(backend, arena, host->ke, rows * sizeof(int32_t), &ke, error));
-    placed->weights = weights, placed->k_scale = k_scale, placed->ks = ks, placed->ke = ke;
+    placed->weights = weights;
+    placed->k_scale = k_scale;
+    placed->ks = ks;
+    placed->ke = ke;
     return STATUS_OK;
 }
 
@@ -97,8 +101,10 @@ double batch_bytes_read(const Batch *batch, int step) {
     double vectors = (double)chunk.rows * chunk.heads;
     for (int request = 0; request < batch->layer->batch; request++) {
         int first = chunk.keys, end = 0;
-        for (int row = request * rows; row < (request + 1) * rows; row++)
-            first = MIN(first, chunk.ks[row]), end = MAX(end, chunk.ke[row]);
+        for (int row = request * rows; row < (request + 1) * rows; row++) {
+            first = MIN(first, chunk.ks[row]);
+            end = MAX(end, chunk.ke[row]);
+        }
         vectors += MAX(end - first, 0);
     }
     return vectors * (double)(chunk.dim * dtype_size(chunk.type) + sizeof(float));

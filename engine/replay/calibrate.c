@@ -98,7 +98,13 @@ static Status fit_layer(Backend *backend, const Calibration *calibration, int nu
 
     Coder coder;
     *basis = (Basis){sample.kv_heads, calibration->bits, sample.dim, calibration->refined};
-    const KeyRange keys = {DTYPE_F32, sample.kv_heads, sample.dim, 0, sample.keys.count, sample.keys.count, rows};
+    const KeyRange keys = {.type = DTYPE_F32,
+                           .sequences = sample.kv_heads,
+                           .dim = sample.dim,
+                           .first = 0,
+                           .count = sample.keys.count,
+                           .pitch = sample.keys.count,
+                           .rows = rows};
     const FitOptions options = {calibration->seed, sample.kv_heads, sample.queries.count, sample.queries.rows};
     SlotArrays arrays = {.slots = 1};
     index_locate(backend, basis, sample.kv_heads, keys.count, &arrays);

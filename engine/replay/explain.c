@@ -49,11 +49,16 @@ static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
         for (int key = MAX(needle->start, seen_keys.start); key < MIN(needle->end, seen_keys.end); key++) {
             const double mass = replay_probability(subject->prepared->replay, q, head, key, dense);
             const double own = mass + (is_chosen(layer, &subject->outcome, head, key) ? 1 : 3);
-            if (own > weight) weight = own, chosen_key = key;
+            if (own > weight) {
+                weight = own;
+                chosen_key = key;
+            }
         }
     if (!(weight > *heaviest)) return;
     *heaviest = weight;
-    subject->step = step, subject->head = head, subject->key = chosen_key;
+    subject->step = step;
+    subject->head = head;
+    subject->key = chosen_key;
 }
 
 // Writes the head's heaviest keys that the step did not choose, in falling order, and returns how many there are.

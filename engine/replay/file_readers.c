@@ -29,7 +29,11 @@ static double needle_mass(const AttentionLayer *layer, int head, int query) {
     for (int key = layer->window > 0 ? MAX(end - layer->window, padding) : padding; key < end; key++) {
         dtype_to_float(layer->type, layer->k, (sequence * layer->keys + key) * dim, dim, k);
         const double logit = logit_of(layer->scale, layer->softcap, dot_floats(q, k, layer->dim));
-        if (logit > top) total *= exp(top - logit), on_needles *= exp(top - logit), top = logit;
+        if (logit > top) {
+            total *= exp(top - logit);
+            on_needles *= exp(top - logit);
+            top = logit;
+        }
         total += exp(logit - top);
         if (is_needle(layer, key)) on_needles += exp(logit - top);
     }

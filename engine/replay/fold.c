@@ -47,7 +47,10 @@ static Status add_by_layer(const Layers *layers, Part part, const char *metric, 
     TRY(result_add_series(result, name, present, false, &series, error));
     for (int i = 0, place = 0; i < layers->count; i++) {
         const double value = value_of(&layers->results[i], part, metric);
-        if (!isnan(value)) series->x[place] = layers->numbers[i], series->y[place++] = value;
+        if (!isnan(value)) {
+            series->x[place] = layers->numbers[i];
+            series->y[place++] = value;
+        }
     }
     return STATUS_OK;
 }
@@ -63,8 +66,11 @@ static Status join_series(const Layers *layers, const char *name, Result *result
     TRY(result_add_series(result, name, total, true, &joined, error));
     for (int i = 0, place = 0; i < layers->count; i++) {
         const Series *part = result_series(&layers->results[i], name);
-        for (int j = 0; part && j < part->count; j++, place++)
-            joined->x[place] = part->x[j], joined->y[place] = part->y[j], joined->group[place] = layers->numbers[i];
+        for (int j = 0; part && j < part->count; j++, place++) {
+            joined->x[place] = part->x[j];
+            joined->y[place] = part->y[j];
+            joined->group[place] = layers->numbers[i];
+        }
     }
     return STATUS_OK;
 }

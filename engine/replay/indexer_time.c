@@ -38,7 +38,9 @@ static Status time_selector(const Selector *selector, Timing *timing, Error *err
     const size_t size = (size_t)chunk.rows * chunk.top_k;
     Rotation rotation = {.selector = selector};
     TimedWork work = timed_work(selector->run->settings, !chunk.decode);
-    work.run = run_chunk, work.context = &rotation, work.staged = true;
+    work.run = run_chunk;
+    work.context = &rotation;
+    work.staged = true;
     work.bytes = batch_bytes_read(selector->batch, step);
     const double held = (double)chunk.keys * (double)(chunk.dim * dtype_size(chunk.type) + sizeof(float));
     if (work.cold && !work.sustained) work.copies = backend->cold_copies(backend, held, work.bytes);

@@ -5,8 +5,10 @@ Status selector_run(const Selector *selector, const IndexerChunk *chunk, const i
     Backend *backend = selector->run->backend;
     if (!selector_screens(selector)) return backend->indexer->select_full(backend, chunk, ids, error);
     Screening screening = *selector->screening;
-    if (previous && screening.threshold == THRESHOLD_SEEDS)
-        screening.known = previous, screening.known_count = chunk->top_k;
+    if (previous && screening.threshold == THRESHOLD_SEEDS) {
+        screening.known = previous;
+        screening.known_count = chunk->top_k;
+    }
     return backend->indexer->select_screened(backend, chunk, &screening, ids, report, error);
 }
 

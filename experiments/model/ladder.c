@@ -148,7 +148,10 @@ static int most_common(const int *values, int count) {
     for (int i = 0; i < count; i++) {
         int equal = 0;
         for (int j = 0; j < count; j++) equal += values[j] == values[i];
-        if (equal > most) most = equal, best = values[i];
+        if (equal > most) {
+            most = equal;
+            best = values[i];
+        }
     }
     return best;
 }

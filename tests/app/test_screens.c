@@ -51,8 +51,12 @@ static void the_panes_fill_every_size_exactly(void **state) {
         const Frame frame = layout_frame(width, height);
         assert_true(frame.body.height >= 1 && frame.status.y + frame.status.height + frame.hints.height == height);
         for (int variant = 0; variant < 20; variant++) {
-            const Panes panes =
-                layout_panes(width, height, &(Arrangement){34, variant % 5, 0, variant / 5 % 2, variant / 10});
+            const Panes panes = layout_panes(width, height,
+                                             &(Arrangement){.side_width = 34,
+                                                            .charts = variant % 5,
+                                                            .front = 0,
+                                                            .side_focused = variant / 5 % 2,
+                                                            .zoomed = variant / 10});
             int cells = panes.side.width * panes.side.height;
             assert_true(is_inside(panes.side, width, height));
             for (int i = 0; i < MOST_PANES; i++) {

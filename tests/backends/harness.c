@@ -158,8 +158,10 @@ void assert_same_lists(int32_t *actual, int32_t *expected, int lists, int width)
 void assert_rows_near(const float *actual, const float *expected, int rows, int dim, double tolerance) {
     for (int row = 0; row < rows; row++, actual += dim, expected += dim) {
         double distance = 0, squares = 0;
-        for (int d = 0; d < dim; d++)
-            distance += pow((double)actual[d] - expected[d], 2), squares += pow(expected[d], 2);
+        for (int d = 0; d < dim; d++) {
+            distance += pow((double)actual[d] - expected[d], 2);
+            squares += pow(expected[d], 2);
+        }
         if (!(distance <= tolerance * tolerance * squares))
             fail_msg("row %d is %g away from one of norm %g; it starts with %g, not %g", row, sqrt(distance),
                      sqrt(squares), actual[0], expected[0]);

@@ -47,12 +47,12 @@ void fill_independent(const Rows *rows, float *(*draw)(size_t)) {
 IndexerChunk place_rows(Backend *backend, const Rows *rows) {
     const size_t heads = (size_t)rows->rows * rows->heads;
     return (IndexerChunk){
-        rows->type,
-        rows->rows,
-        rows->heads,
-        rows->dim,
-        rows->keys,
-        rows->top_k,
+        .type = rows->type,
+        .rows = rows->rows,
+        .heads = rows->heads,
+        .dim = rows->dim,
+        .keys = rows->keys,
+        .top_k = rows->top_k,
         .q = uploaded_as(backend, rows->type, rows->q, heads * rows->dim),
         .k = uploaded_as(backend, rows->type, rows->k, (size_t)rows->keys * rows->dim),
         .weights = uploaded(backend, rows->weights, heads * sizeof(float)),
@@ -92,18 +92,38 @@ bool vary_screening(const IndexerChunk *chunk, int number, Screening *screening)
     switch (number) {
     case 0: break;
     case 1: s.retained = chunk->heads; break;
-    case 2: s.threshold = THRESHOLD_SEEDS, s.form = FORM_RELU; break;
-    case 3: s.certificate = CERTIFICATE_CENTERED, s.form = FORM_ABS; break;
+    case 2:
+        s.threshold = THRESHOLD_SEEDS;
+        s.form = FORM_RELU;
+        break;
+    case 3:
+        s.certificate = CERTIFICATE_CENTERED;
+        s.form = FORM_ABS;
+        break;
     case 4:
         s.certificate = CERTIFICATE_CENTERED, s.form = FORM_RELU, s.allowance = ALLOWANCE_TRIANGLE,
         s.retained = chunk->heads / 5;
         break;
     case 5:
-        s.support = SUPPORT_ALL, s.allowance = ALLOWANCE_TRIANGLE, s.form = FORM_ABS, s.dense_writeback = true;
+        s.support = SUPPORT_ALL;
+        s.allowance = ALLOWANCE_TRIANGLE;
+        s.form = FORM_ABS;
+        s.dense_writeback = true;
         break;
-    case 6: s.support = SUPPORT_NONE, s.retained = chunk->heads - 1, s.capacity = chunk->top_k; break;
-    case 7: s.retained = 0, s.threshold = THRESHOLD_SEEDS, s.seed_keys = chunk->top_k / 2; break;
-    case 8: s.retained -= chunk->heads / 16, s.form = FORM_ABS; break;
+    case 6:
+        s.support = SUPPORT_NONE;
+        s.retained = chunk->heads - 1;
+        s.capacity = chunk->top_k;
+        break;
+    case 7:
+        s.retained = 0;
+        s.threshold = THRESHOLD_SEEDS;
+        s.seed_keys = chunk->top_k / 2;
+        break;
+    case 8:
+        s.retained -= chunk->heads / 16;
+        s.form = FORM_ABS;
+        break;
     default: return false;
     }
     vary_case("(screening %d: threshold %d, %d retained, certificate %d, form %d)", number, s.threshold, s.retained,

@@ -28,8 +28,11 @@ static float *scores_of(const Side *side) {
 
 // Logits 0 and ln 3 weigh the values 4 and 8 by a quarter and three quarters.
 static void dense_gives_a_softmax_worked_by_hand(void) {
-    const Inputs inputs = {
-        {DTYPE_F32, 1, 1, 2, 2}, (float[]){1, 0}, (float[]){0, 5, 2, 7}, (float[]){4, 0, 8, 1}, logf(3) / 2};
+    const Inputs inputs = {.shape = {DTYPE_F32, 1, 1, 2, 2},
+                           .q = (float[]){1, 0},
+                           .k = (float[]){0, 5, 2, 7},
+                           .v = (float[]){4, 0, 8, 1},
+                           .scale = logf(3) / 2};
     const Side side = place_inputs(tested, &inputs);
     attend_densely(&side);
     assert_rows_near(output_of(&side), (float[]){7, 0.75F}, 1, 2, 1e-5);
@@ -60,8 +63,11 @@ static void a_partial_last_tile_adds_nothing(void) {
             Inputs inputs = start_inputs((Shape){type, 1, 4, 128, KEYS[i]}, draw_grid);
             inputs.scale = 1;
             int32_t *all = HOST_NEW(int32_t, KEYS[i]);
-            for (int j = 0; j < KEYS[i] * 128; j++)
-                inputs.k[j] = j % 128 ? 0 : -10, inputs.v[j] = 1, all[j / 128] = j / 128;
+            for (int j = 0; j < KEYS[i] * 128; j++) {
+                inputs.k[j] = j % 128 ? 0 : -10;
+                inputs.v[j] = 1;
+                all[j / 128] = j / 128;
+            }
             for (int j = 0; j < 4 * 128; j++) inputs.q[j] = 1;
             Side side = place_inputs(tested, &inputs);
             side.decode.log_sums = NULL;

@@ -78,7 +78,8 @@ static void codes_survive_a_round_trip(void) {
 // The projections 254, -1 and 0.75 become 127, -1 (away from zero) and 0, so the codes 0 to 7 score
 // 126, -128, 128, -126 and the same again.
 static void step_scores_codes_as_worked_by_hand(void) {
-    const Inputs inputs = {{DTYPE_F32, 1, 1, 1, 8}, (float[]){1}, draw_grid(8), draw_grid(8), 1};
+    const Inputs inputs = {
+        .shape = {DTYPE_F32, 1, 1, 1, 8}, .q = (float[]){1}, .k = draw_grid(8), .v = draw_grid(8), .scale = 1};
     Side side = place_inputs(tested, &inputs);
     const BinaryIndex index = make_index(&side, 3, (float[]){254, -1, 0.75F}, (uint8_t[]){0, 1, 2, 3, 4, 5, 6, 7});
     for (ScanKernel scan = SCAN_FAST; scan <= SCAN_POPCOUNT; scan++) {
@@ -189,7 +190,7 @@ static void fit_has_the_residual_of_the_reference(void) {
 // and (-1, 1), which (0, -1) splits into +, -, - for the row (4/3, -2/3).
 static void fit_goes_as_worked_by_hand(void) {
     float keys[] = {3, 1, 0, 2, -3, 0};
-    const Inputs inputs = {{DTYPE_F32, 1, 1, 2, 3}, keys, keys, keys, 1};
+    const Inputs inputs = {.shape = {DTYPE_F32, 1, 1, 2, 3}, .q = keys, .k = keys, .v = keys, .scale = 1};
     const Side side = place_inputs(tested, &inputs);
     const BinaryIndex index = make_index(&side, 2, NULL, NULL);
     const KeyRange range = cache_keys(&side.cache, 0, 3);

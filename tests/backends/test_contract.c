@@ -16,16 +16,16 @@ enum { HEADS = 6, KV_HEADS = 2, DIM = 32, QUERIES = 48, STEPS = 4 };
 static AttentionLayer draw_layer(int batch, int keys) {
     const size_t size = (size_t)batch * KV_HEADS * keys * DIM;
     const int queries = MIN(QUERIES, keys);
-    return (AttentionLayer){DTYPE_F32,
-                            batch,
-                            HEADS,
-                            KV_HEADS,
-                            queries,
-                            keys,
-                            DIM,
-                            draw_normal((size_t)batch * HEADS * queries * DIM),
-                            draw_normal(size),
-                            draw_normal(size),
+    return (AttentionLayer){.type = DTYPE_F32,
+                            .batch = batch,
+                            .heads = HEADS,
+                            .kv_heads = KV_HEADS,
+                            .queries = queries,
+                            .keys = keys,
+                            .dim = DIM,
+                            .q = draw_normal((size_t)batch * HEADS * queries * DIM),
+                            .k = draw_normal(size),
+                            .v = draw_normal(size),
                             .scale = 0.3F};
 }
 
@@ -84,8 +84,10 @@ static void a_partial_last_tile_adds_nothing(void) {
     for (int i = 0; i < COUNT_OF(KEYS); i++) {
         start_case("%d keys", KEYS[i]);
         AttentionLayer layer = draw_layer(1, KEYS[i]);
-        for (int j = 0; j < KV_HEADS * KEYS[i] * DIM; j++)
-            ((float *)layer.k)[j] = -10.0F / DIM, ((float *)layer.v)[j] = 1;
+        for (int j = 0; j < KV_HEADS * KEYS[i] * DIM; j++) {
+            ((float *)layer.k)[j] = -10.0F / DIM;
+            ((float *)layer.v)[j] = 1;
+        }
         for (int j = 0; j < HEADS * layer.queries * DIM; j++) ((float *)layer.q)[j] = 1;
         layer.scale = 1;
         const char *source = write_attention("flat", layer);
@@ -109,7 +111,8 @@ static void check_head(const AttentionLayer *layer, int head, int step, const do
         double product = 0;
         for (int d = 0; d < DIM; d++) product += q[d] * ((const float *)layer->k)[row + d];
         const double weight = exp(layer->softcap * tanh(layer->scale * product / layer->softcap));
-        total += weight, sum += weight * ((const float *)layer->v)[row];
+        total += weight;
+        sum += weight * ((const float *)layer->v)[row];
     }
     assert_near(output[((size_t)head * STEPS + step) * DIM], sum / total, 1e-4);
 }
@@ -137,7 +140,8 @@ static void selections_are_distinct_visible_and_attended(void) {
     for (int windowed = 0; windowed < 2; windowed++) {
         start_case("a batch of 2, window %d", windowed * 170);
         AttentionLayer layer = draw_layer(2, 300);
-        layer.window = windowed * 170, layer.softcap = 3;
+        layer.window = windowed * 170;
+        layer.softcap = 3;
         const char *source = write_attention("batch", layer);
         const Method *method = NULL;
         for (int place = 0; next_method(KIND_ATTENTION, &place, &method);) {

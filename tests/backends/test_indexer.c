@@ -75,7 +75,8 @@ static void scores_follow_the_formula_and_decide_the_selection(void) {
 
 static void top_k_may_exceed_the_context(void) {
     const Rows rows = start_scores("short", 2, 5, 8);
-    rows.ke[0] = 5, rows.ks[1] = rows.ke[1] = 3;
+    rows.ke[0] = 5;
+    rows.ks[1] = rows.ke[1] = 3;
     const IndexerChunk chunk = place_rows(tested, &rows);
     assert_screenings_exact(&chunk, (int32_t[]){0, 1, 2, 3, 4, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1});
 }
@@ -118,7 +119,10 @@ static void an_overflow_is_recovered_and_counted(void) {
         const Rows rows = wide ? start_rows("equal keys", (Rows){DTYPE_E4M3, 1, 32, 128, 5000, 16})
                                : start_scores("equal keys", 1, 5000, 16);
         if (wide) fill_structured(&rows, 11);
-        for (int i = 0; i < 5000 * rows.dim; i++) rows.k[i] = 1, rows.k_scale[i / rows.dim] = 1;
+        for (int i = 0; i < 5000 * rows.dim; i++) {
+            rows.k[i] = 1;
+            rows.k_scale[i / rows.dim] = 1;
+        }
         const IndexerChunk chunk = place_rows(tested, &rows);
         Screening screening = usual_screening(&chunk);
         screening.capacity = 64;
@@ -130,13 +134,18 @@ static void an_overflow_is_recovered_and_counted(void) {
 
 static void repeated_seeds_count_once(void) {
     const Rows rows = start_scores("seeds", 1, 3, 2);
-    rows.k[0] = 10, rows.k[4] = 7, rows.k[8] = 3;
+    rows.k[0] = 10;
+    rows.k[4] = 7;
+    rows.k[8] = 3;
     const IndexerChunk chunk = place_rows(tested, &rows);
     const int32_t seeds[] = {0, 0, 1, -1, 5};
     float threshold = 0;
     ScreenReport report = {.thresholds = &threshold};
-    const Screening screening = {THRESHOLD_SEEDS, .known = uploaded(tested, seeds, sizeof seeds), .known_count = 5,
-                                 .retained = 1, .capacity = 8};
+    const Screening screening = {.threshold = THRESHOLD_SEEDS,
+                                 .known = uploaded(tested, seeds, sizeof seeds),
+                                 .known_count = 5,
+                                 .retained = 1,
+                                 .capacity = 8};
     assert_same_lists(select_screening(&chunk, &screening, &report), (int32_t[]){0, 1}, 1, 2);
     assert_near(threshold, 7, 0);
     assert_int_equal(report.pairs, 1);
@@ -148,8 +157,11 @@ static void chunks_of_any_size_agree(void) {
             const Rows rows = start_scores("chunk", MIN(size, 8 - first), 8, 2);
             int32_t *best = HOST_NEW(int32_t, 2 * rows.rows);
             for (int i = 0; i < 8; i++) rows.k[i * 4] = (float)i;
-            for (int row = 0; row < rows.rows; row++)
-                rows.ke[row] = first + row + 1, best[2 * row] = first + row, best[2 * row + 1] = first + row - 1;
+            for (int row = 0; row < rows.rows; row++) {
+                rows.ke[row] = first + row + 1;
+                best[2 * row] = first + row;
+                best[2 * row + 1] = first + row - 1;
+            }
             const IndexerChunk chunk = place_rows(tested, &rows);
             assert_screenings_exact(&chunk, best);
         }

@@ -16,7 +16,15 @@ static void start(const char *name) {
 static AttentionLayer plain_layer(int heads, int kv_heads, int queries, int keys) {
     float *q = HOST_NEW(float, 2 * heads * queries), *k = HOST_NEW(float, 2 * kv_heads * keys);
     for (int i = 0; i < heads * queries; i++) q[2 * i] = 1;
-    return (AttentionLayer){DTYPE_F32, 1, heads, kv_heads, queries, keys, 2, q, k};
+    return (AttentionLayer){.type = DTYPE_F32,
+                            .batch = 1,
+                            .heads = heads,
+                            .kv_heads = kv_heads,
+                            .queries = queries,
+                            .keys = keys,
+                            .dim = 2,
+                            .q = q,
+                            .k = k};
 }
 
 static float *key_of(const AttentionLayer *layer, int key) {
@@ -35,7 +43,9 @@ static void metrics_match_a_softmax_by_hand(void) {
     AttentionLayer layer = plain_layer(1, 1, 1, 5);
     const float weights[] = {1, 2, 3, 4, 10}, v[] = {11, 0, 0, 0, 0, 0, 0, 20, 0, 0};
     for (int key = 0; key < 5; key++) key_of(&layer, key)[0] = logf(weights[key]);
-    layer.v = v, layer.needles = (Span[]){{0, 1}, {2, 5}}, layer.needle_count = 2;
+    layer.v = v;
+    layer.needles = (Span[]){{0, 1}, {2, 5}};
+    layer.needle_count = 2;
     assert_ok(run_source(write_attention("five", layer), "method=topk budget=2 sink=1"));
     assert_indices(0, 0, 4);
     assert_near(measured("recall"), 0.5, 1e-9);
@@ -52,8 +62,10 @@ static void needle_recall_weighs_heads_by_their_mass(void) {
     start("two heads");
     AttentionLayer layer = plain_layer(2, 1, 1, 4);
     turn_head(&layer, 1);
-    key_of(&layer, 1)[0] = logf(3), key_of(&layer, 2)[1] = logf(9);
-    layer.needles = (Span[]){{1, 2}}, layer.needle_count = 1;
+    key_of(&layer, 1)[0] = logf(3);
+    key_of(&layer, 2)[1] = logf(9);
+    layer.needles = (Span[]){{1, 2}};
+    layer.needle_count = 1;
     assert_ok(run_source(write_attention("two", layer), "method=topk budget=1 group=head"));
     assert_near(measured("needle_recall"), 6 / 7.0, 1e-5);
     assert_near(measured("mass_worst"), 0.5, 1e-5);
@@ -64,7 +76,11 @@ static void groups_are_charged_for_distinct_keys(void) {
     start("disjoint wishes");
     const AttentionLayer layer = plain_layer(2, 1, 1, 64);
     turn_head(&layer, 1);
-    for (int i = 0; i < 8; i++) key_of(&layer, i)[0] = 3, key_of(&layer, i)[1] = -2, key_of(&layer, 20 + i)[1] = 2;
+    for (int i = 0; i < 8; i++) {
+        key_of(&layer, i)[0] = 3;
+        key_of(&layer, i)[1] = -2;
+        key_of(&layer, 20 + i)[1] = 2;
+    }
     const char *source = write_attention("groups", layer);
     assert_ok(run_source(source, "method=topk budget=8 group=head"));
     assert_near(measured("keys_read"), 16, 0);
@@ -140,7 +156,10 @@ static void quest_takes_the_best_bounds_and_the_last_page(void) {
     start("four pages");
     const AttentionLayer layer = plain_layer(1, 1, 1, 15);
     ((float *)layer.q)[1] = -1;
-    key_of(&layer, 2)[0] = 1, key_of(&layer, 4)[0] = 1.5F, key_of(&layer, 7)[1] = -1.5F, key_of(&layer, 9)[0] = 2;
+    key_of(&layer, 2)[0] = 1;
+    key_of(&layer, 4)[0] = 1.5F;
+    key_of(&layer, 7)[1] = -1.5F;
+    key_of(&layer, 9)[0] = 2;
     assert_ok(run_source(write_attention("pages", layer), "method=quest page-keys=4 budget=9"));
     assert_indices(0, 4, 5, 6, 7, 8, 9, 12, 13, 14);
 }
@@ -161,7 +180,8 @@ static void snapkv_keeps_the_neighbours_of_votes_and_its_window(void) {
     const AttentionLayer layer = plain_layer(1, 1, 9, 65);
     assert_ok(run_source(write_attention("equal", layer), "method=snapkv vote-window=8 budget=16 queries=1"));
     assert_indices(0, 0, 1, 2, 3, 4, 5, 6, 7, 56, 57, 58, 59, 60, 61, 62, 63, 64);
-    key_of(&layer, 30)[0] = 3, key_of(&layer, 10)[0] = 2;
+    key_of(&layer, 30)[0] = 3;
+    key_of(&layer, 10)[0] = 2;
     const char *source = write_attention("peaks", layer);
     assert_ok(run_source(source, "method=snapkv vote-window=8 budget=16 queries=1"));
     assert_indices(0, 7, 27, 28, 29, 30, 31, 32, 33, 56);
@@ -181,8 +201,10 @@ static void pyramidkv_narrows_with_depth(void) {
 static void compresskv_follows_its_retrieval_heads(void) {
     start("two KV heads");
     AttentionLayer layer = plain_layer(2, 2, 3, 41);
-    key_of(&layer, 10)[0] = 9, key_of(&layer, 41 + 20)[0] = 4;
-    layer.needles = (Span[]){{20, 21}}, layer.needle_count = 1;
+    key_of(&layer, 10)[0] = 9;
+    key_of(&layer, 41 + 20)[0] = 4;
+    layer.needles = (Span[]){{20, 21}};
+    layer.needle_count = 1;
     const char *source = write_attention("heads", layer);
     const char *shared = "method=compresskv vote-window=2 voting-heads=1 budget=7 queries=1";
     assert_ok(run_source(source, "%s", shared));
@@ -210,9 +232,18 @@ static void magicpig_samples_by_angle_and_corrects_for_it(void) {
         k[key * DIM] = key % 2 ? 5.5F : 4.5F;
         v[key * DIM] = key < 4 || key >= KEYS - 65;
     }
-    assert_ok(run_source(
-        write_attention("angles", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, KEYS, DIM, q, k, v, .scale = 1e-6F}),
-        "method=magicpig"));
+    assert_ok(run_source(write_attention("angles", (AttentionLayer){.type = DTYPE_F32,
+                                                                    .batch = 1,
+                                                                    .heads = 1,
+                                                                    .kv_heads = 1,
+                                                                    .queries = 1,
+                                                                    .keys = KEYS,
+                                                                    .dim = DIM,
+                                                                    .q = q,
+                                                                    .k = k,
+                                                                    .v = v,
+                                                                    .scale = 1e-6F}),
+                         "method=magicpig"));
     const SavedValues indices = saved_values("indices");
     double near = 0, far = 0;
     for (int i = 0; i < indices.count; i++)

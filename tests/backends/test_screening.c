@@ -67,12 +67,17 @@ static void decode_is_exact_with_and_without_the_last_winners(void) {
         const Rows rows = start_rows("decode", (Rows){DTYPE_E4M3, requests, requests > 1 ? 32 : 64, 128,
                                                       requests * keys, keys / 40, .decode = true});
         fill_structured(&rows, rows.heads / 3);
-        for (int row = 0; row < requests; row++)
-            rows.ks[row] = row * keys, rows.ke[row] = (row + 1) * keys - 1 - 50 * row;
+        for (int row = 0; row < requests; row++) {
+            rows.ks[row] = row * keys;
+            rows.ke[row] = (row + 1) * keys - 1 - 50 * row;
+        }
         const IndexerChunk before = place_rows(tested, &rows);
         const int32_t *winners =
             uploaded(tested, select_fully(tested, &before), (size_t)requests * rows.top_k * sizeof(int32_t));
-        for (int row = 0; row < requests; row++) rows.ke[row]++, rows.weights[row * rows.heads] *= 2;
+        for (int row = 0; row < requests; row++) {
+            rows.ke[row]++;
+            rows.weights[row * rows.heads] *= 2;
+        }
         const IndexerChunk chunk = place_rows(tested, &rows);
         assert_screenings_exact(&chunk, NULL);
         for (int number = 0; number < 2; number++) {
@@ -97,8 +102,10 @@ static void screening_rejects_most_keys_and_says_so(void) {
     ScreenReport report = {.thresholds = HOST_NEW(float, rows.rows), .row_survival = HOST_NEW(float, rows.rows)};
     select_screening(&chunk, &screening, &report);
     double visible = 0, mean = 0;
-    for (int row = 0; row < rows.rows; row++)
-        visible += rows.ke[row], mean += report.row_survival[row] / (double)rows.rows;
+    for (int row = 0; row < rows.rows; row++) {
+        visible += rows.ke[row];
+        mean += report.row_survival[row] / (double)rows.rows;
+    }
     const double survival = (double)report.survivors / (double)report.pairs;
     assert_near((double)report.pairs, visible, 0);
     assert_near(survival, 0.25, 0.245);
@@ -111,7 +118,8 @@ static void screening_rejects_most_keys_and_says_so(void) {
     assert_near(forecast.survival, survival, 0.03 + survival / 2);
     assert_true(forecast.redone < 0.1);
 
-    screening.support = SUPPORT_NONE, screening.retained = 6;
+    screening.support = SUPPORT_NONE;
+    screening.retained = 6;
     select_screening(&chunk, &screening, &report);
     assert_true(report.survivors > 0.6 * visible);
     assert_int_equal(report.projected_rows, rows.rows);
@@ -132,7 +140,10 @@ static void add_hazard(const Rows *rows, Hazard hazard) {
     for (size_t i = 0; i < keys; i++) {
         if (hazard == SPIKED) rows->k[i] = i % dim == 0 ? 448 : fabsf(rows->k[i]) / 4;
         if (hazard == SUBNORMAL) rows->k[i] *= tiny;
-        if (hazard == TIED) rows->k[i] = rows->k[i % (37 * dim)], rows->k_scale[i / dim] = 1;
+        if (hazard == TIED) {
+            rows->k[i] = rows->k[i % (37 * dim)];
+            rows->k_scale[i / dim] = 1;
+        }
     }
     for (size_t i = 0; i < queries; i++) {
         if (hazard == SPIKED) rows->q[i] = i % dim == 0 ? 448 : fabsf(rows->q[i]) / 4;
@@ -179,7 +190,9 @@ static void bounds_hold_on_many_seeded_inputs(void) {
         const IndexerChunk chunk = place_rows(tested, &rows);
         Screening screening = usual_screening(&chunk);
         screening.retained -= round / 4 % 2 * heads / 16;
-        screening.certificate = draw_below(2), screening.form = draw_below(2), screening.threshold = draw_below(2);
+        screening.certificate = draw_below(2);
+        screening.form = draw_below(2);
+        screening.threshold = draw_below(2);
         assert_int_equal(count_low_bounds(&chunk, &screening, rows.rows), 0);
         assert_same_lists(select_screening(&chunk, &screening, NULL), select_fully(tested, &chunk), rows.rows,
                           rows.top_k);

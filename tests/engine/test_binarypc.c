@@ -26,7 +26,8 @@ static void the_residual_is_that_of_the_saved_codes_and_basis(void **state) {
             for (int bit = 0; bit < BITS; bit++)
                 rest -= ((int)codes.values[i / DIM * 5 + bit / 8] >> bit % 8 & 1 ? -1 : 1) *
                         basis.values[bit * DIM + i % DIM];
-            missed[i / DIM >= PROMPT] += rest * rest, squares[i / DIM >= PROMPT] += item * item;
+            missed[i / DIM >= PROMPT] += rest * rest;
+            squares[i / DIM >= PROMPT] += item * item;
         }
         assert_near(measured("residual"), sqrt(missed[0] / squares[0]), 1e-4);
         assert_near(measured("residual_appended"), sqrt(missed[1] / squares[1]), 1e-4);
@@ -50,10 +51,19 @@ static void the_safeguard_takes_its_share_of_the_budget(void **state) {
     (void)state;
     enum { KEYS = 10000 };
     static float k[2 * KEYS];
-    for (int key = 0; key < KEYS; key++)
-        k[2 * key] = 1, k[2 * key + 1] = key >= 5000 && key < 5030 ? (float)(key - 4000) / 100 : 0;
-    const char *source =
-        write_attention("outliers", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, KEYS, 2, (float[]){0, 0}, k});
+    for (int key = 0; key < KEYS; key++) {
+        k[2 * key] = 1;
+        k[2 * key + 1] = key >= 5000 && key < 5030 ? (float)(key - 4000) / 100 : 0;
+    }
+    const char *source = write_attention("outliers", (AttentionLayer){.type = DTYPE_F32,
+                                                                      .batch = 1,
+                                                                      .heads = 1,
+                                                                      .kv_heads = 1,
+                                                                      .queries = 1,
+                                                                      .keys = KEYS,
+                                                                      .dim = 2,
+                                                                      .q = (float[]){0, 0},
+                                                                      .k = k});
     assert_ok(run_source(source, "bits=1"));
     assert_string_equal(saved_values("indices").shape, "[1, 1, 200]");
     assert_indices(179, 179, 5010, 5011);
@@ -81,8 +91,16 @@ static void refining_and_reranking_keep_more_mass(void **state) {
 static void reranking_reads_only_visible_keys(void **state) {
     (void)state;
     static const float zeros[100 * 2];
-    const char *source =
-        write_attention("window", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, 100, 2, zeros, zeros, .window = 30});
+    const char *source = write_attention("window", (AttentionLayer){.type = DTYPE_F32,
+                                                                    .batch = 1,
+                                                                    .heads = 1,
+                                                                    .kv_heads = 1,
+                                                                    .queries = 1,
+                                                                    .keys = 100,
+                                                                    .dim = 2,
+                                                                    .q = zeros,
+                                                                    .k = zeros,
+                                                                    .window = 30});
     assert_ok(run_source(source, "budget=20"));
     const double bytes = measured("bytes_read");
     assert_ok(run_source(source, "budget=20 rerank=4"));
@@ -109,7 +127,13 @@ static Status calibrate(const char *first, const char *second, bool refined, con
     TRY(loaded_open(&one, first, ""));
     TRY(loaded_open(&two, second, ""));
     TRY(cpu_backend_open(&backend, &test_error));
-    const Calibration calibration = {(Workload *[]){one.workload, two.workload}, 2, "all", 48, 1, refined, 3000};
+    const Calibration calibration = {.workloads = (Workload *[]){one.workload, two.workload},
+                                     .count = 2,
+                                     .layers = "all",
+                                     .bits = 48,
+                                     .seed = 1,
+                                     .refined = refined,
+                                     .sample = 3000};
     const Status status = calibrate_basis(backend, &calibration, path, &layers, &test_error);
     backend->close(backend);
     return status;

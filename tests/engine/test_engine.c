@@ -54,9 +54,17 @@ static void bad_settings_are_refused_with_their_cause(void **state) {
     assert_refused(run_source("sample:indexer", "capacity=64"), "below --top-k 128");
     assert_int_equal(ran.params.used + ran.metrics.count, 0);
     const float huge[] = {3e38F, 3e38F, 3e38F, 3e38F};
-    assert_refused(
-        run_source(write_attention("huge", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, 2, 2, huge, huge}), "method=dense"),
-        "overflow");
+    assert_refused(run_source(write_attention("huge", (AttentionLayer){.type = DTYPE_F32,
+                                                                       .batch = 1,
+                                                                       .heads = 1,
+                                                                       .kv_heads = 1,
+                                                                       .queries = 1,
+                                                                       .keys = 2,
+                                                                       .dim = 2,
+                                                                       .q = huge,
+                                                                       .k = huge}),
+                              "method=dense"),
+                   "overflow");
 }
 
 static void shares_round_up_in_exact_arithmetic(void **state) {
@@ -69,9 +77,16 @@ static void shares_round_up_in_exact_arithmetic(void **state) {
     } cases[] = {
         {10, "budget=2%", 1}, {100, "budget=29%", 29}, {100, "budget=0.07", 7}, {100, "budget=2% min-budget=12", 12}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        assert_ok(run_source(
-            write_attention("zeros", (AttentionLayer){DTYPE_F32, 1, 1, 1, 1, cases[i].keys, 2, zeros, zeros}), "%s",
-            cases[i].pairs));
+        assert_ok(run_source(write_attention("zeros", (AttentionLayer){.type = DTYPE_F32,
+                                                                       .batch = 1,
+                                                                       .heads = 1,
+                                                                       .kv_heads = 1,
+                                                                       .queries = 1,
+                                                                       .keys = cases[i].keys,
+                                                                       .dim = 2,
+                                                                       .q = zeros,
+                                                                       .k = zeros}),
+                             "%s", cases[i].pairs));
         assert_near(measured("keys_read"), cases[i].read, 0);
         assert_true(isnan(measured("residual")));
     }

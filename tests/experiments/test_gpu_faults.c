@@ -84,7 +84,9 @@ static int close_workbench(void **state) {
 static void restart(void) {
     static int databases;
     assert_int_equal(close_workbench(NULL), 0);
-    gpu.peak = 0, gpu.capacity = SIZE_MAX, gpu.allocations_left = gpu.calls_left = INT32_MAX;
+    gpu.peak = 0;
+    gpu.capacity = SIZE_MAX;
+    gpu.allocations_left = gpu.calls_left = INT32_MAX;
     assert_ok(workbench_open(&workbench, scratch_path(label_of("%d.db", databases++).text), open_gpu, &test_error));
 }
 

@@ -7,12 +7,15 @@ static SeriesKind describe_series(const char *name, Arena *arena) {
     const SeriesKind *kind = series_kind_find(name);
     if (kind) return *kind;
     const char *by = strstr(name, "_by_");
-    if (!by) return (SeriesKind){name, name, "x", name, NULL};
+    if (!by) return (SeriesKind){.name = name, .title = name, .x_label = "x", .y_label = name, .group_label = NULL};
     const Label metric = label_of("%.*s", (int)(by - name), name);
     const char *label = arena_copy_text(arena, metric_or_plain(metric.text).label);
     const char *x_label = arena_copy_text(arena, by + 4);
-    return (SeriesKind){name, arena_print(arena, "%s by %s", capitalised(label ? label : "").text, by + 4), x_label,
-                        label, NULL};
+    return (SeriesKind){.name = name,
+                        .title = arena_print(arena, "%s by %s", capitalised(label ? label : "").text, by + 4),
+                        .x_label = x_label,
+                        .y_label = label,
+                        .group_label = NULL};
 }
 
 // A series is measured in the unit of the metric that its name starts or ends with.

@@ -60,7 +60,13 @@ void gnuplot_write(FILE *file, const Chart *chart, FigureFormat format, FigureSi
         double width, height, font;
     } SIZES[] = {[SIZE_COLUMN] = {3.4, 2.7, 7}, [SIZE_PAGE] = {7, 4, 9}, [SIZE_SLIDE] = {9.6, 5.4, 14}};
     const double font = SIZES[size].font;
-    Script script = {file, chart, SIZES[size].width, SIZES[size].height, font, font * 0.64 / 72, font * 1.35 / 72};
+    Script script = {.file = file,
+                     .chart = chart,
+                     .width = SIZES[size].width,
+                     .height = SIZES[size].height,
+                     .font = font,
+                     .letter = font * 0.64 / 72,
+                     .line = font * 1.35 / 72};
     const double gap = script.line / 2, title = write_caption(&script, chart->title, TITLE_SCALE, 0, NULL);
     const double note = write_caption(&script, chart->note, NOTE_SCALE, 0, NULL);
     char warning[1024] = "";

@@ -34,7 +34,10 @@ static void add_figure(Report *report, const char *name, Chart *chart, Status bu
             Error error;
             snprintf(path, sizeof path, "%s/%s.%s", report->folder, stem.text, ENDINGS[i]);
             const Status status = export_chart(chart, path, SIZE_PAGE, &error);
-            if (status != STATUS_OK && report->status == STATUS_OK) report->error = error, report->status = status;
+            if (status != STATUS_OK && report->status == STATUS_OK) {
+                report->error = error;
+                report->status = status;
+            }
         }
         document_figure(report->document, report->figures, chart->title, stem.text);
     } else if (strncmp(cause->message, "no run ", 7) != 0) {

@@ -96,7 +96,8 @@ static void attend_task(const Attention *job, int task) {
     float bias[LISTED_PART];
     Part part = {.sequence = owner.sequence};
     if (job->listed) {
-        part.keys = keys, part.bias = job->bias ? bias : NULL;
+        part.keys = keys;
+        part.bias = job->bias ? bias : NULL;
         for (int i = number * LISTED_PART; i < MIN((number + 1) * LISTED_PART, decode->budget); i++) {
             const size_t place = (size_t)list * decode->budget + i;
             keys[part.count] = decode->indices[place];
@@ -137,7 +138,8 @@ static Status attend(Backend *backend, Attention *job, Error *error) {
     job->math = host_of(backend)->math;
     job->outputs = host_scratch(backend, SCRATCH_PARTS, slots * (job->cache->value_dim + 2) * sizeof(float), error);
     if (!job->outputs) return STATUS_BAD_INPUT;
-    job->tops = job->outputs + slots * job->cache->value_dim, job->sums = job->tops + slots;
+    job->tops = job->outputs + slots * job->cache->value_dim;
+    job->sums = job->tops + slots;
 #pragma omp parallel for schedule(dynamic) if (tasks > 2)
     for (int task = 0; task < tasks; task++) attend_task(job, task);
 #pragma omp parallel for if (slots > 2048)

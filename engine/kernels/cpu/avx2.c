@@ -139,7 +139,8 @@ AVX2 static void scan_tables(const ScanQueries *queries, const uint8_t *blocks, 
             __m256i own[2];
             scan_query(&queries->queries[i], nibbles, padded, own);
             if (queries->summed) store_scores(own, i > 0, scores);
-            best[0] = _mm256_max_epi16(best[0], own[0]), best[1] = _mm256_max_epi16(best[1], own[1]);
+            best[0] = _mm256_max_epi16(best[0], own[0]);
+            best[1] = _mm256_max_epi16(best[1], own[1]);
         }
         if (!queries->summed) store_scores(best, false, scores);
     }

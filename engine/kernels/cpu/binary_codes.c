@@ -194,7 +194,10 @@ Status cpu_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex
         for (int first = task / keys->sequences * SUMMED_KEYS; first < keys->count; first += shares * SUMMED_KEYS) {
             total[size - 1] += sum_keys(host_of(backend)->math, keys, index, task % keys->sequences, first,
                                         MIN(first + SUMMED_KEYS, keys->count), sums);
-            for (size_t i = 0; i + 1 < size; i++) total[i] += sums[i], sums[i] = 0;
+            for (size_t i = 0; i + 1 < size; i++) {
+                total[i] += sums[i];
+                sums[i] = 0;
+            }
         }
     }
     for (size_t sequence = 0; sequence < (size_t)keys->sequences; sequence++) {

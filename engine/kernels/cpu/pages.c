@@ -6,7 +6,10 @@ enum { PART_PAGES = 512, PART_HEADS = 4 };
 static void bound_page(const Primitives *math, const KvCache *cache, const PageIndex *index, int sequence, int page) {
     const size_t dim = (size_t)cache->dim;
     float bounds[2 * MOST_DIM], key[MOST_DIM], *low = bounds, *high = bounds + dim;
-    for (size_t d = 0; d < dim; d++) low[d] = INFINITY, high[d] = -INFINITY;
+    for (size_t d = 0; d < dim; d++) {
+        low[d] = INFINITY;
+        high[d] = -INFINITY;
+    }
     for (int j = page * index->page_keys; j < (page + 1) * index->page_keys; j++) {
         math->widen(cache->type, cache->k, key_place(cache, sequence, j), dim, key);
 #pragma omp simd
@@ -40,7 +43,10 @@ static void score_pages(const Primitives *math, const KvCache *cache, const Page
             float *split = q + 2 * i * dim;
             math->widen(cache->type, decode->q, query_place(cache, decode, owner.first_head + h + i), (size_t)dim,
                         split);
-            for (int d = 0; d < dim; d++) split[dim + d] = MAX(split[d], 0), split[d] = MIN(split[d], 0);
+            for (int d = 0; d < dim; d++) {
+                split[dim + d] = MAX(split[d], 0);
+                split[d] = MIN(split[d], 0);
+            }
         }
         for (int start = 0; start < count; start += rows) {
             const int size = MIN(rows, count - start);

@@ -66,7 +66,10 @@ static void project_head(const CertificateInput *input, int head, double *weight
         if (bound->roles[other] != ROLE_RETAINED || bound->norms[other] == 0) continue;
         const double length =
             dot_floats(head_row(input, head), head_row(input, other), input->dim) / bound->norms[other];
-        if (length > longest) longest = length, anchor = other;
+        if (length > longest) {
+            longest = length;
+            anchor = other;
+        }
     }
     const double share = longest > 0 ? longest / bound->norms[anchor] : 0;
     weights[anchor] += input->weights[head] * share;
@@ -119,7 +122,9 @@ static void allow_for_rounding(const CertificateInput *input, Bound *bound) {
         const float *vector = row < 0 ? head_row(input, i) : bound->rows + (size_t)row * input->dim;
         const double weight = fabsf(row < 0 ? input->weights[i] : bound->weights[row]);
         const double norm = sqrt(dot_floats(vector, vector, input->dim));
-        magnitude += weight * norm, weight_sum += weight, norm_sum += norm;
+        magnitude += weight * norm;
+        weight_sum += weight;
+        norm_sum += norm;
     }
     const double operations = input->dim + input->heads + 8, relative = operations * FLT_EPSILON;
     bound->slope += relative * (magnitude + bound->slope) + operations * norm_sum * FLT_MIN;

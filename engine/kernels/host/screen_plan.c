@@ -147,7 +147,9 @@ void plan_full(const Screen *screen, int row, Desk *desk, RowPlan *plan) {
     const size_t size = (size_t)chunk->heads * chunk->dim;
     screen->math->widen(chunk->type, chunk->q, row * size, size, desk->q);
     head_set_fill(&plan->heads, chunk->heads, desk->q, chunk->weights + (size_t)row * chunk->heads, NULL);
-    plan->row = row, plan->first = chunk->ks[row], plan->end = chunk->ke[row];
+    plan->row = row;
+    plan->first = chunk->ks[row];
+    plan->end = chunk->ke[row];
     plan->threshold = -INFINITY;
     plan->seeds = plan->seeds_through = 0;
     plan->candidates = plan->survivors = 0;

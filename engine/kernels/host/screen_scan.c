@@ -14,7 +14,8 @@ static int keep_survivors(const Screen *screen, const RowPlan *plan, const float
     bound_tile(screen, plan, tile, places, keys, count, bounds);
     int kept = 0;
     for (int i = 0; i < count; i++) {
-        places[kept] = places[i], keys[kept] = keys[i];
+        places[kept] = places[i];
+        keys[kept] = keys[i];
         kept += !(bounds[i] < plan->threshold);
     }
     return kept;
@@ -27,12 +28,16 @@ static void scan_tile_row(Screen *screen, int slot, bool bounded, const float *t
     if (visible <= 0) return;
     int32_t places[KEY_TILE], keys[KEY_TILE] = {0};
     float scores[KEY_TILE];
-    for (int i = 0; i < visible; i++) places[i] = first - start + i, keys[i] = first + i;
+    for (int i = 0; i < visible; i++) {
+        places[i] = first - start + i;
+        keys[i] = first + i;
+    }
     const int survivors = bounded ? keep_survivors(screen, plan, tile, places, keys, visible) : visible;
     score_tile(screen, plan, tile, places, keys, survivors, scores);
     int count = 0;
     for (int i = 0; i < survivors; i++) {
-        scores[count] = scores[i], keys[count] = keys[i];
+        scores[count] = scores[i];
+        keys[count] = keys[i];
         count += !(scores[i] < plan->threshold);
     }
     __atomic_fetch_add(&plan->survivors, survivors, __ATOMIC_RELAXED);
@@ -51,7 +56,10 @@ static void scan_tile_row(Screen *screen, int slot, bool bounded, const float *t
 Status scan_rows(Screen *screen, int count, bool bounded, const ScanOutput *output, Error *error) {
     const IndexerChunk *chunk = screen->chunk;
     int first = chunk->keys, end = 0;
-    for (int i = 0; i < count; i++) first = MIN(first, screen->plans[i].first), end = MAX(end, screen->plans[i].end);
+    for (int i = 0; i < count; i++) {
+        first = MIN(first, screen->plans[i].first);
+        end = MAX(end, screen->plans[i].end);
+    }
     const int slab = ROUND_UP(PAIRS_BETWEEN_POLLS / MAX(count, 1), KEY_TILE) * omp_get_max_threads();
     for (int from = first; from < end; from += MIN(slab, end - from)) {
         const double done = (screen->plans[0].row + count * (double)(from - first) / (end - first)) / chunk->rows;

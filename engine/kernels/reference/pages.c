@@ -15,7 +15,10 @@ Status reference_page_bounds(Backend *backend, const KvCache *cache, const PageI
     for (int sequence = 0; sequence < cache->sequences; sequence++)
         for (int page = first / index->page_keys; page < end / index->page_keys; page++) {
             float bounds[2 * MOST_DIM], key[MOST_DIM];
-            for (size_t d = 0; d < dim; d++) bounds[d] = INFINITY, bounds[dim + d] = -INFINITY;
+            for (size_t d = 0; d < dim; d++) {
+                bounds[d] = INFINITY;
+                bounds[dim + d] = -INFINITY;
+            }
             for (int j = page * index->page_keys; j < (page + 1) * index->page_keys; j++) {
                 dtype_to_float(cache->type, cache->k, key_place(cache, sequence, j), dim, key);
                 for (size_t d = 0; d < dim; d++) {

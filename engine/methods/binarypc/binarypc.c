@@ -204,7 +204,10 @@ static Status add_residual(const Coder *coder, KeyRange keys, const char *name, 
     if (!isfinite(curve[bits])) return STATUS_OK;
     Series *series = NULL;
     TRY(result_add_series(result, name, bits + 1, false, &series, error));
-    for (int bit = 0; bit <= bits; bit++) series->x[bit] = bit, series->y[bit] = curve[bit];
+    for (int bit = 0; bit <= bits; bit++) {
+        series->x[bit] = bit;
+        series->y[bit] = curve[bit];
+    }
     values_set(&result->metrics, name, curve[bits]);
     return STATUS_OK;
 }

@@ -79,7 +79,8 @@ static Status add_survival_curve(const IndexerJob *job, const Screening *screeni
         ScreenForecast forecast;
         trial.retained = first + i * stride;
         TRY(job->backend->indexer->forecast(job->backend, &job->chunk, &trial, &forecast, error));
-        series->x[i] = trial.retained, series->y[i] = forecast.survival;
+        series->x[i] = trial.retained;
+        series->y[i] = forecast.survival;
     }
     return STATUS_OK;
 }

@@ -53,8 +53,12 @@ static void plan_row(Study *study, int row) {
     }
     float activation[MOST_HEADS];
     measure_activation(study->q, chunk->heads, dim, study->sample, count, activation);
-    const CertificateInput input = {chunk->heads, dim,          study->q, chunk->weights + (size_t)row * chunk->heads,
-                                    activation,   study->center};
+    const CertificateInput input = {.heads = chunk->heads,
+                                    .dim = dim,
+                                    .q = study->q,
+                                    .weights = chunk->weights + (size_t)row * chunk->heads,
+                                    .activation = activation,
+                                    .center = study->center};
     Screening exact = *study->screening;
     exact.skip_rounding = true;
     bound_plan(&input, &exact, &study->bound);
@@ -79,8 +83,10 @@ static void add_terms(Study *study, int row, const float *key, double scale, dou
         const double product = dot_floats(study->q + (size_t)head * chunk->dim, key, chunk->dim);
         score += weight * fmax(product, 0);
         if (study->bound.roles[head] == ROLE_UNUSED) missed -= weight * fmax(product, 0);
-        if (study->bound.roles[head] == ROLE_SUPPORT)
-            active -= weight * fmax(product, 0), aggregate -= weight * product;
+        if (study->bound.roles[head] == ROLE_SUPPORT) {
+            active -= weight * fmax(product, 0);
+            aggregate -= weight * product;
+        }
     }
     const double cancelled = active - (study->screening->form == FORM_ABS ? aggregate : fmax(aggregate, 0));
     study->missed += missed * unit;
@@ -96,7 +102,10 @@ static void study_row(Study *study, int row, const float *scores, const float *b
     if (!(spread > 0)) return;
     for (int i = 0; i < visible; i++) study->ranks[i] = rank_of(scores[first + i], first + i);
     ranks_keep_best(study->ranks, visible, best);
-    if (isfinite(threshold)) study->gap += (rank_score(study->ranks[best - 1]) - threshold) / spread, study->gaps++;
+    if (isfinite(threshold)) {
+        study->gap += (rank_score(study->ranks[best - 1]) - threshold) / spread;
+        study->gaps++;
+    }
     if (!bounds) return;
     study->rows++;
     plan_row(study, row);
@@ -118,7 +127,9 @@ static Status add_bound_series(const IndexerChunk *chunk, const float *scores, c
     series->count = 0;
     for (int i = 0; i < MIN(visible, SAMPLE_KEYS); i++) {
         const int key = sampled_key(first, visible, i), place = series->count;
-        series->x[place] = scores[key], series->y[place] = bounds[key], series->group[place] = threshold;
+        series->x[place] = scores[key];
+        series->y[place] = bounds[key];
+        series->group[place] = threshold;
         series->count += isfinite(scores[key]) && isfinite(bounds[key]);
     }
     return STATUS_OK;
@@ -156,7 +167,10 @@ Status measure_slack(const IndexerJob *job, const Screening *screening, const fl
     values_set(&result->metrics, "slack_cancelled", study.cancelled / study.rows);
     Series *heads = NULL;
     TRY(result_add_series(result, "retained_by_head", chunk->heads, false, &heads, error));
-    for (int i = 0; i < chunk->heads; i++) heads->x[i] = i, heads->y[i] = (double)study.retained[i] / study.rows;
+    for (int i = 0; i < chunk->heads; i++) {
+        heads->x[i] = i;
+        heads->y[i] = (double)study.retained[i] / study.rows;
+    }
     const size_t last = (rows - 1) * keys;
     return add_bound_series(chunk, scores + last, bounds + last, thresholds[chunk->rows - 1], result, error);
 }
