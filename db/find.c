@@ -19,7 +19,7 @@ typedef struct {
     uint8_t *marked, *excluded; // [last_id + 1]
     int64_t matches;            // rows that have been marked so far
     Error *warning;
-} Search;
+} RunSearch;
 
 // Rows of run, text and number for a filter's name, which is bound to ?1.
 static const char *rows_for(const char *name) {
@@ -30,7 +30,7 @@ static const char *rows_for(const char *name) {
 }
 
 // `condition` may use the text as ?2 and the number as ?3.
-static Status mark(Search *search, const char *name, const char *condition, const char *text, double number,
+static Status mark(RunSearch *search, const char *name, const char *condition, const char *text, double number,
                    Error *error) {
     char sql[256];
     snprintf(sql, sizeof sql, "SELECT run FROM (%s) WHERE %s", rows_for(name), condition);
@@ -46,7 +46,7 @@ static Status mark(Search *search, const char *name, const char *condition, cons
     return sql_done(search->store, code, error);
 }
 
-static Status mark_equal(Search *search, const char *name, const char *text, Error *error) {
+static Status mark_equal(RunSearch *search, const char *name, const char *text, Error *error) {
     double number = 0;
     TRY(mark(search, name, "number IS NULL AND text = ?2", text, NAN, error));
     char plain[NUMBER_TEXT_SIZE];
@@ -73,7 +73,7 @@ static Status check_word(const Filter *filter, const Param *param, const char *w
 }
 
 // Under != a slip in free text would match every run.
-static Status warn_of_close_value(Search *search, const char *name, const char *text, Error *error) {
+static Status warn_of_close_value(RunSearch *search, const char *name, const char *text, Error *error) {
     char sql[256];
     snprintf(sql, sizeof sql, "SELECT DISTINCT text FROM (%s) WHERE number IS NULL", rows_for(name));
     SCOPED_STATEMENT(select);
@@ -88,7 +88,7 @@ static Status warn_of_close_value(Search *search, const char *name, const char *
 }
 
 // A model's runs are also found by its name or folder without the prefix.
-static Status mark_model(Search *search, const char *source, Error *error) {
+static Status mark_model(RunSearch *search, const char *source, Error *error) {
     const char *name = model_source_name(source) ? model_source_name(source) : source;
     char path[PATH_MAX];
     return mark(search, "source", "number IS NULL AND text = '" MODEL_PREFIX "' || ?2",
@@ -96,7 +96,7 @@ static Status mark_model(Search *search, const char *source, Error *error) {
 }
 
 // What was typed goes first. Only if no run has that is a looser reading tried, so that no filter loses its meaning.
-static Status mark_item(Search *search, const Filter *filter, char *item, Error *error) {
+static Status mark_item(RunSearch *search, const Filter *filter, char *item, Error *error) {
     const ParamList params = catalog_all();
     const Param *param = catalog_find(&params, filter->name);
     const int64_t before = search->matches;
@@ -125,7 +125,7 @@ static Status mark_item(Search *search, const Filter *filter, char *item, Error 
 }
 
 // A value with commas matches as a whole, and so does each of its parts.
-static Status mark_any(Search *search, const Filter *filter, Error *error) {
+static Status mark_any(RunSearch *search, const Filter *filter, Error *error) {
     const ParamList params = catalog_all();
     const Param *param = catalog_find(&params, filter->name);
     Error doubt;
@@ -138,7 +138,7 @@ static Status mark_any(Search *search, const Filter *filter, Error *error) {
     return STATUS_OK;
 }
 
-static Status apply(Search *search, const char *text, Error *error) {
+static Status apply(RunSearch *search, const char *text, Error *error) {
     static const char *const CONDITIONS[] = {[IS_BELOW] = "number < ?3",
                                              [IS_AT_MOST] = "number <= ?3",
                                              [IS_ABOVE] = "number > ?3",
@@ -160,12 +160,12 @@ static Status apply(Search *search, const char *text, Error *error) {
     return STATUS_OK;
 }
 
-static Status fold_away(Search *search, const char *origins, Error *error) {
+static Status fold_away(RunSearch *search, const char *origins, Error *error) {
     SCOPED_ARENA(arena);
     char *rest = arena_copy_text(&arena, origins);
     uint8_t *is_swept = ARENA_NEW(&arena, uint8_t, search->last_id + 1);
     TRY(arena_check(&arena, error));
-    Search sweeps = {.store = search->store, .last_id = search->last_id, .marked = is_swept};
+    RunSearch sweeps = {.store = search->store, .last_id = search->last_id, .marked = is_swept};
     TRY(mark(&sweeps, "sweep", "number IS NULL", NULL, NAN, error));
     memset(search->marked, 0, search->last_id + 1);
     while (rest) TRY(mark_equal(search, "origin", strsep(&rest, ","), error));
@@ -173,7 +173,7 @@ static Status fold_away(Search *search, const char *origins, Error *error) {
     return STATUS_OK;
 }
 
-static Status collect(const Search *search, int limit, RunIds *found, Error *error) {
+static Status collect(const RunSearch *search, int limit, RunIds *found, Error *error) {
     SCOPED_STATEMENT(select);
     TRY(sql_prepare(search->store, "SELECT id FROM runs WHERE deleted IS NULL AND id > 0 ORDER BY id DESC", &select,
                     error));
@@ -189,7 +189,7 @@ static Status collect(const Search *search, int limit, RunIds *found, Error *err
 Status store_find(Store *store, const RunQuery *query, Arena *arena, RunIds *found, Error *error) {
     SCOPED_ROLLBACK(store);
     SCOPED_ARENA(scratch);
-    Search search = {.store = store, .warning = query->warning};
+    RunSearch search = {.store = store, .warning = query->warning};
     TRY(sql_execute(store, "BEGIN", error));
     TRY(sql_integer(store, "SELECT max(id) FROM runs WHERE id > 0", &search.last_id, error));
     if (search.last_id >= INT32_MAX)

@@ -10,14 +10,14 @@ typedef struct {
     const char *name;
     const char *sections; // of `fields`, as a list in SQL; NULL for a column of `runs`
     const char *type;     // "text" or "number"
-} Column;
+} ViewColumn;
 
 #define PARAM "'param'"
 #define FACT "'fact'"
 #define MEASURED "'metric', 'timing'"
 
 // Queries may go by position, so the columns up to "note" stay as they are. The other rows of METRICS follow these.
-static const Column COLUMNS[] = {
+static const ViewColumn COLUMNS[] = {
     {"source", PARAM, "text"},
     {"method", PARAM, "text"},
     {"backend", FACT, "text"},
@@ -56,21 +56,21 @@ static bool is_listed(const char *name) {
 }
 
 // The caller frees the text with sqlite3_free. NULL if memory runs out.
-static char *spell(const char *before, void (*add)(sqlite3_str *, const Column *), const char *after) {
+static char *spell(const char *before, void (*add)(sqlite3_str *, const ViewColumn *), const char *after) {
     sqlite3_str *sql = sqlite3_str_new(NULL);
     sqlite3_str_appendall(sql, before);
     for (int i = 0; i < COUNT_OF(COLUMNS); i++) add(sql, &COLUMNS[i]);
     for (const Metric *metric = METRICS; metric->name; metric++)
-        if (!is_listed(metric->name)) add(sql, &(Column){metric->name, MEASURED, "number"});
+        if (!is_listed(metric->name)) add(sql, &(ViewColumn){metric->name, MEASURED, "number"});
     sqlite3_str_appendall(sql, after);
     return sqlite3_str_finish(sql);
 }
 
-static void add_name(sqlite3_str *sql, const Column *column) {
+static void add_name(sqlite3_str *sql, const ViewColumn *column) {
     sqlite3_str_appendf(sql, ", results.\"%w\"", column->name);
 }
 
-static void add_definition(sqlite3_str *sql, const Column *column) {
+static void add_definition(sqlite3_str *sql, const ViewColumn *column) {
     if (column->sections)
         sqlite3_str_appendf(sql, ", (SELECT %s FROM fields WHERE run = id AND section IN (%s) AND name = %Q) AS \"%w\"",
                             column->type, column->sections, column->name, column->name);

@@ -6,7 +6,7 @@
 #include "db/sql.h"
 #include "engine/base/numbers.h"
 
-static Status make_room(RunList *list, Error *error) {
+static Status grow_if_full(RunList *list, Error *error) {
     if (list->count == list->capacity) {
         const int capacity = MAX(16, 2 * list->capacity);
         Result **grown = realloc((void *)list->items, capacity * sizeof(Result *));
@@ -18,14 +18,14 @@ static Status make_room(RunList *list, Error *error) {
 }
 
 Status run_list_move(RunList *list, RunList *from, int place, Error *error) {
-    TRY(make_room(list, error));
+    TRY(grow_if_full(list, error));
     list->items[list->count++] = from->items[place];
     from->items[place] = NULL;
     return STATUS_OK;
 }
 
 static Status add_empty(RunList *list, Result **added, Error *error) {
-    TRY(make_room(list, error));
+    TRY(grow_if_full(list, error));
     *added = calloc(1, sizeof **added);
     if (!*added) return FAIL(error, STATUS_FAILED, "out of memory");
     list->items[list->count++] = *added;

@@ -8,9 +8,9 @@ typedef struct {
     Store *store;
     sqlite3_stmt *insert;
     int64_t run, place;
-} Rows;
+} RowWriter;
 
-static Status save_settings(Rows *rows, const char *section, const Settings *settings, Error *error) {
+static Status save_settings(RowWriter *rows, const char *section, const Settings *settings, Error *error) {
     for (Setting each = {0}; settings_next(settings, &each);) {
         double number = 0;
         if (!param_number(each.value, &number)) number = NAN;
@@ -20,7 +20,7 @@ static Status save_settings(Rows *rows, const char *section, const Settings *set
     return STATUS_OK;
 }
 
-static Status save_values(Rows *rows, const char *section, const Values *values, Error *error) {
+static Status save_values(RowWriter *rows, const char *section, const Values *values, Error *error) {
     for (int i = 0; i < values->count; i++) {
         sql_bind(rows->insert, "iitttr", rows->run, rows->place++, section, values->items[i].name, (const char *)NULL,
                  values->items[i].value);
@@ -32,7 +32,7 @@ static Status save_values(Rows *rows, const char *section, const Values *values,
 static Status save_fields(Store *store, int64_t run, const Result *result, Error *error) {
     SCOPED_STATEMENT(insert);
     TRY(sql_prepare(store, "INSERT INTO fields VALUES (?, ?, ?, ?, ?, ?)", &insert, error));
-    Rows rows = {.store = store, .insert = insert, .run = run};
+    RowWriter rows = {.store = store, .insert = insert, .run = run};
     TRY(save_settings(&rows, "param", &result->params, error));
     TRY(save_settings(&rows, "fact", &result->facts, error));
     TRY(save_values(&rows, "metric", &result->metrics, error));

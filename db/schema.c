@@ -61,12 +61,12 @@ Status schema_prepare(Store *store, Error *error) {
     TRY(sql_execute(store, "BEGIN IMMEDIATE", error));
     TRY(examine(store, &is_empty, error)); // another process may have come first
     if (!is_empty) return STATUS_OK;
-    char marks[128];
-    snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
+    char pragmas[128];
+    snprintf(pragmas, sizeof pragmas, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
              VERSION);
     TRY(sql_execute(store, TABLES, error));
     TRY(results_view_create(store, error));
-    return sql_execute(store, marks, error);
+    return sql_execute(store, pragmas, error);
 }
 
 // The tables are as version 1 made them, and the view is derived from them. So the version stays, and an older keysieve

@@ -32,14 +32,14 @@ static const Suite SUITES[] = {
 
 typedef struct {
     Settings settings, shown;
-} Point;
+} PlannedPoint;
 
 typedef struct {
     Workbench *workbench;
     const Settings *typed;
     Settings applied; // the typed names that some point takes
     int count;
-    Point *points[MOST_POINTS];
+    PlannedPoint *points[MOST_POINTS];
     Arena arena;
 } Bench;
 
@@ -49,7 +49,7 @@ static void bench_free(Bench *bench) {
 
 // A parameter that one of the listed methods does not take would give the same point again.
 static Status add_point(Bench *bench, const Settings *given, const Settings *listed, Error *error) {
-    Point point = {0};
+    PlannedPoint point = {0};
     Kind kind;
     TRY(engine_resolve(bench->workbench->engine, given, &point.settings, &kind, error));
     TRY(settings_set(&point.shown, "method", settings_get(&point.settings, "method"), error));
@@ -61,7 +61,7 @@ static Status add_point(Bench *bench, const Settings *given, const Settings *lis
         if (settings_equal(&bench->points[i]->settings, &point.settings)) return STATUS_OK;
     if (bench->count == MOST_POINTS)
         return FAIL(error, STATUS_BAD_INPUT, "a benchmark has at most %d points", MOST_POINTS);
-    Point *kept = bench->points[bench->count++] = ARENA_NEW(&bench->arena, Point, 1);
+    PlannedPoint *kept = bench->points[bench->count++] = ARENA_NEW(&bench->arena, PlannedPoint, 1);
     TRY(arena_check(&bench->arena, error));
     *kept = point;
     return STATUS_OK;
@@ -127,7 +127,7 @@ static Status plan_points(Bench *bench, bool on_gpu, Error *error) {
     return STATUS_OK;
 }
 
-static Status run_point(Workbench *workbench, const Point *point, double peak, const BenchObserver *observer,
+static Status run_point(Workbench *workbench, const PlannedPoint *point, double peak, const BenchObserver *observer,
                         Error *error) {
     SCOPED_RESULT(result);
     Settings labels = {0};

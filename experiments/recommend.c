@@ -22,7 +22,7 @@ typedef struct {
     Settings *searched, *unseen; // for each source: its name and which queries to take
     RunList dense;               // a run of dense attention on each source
     Arena arena;
-} Search;
+} ReplaySearch;
 
 typedef struct {
     int budget; // its place in the list; the list's length if none will do
@@ -51,7 +51,7 @@ Status recommend_require(RecommendRequest *request, const char *text, Arena *are
     return FAIL(error, STATUS_BAD_INPUT, "recommend needs a requirement, such as --require 'mass>=0.9'");
 }
 
-static void search_free(Search *search) {
+static void search_free(ReplaySearch *search) {
     sweep_free(&search->candidates);
     run_list_free(&search->dense);
     arena_free(&search->arena);
@@ -68,7 +68,7 @@ Status recommend_run(Workbench *workbench, const RecommendRequest *request, cons
     return workbench_store_again(workbench, &all, result, error);
 }
 
-static Status run_one(Search *search, const Settings *settings, Result *result, Error *error) {
+static Status run_one(ReplaySearch *search, const Settings *settings, Result *result, Error *error) {
     return recommend_run(search->workbench, search->request, settings, NULL, false, result, error);
 }
 
@@ -97,7 +97,7 @@ double recommend_cost(const RecommendRequest *request, const Result *run) {
 
 // The mean cost of a run's layers. Unless they have settings of their own, a run's time is that of one sparse layer,
 // which stands for the others but not for those under --dense-layers.
-static double price(const Search *search, int source, const Result *run) {
+static double price(const ReplaySearch *search, int source, const Result *run) {
     const RecommendRequest *request = search->request;
     const Series *layers = result_series(run, "bytes_read_by_layer");
     if (!layers || strcmp(request->cost, "step_us") != 0 || settings_get(&run->params, "by-layer"))
@@ -111,7 +111,7 @@ static double price(const Search *search, int source, const Result *run) {
 }
 
 // Runs a candidate on every source. The cost is infinite if any misses the requirement. `runs` may be NULL.
-static Status try_setting(Search *search, int candidate, int budget, const Settings *splits, RunList *runs,
+static Status try_setting(ReplaySearch *search, int candidate, int budget, const Settings *splits, RunList *runs,
                           double *cost, Error *error) {
     const RecommendRequest *request = search->request;
     const int sources = request->sources.names.count;
@@ -137,7 +137,7 @@ static Status try_setting(Search *search, int candidate, int budget, const Setti
 }
 
 // The smallest budget from `low` up that meets the requirement in the search.
-static Status find_budget(Search *search, int candidate, int low, Standing *standing, Error *error) {
+static Status find_budget(ReplaySearch *search, int candidate, int low, Standing *standing, Error *error) {
     *standing = (Standing){.budget = low, .cost = INFINITY};
     for (; standing->budget < search->budgets.count; standing->budget++) {
         TRY(try_setting(search, candidate, standing->budget, search->searched, NULL, &standing->cost, error));
@@ -147,7 +147,7 @@ static Status find_budget(Search *search, int candidate, int low, Standing *stan
 }
 
 // Runs dense attention, for its cost and to learn how many queries there are to split.
-static Status split_source(Search *search, int source, double *dense_cost, Error *error) {
+static Status split_source(ReplaySearch *search, int source, double *dense_cost, Error *error) {
     Settings dense, *searched = &search->searched[source], *unseen = &search->unseen[source];
     SCOPED_RESULT(result);
     TRY(settings_set(searched, "source", search->request->sources.names.items[source], error));
@@ -173,7 +173,7 @@ static Status split_source(Search *search, int source, double *dense_cost, Error
 
 // Keeps what was given and applies, so that each source still fills in its own defaults.
 static Status resolve_candidate(void *context, const Settings *given, Settings *kept, Error *error) {
-    Search *search = context;
+    ReplaySearch *search = context;
     Settings resolved;
     Kind kind;
     *kept = *given;
@@ -218,7 +218,7 @@ Status recommend_usual_candidates(const RecommendRequest *request, const char *f
     return settings_set(lists, "fit", fits, error);
 }
 
-static Status list_candidates(Search *search, Error *error) {
+static Status list_candidates(ReplaySearch *search, Error *error) {
     const RecommendRequest *request = search->request;
     const WorkloadInfo *info = NULL;
     Settings lists = {0};
@@ -252,7 +252,7 @@ static Status list_candidates(Search *search, Error *error) {
     return sweep_combine(&search->candidates, &lists, &(Resolver){resolve_candidate, search}, error);
 }
 
-static Status choose(Search *search, Standing *standings, Recommendation *found, Error *error) {
+static Status choose(ReplaySearch *search, Standing *standings, Recommendation *found, Error *error) {
     for (;; found->rejected++) {
         int best = 0;
         for (int i = 1; i < search->candidates.count; i++)
@@ -266,7 +266,7 @@ static Status choose(Search *search, Standing *standings, Recommendation *found,
     }
 }
 
-static bool fails_layer(const Search *search, const Recommendation *found, int layer) {
+static bool fails_layer(const ReplaySearch *search, const Recommendation *found, int layer) {
     const RecommendRequest *request = search->request;
     for (int i = 0; i < found->confirmation.count * request->requirement_count; i++) {
         const Filter *requirement = &request->requirements[i % request->requirement_count];
@@ -283,7 +283,7 @@ static bool fails_layer(const Search *search, const Recommendation *found, int l
 }
 
 // Runs exactly what is advised, for its price and so that a report can show it.
-static Status run_advice(Search *search, Recommendation *found, Error *error) {
+static Status run_advice(ReplaySearch *search, Recommendation *found, Error *error) {
     Settings dense = {0};
     TRY(settings_set(&dense, "method", "dense", error));
     for (int source = 0; source < found->confirmation.count; source++) {
@@ -304,7 +304,7 @@ static Status run_advice(Search *search, Recommendation *found, Error *error) {
 }
 
 Status recommend(Workbench *workbench, const RecommendRequest *request, Recommendation *found, Error *error) {
-    SCOPED(search_free) Search search = {.workbench = workbench, .request = request};
+    SCOPED(search_free) ReplaySearch search = {.workbench = workbench, .request = request};
     TRY(recommend_read_budgets(request, &search.arena, &search.budgets, error));
     TRY(list_candidates(&search, error));
     for (Setting each = {0}; settings_next(&request->lists, &each);)

@@ -131,10 +131,10 @@ Status sweep_combine(Sweep *sweep, const Settings *lists, const Resolver *resolv
 typedef struct {
     Sweep *sweep;
     Engine *engine;
-} Planner;
+} SweepPlanner;
 
 static Status resolve_by_engine(void *context, const Settings *given, Settings *resolved, Error *error) {
-    const Planner *planner = context;
+    const SweepPlanner *planner = context;
     const WorkloadInfo *info = NULL;
     Kind kind;
     TRY(engine_resolve(planner->engine, given, resolved, &kind, error));
@@ -158,7 +158,7 @@ Status sweep_add(Sweep *sweep, Workbench *workbench, const char *source, const S
         const int before = sweep->count;
         TRY(settings_set(&with_source, "source", sources.names.items[i], error));
         const Status status =
-            sweep_combine(sweep, &with_source, &(Resolver){resolve_by_engine, &(Planner){sweep, engine}}, error);
+            sweep_combine(sweep, &with_source, &(Resolver){resolve_by_engine, &(SweepPlanner){sweep, engine}}, error);
         if (status != STATUS_OK && (sweep->count == before || sweep->count == MOST_POINTS))
             return status; // the lists are at fault
         if (outcome != STATUS_OK) outcome = status;

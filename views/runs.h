@@ -71,7 +71,7 @@ void runs_describe(Runs runs, bool timed, char *text, size_t size);
 // Which of the reported values judges attention: "mass", or "output_error" beside a tail, which mass cannot see.
 const char *reported_quality(const Names *reported);
 
-// Whether a value is one of the few that a brief table shows.
+// Whether a value is one of the few that a compact table shows.
 bool reported_is_headline(const Names *reported, const char *name);
 
 const char *runs_quality(Runs runs);

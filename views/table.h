@@ -54,19 +54,19 @@ void table_free(Table *table);
 // Writes text so that Markdown shows it as it is.
 void markdown_write(FILE *file, const char *text);
 
-// A row for each run: its number, parameters, facts, metrics and timings. If `brief`, only the parameters that vary and
-// the main values.
-Status table_of_runs(Runs runs, bool brief, Table *table, Error *error);
+// A row for each run: its number, parameters, facts, metrics and timings. If `compact`, only the parameters that vary
+// and the main values.
+Status table_of_runs(Runs runs, bool compact, Table *table, Error *error);
 
 // The same in two steps, for runs that come a few at a time.
 typedef struct {
     Names settings, values;
 } RunColumns;
 
-RunColumns table_choose_columns(const RunSummary *summary, bool brief);
+RunColumns table_choose_columns(const RunSummary *summary, bool compact);
 Status table_with_columns(Runs runs, const RunColumns *columns, Table *table, Error *error);
 
-// The brief one, with these metrics and timings.
+// The compact table, with these metrics and timings.
 Status table_of_values(Runs runs, const Names *values, Table *table, Error *error);
 
 // A column for each run and a row for each value, and for each parameter that varies.

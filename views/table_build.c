@@ -55,19 +55,20 @@ Status table_of_values(Runs runs, const Names *values, Table *table, Error *erro
     return table_with_columns(runs, &(RunColumns){telling_settings(runs), *values}, table, error);
 }
 
-RunColumns table_choose_columns(const RunSummary *summary, bool brief) {
+RunColumns table_choose_columns(const RunSummary *summary, bool compact) {
     const Names fields = run_summary_fields(summary), reported = run_summary_reported(summary);
     RunColumns columns = {.settings = telling_fields(summary)};
-    for (int i = 0; i < fields.count && !brief; i++) names_add(&columns.settings, fields.items[i]);
+    for (int i = 0; i < fields.count && !compact; i++) names_add(&columns.settings, fields.items[i]);
     for (int i = 0; i < reported.count; i++)
-        if (!brief || reported_is_headline(&reported, reported.items[i])) names_add(&columns.values, reported.items[i]);
+        if (!compact || reported_is_headline(&reported, reported.items[i]))
+            names_add(&columns.values, reported.items[i]);
     return columns;
 }
 
-Status table_of_runs(Runs runs, bool brief, Table *table, Error *error) {
+Status table_of_runs(Runs runs, bool compact, Table *table, Error *error) {
     SCOPED_RUN_SUMMARY(summary);
     for (int i = 0; i < runs.count; i++) run_summary_add(&summary, runs.items[i]);
-    const RunColumns columns = table_choose_columns(&summary, brief);
+    const RunColumns columns = table_choose_columns(&summary, compact);
     return table_with_columns(runs, &columns, table, error);
 }
 

@@ -14,9 +14,9 @@ typedef struct {
     Workload **workloads;
     int count;
     Arena arena;
-} Inputs;
+} OpenWorkloads;
 
-static void inputs_close(Inputs *inputs) {
+static void inputs_close(OpenWorkloads *inputs) {
     for (int i = 0; i < inputs->count; i++) workload_close(inputs->workloads[i]);
     engine_destroy(inputs->engine);
     arena_free(&inputs->arena);
@@ -42,7 +42,7 @@ static Status resolve(const Arguments *arguments, const char *source, Settings *
 static Status calibrate(const Arguments *arguments, Error *error) {
     const char *path = settings_get(&arguments->flags, "output");
     if (!path) return FAIL(error, STATUS_BAD_INPUT, "calibrate needs -o FILE");
-    SCOPED(inputs_close) Inputs inputs = {0};
+    SCOPED(inputs_close) OpenWorkloads inputs = {0};
     Sources sources = {0};
     Settings settings = {0};
     Calibration calibration = {.sample = USUAL_SAMPLE};

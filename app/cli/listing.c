@@ -13,7 +13,7 @@ static Status load_page(Store *store, RunIds ids, int first, RunList *page, Erro
 }
 
 // The runs are read three times: for the columns, for their widths, which CSV does without, and to be written.
-Status listing_write_table(Store *store, RunIds ids, bool brief, TableFormat format, FILE *file, Error *error) {
+Status listing_write_table(Store *store, RunIds ids, bool compact, TableFormat format, FILE *file, Error *error) {
     SCOPED_RUN_LIST(page);
     SCOPED_RUN_SUMMARY(summary);
     summary.copies_names = true;
@@ -22,7 +22,7 @@ Status listing_write_table(Store *store, RunIds ids, bool brief, TableFormat for
         for (int i = 0; i < page.count; i++) run_summary_add(&summary, page.items[i]);
     }
     TRY(arena_check(&summary.arena, error));
-    const RunColumns columns = table_choose_columns(&summary, brief);
+    const RunColumns columns = table_choose_columns(&summary, compact);
     TableLayout layout = {0};
     for (int is_writing = format == TABLE_CSV; is_writing <= 1; is_writing++)
         for (int first = 0; first < ids.count && !ferror(file); first += PAGE_SIZE) {

@@ -8,10 +8,10 @@
 typedef struct {
     ProgressBar *bar;
     RunList *runs;
-} Gathering;
+} GridResults;
 
 static Status gather(void *context, int place, const Result *result, Error *error) {
-    const Gathering *gathering = context;
+    const GridResults *gathering = context;
     (void)place;
     warn_of_reading(result);
     progress_bar_advance(gathering->bar, false);
@@ -35,7 +35,7 @@ static Status run_generated(const Arguments *arguments, Workbench *workbench, co
     TRY(grid_plan(settings_get(given, "keys"), settings_get(given, "depth"), repeats, &arena, &grid, error));
     TRY(grid_cell(&grid, given, 0, &cell, error));
     TRY(check_flags(arguments, workbench, &cell, error));
-    ((Gathering *)observer->context)->bar->total = grid_size(&grid);
+    ((GridResults *)observer->context)->bar->total = grid_size(&grid);
     return grid_run(workbench, &grid, given, observer, error);
 }
 
@@ -50,7 +50,7 @@ static Status run_recorded(const Arguments *arguments, Workbench *workbench, Set
     warn_of_skipped(&sources.skipped);
     if (sources.names.count) TRY(settings_set(given, "source", sources.names.items[0], error));
     TRY(check_flags(arguments, workbench, given, error));
-    ((Gathering *)observer->context)->bar->total = sources.names.count;
+    ((GridResults *)observer->context)->bar->total = sources.names.count;
     return grid_run_recorded(workbench, &sources, given, observer, error);
 }
 
@@ -64,7 +64,7 @@ static Status niah(const Arguments *arguments, Error *error) {
     TRY(settings_set(&labels, "origin", "niah", error));
     TRY(arguments_open_workbench(arguments, &workbench, error));
     const GridObserver observer = {
-        .finished = gather, .context = &(Gathering){&bar, &runs}, .progress = &bar.progress, .labels = &labels};
+        .finished = gather, .context = &(GridResults){&bar, &runs}, .progress = &bar.progress, .labels = &labels};
     const bool is_generated = arguments->count <= 1 && settings_is(&given, "source", "gen:needle");
     TRY(is_generated ? run_generated(arguments, &workbench, &given, &observer, error)
                      : run_recorded(arguments, &workbench, &given, &observer, error));

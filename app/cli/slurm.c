@@ -6,21 +6,22 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "experiments/child.h"
 #include "app/cli/json.h"
 #include "app/cli/sweep.h"
 #include "engine/workloads/formats/pending_file.h"
+#include "experiments/child.h"
 
-static const char TASK_SCRIPT[] = "#!/bin/sh\nprogram=$1 folder=$2 tasks=$3 command=$4 task=$SLURM_ARRAY_TASK_ID\nshift 4\n"
-                                  "exec \"$program\" \"$command\" --shard \"$task/$tasks\" --db \"$folder/$task.db\" \"$@\"\n";
+static const char TASK_SCRIPT[] =
+    "#!/bin/sh\nprogram=$1 folder=$2 tasks=$3 command=$4 task=$SLURM_ARRAY_TASK_ID\nshift 4\n"
+    "exec \"$program\" \"$command\" --shard \"$task/$tasks\" --db \"$folder/$task.db\" \"$@\"\n";
 static const char MERGE_SCRIPT[] = "#!/bin/sh\nexec \"$1\" merge --db \"$3\" \"$2\"/*.db\n";
 
 typedef struct {
     char program[PATH_MAX], database[PATH_MAX], folder[PATH_MAX];
-} Places;
+} JobPaths;
 
 // The same sweep gets the same folder, so submitting it again resumes each task.
-static Status make_folder(const Arguments *arguments, int tasks, Places *places, Error *error) {
+static Status make_folder(const Arguments *arguments, int tasks, JobPaths *places, Error *error) {
     uint64_t hash = XXH3_64bits_withSeed(arguments->params.text, arguments->params.used, tasks);
     for (int i = 0; i < arguments->count; i++)
         hash = XXH3_64bits_withSeed(arguments->operands[i], strlen(arguments->operands[i]), hash);
@@ -33,7 +34,7 @@ static Status make_folder(const Arguments *arguments, int tasks, Places *places,
     return FAIL(error, STATUS_BAD_INPUT, "cannot make the folder %s: %s", places->folder, strerror(errno));
 }
 
-static void begin(Words *words, const Places *places, const char *name, const char *log) {
+static void begin(Words *words, const JobPaths *places, const char *name, const char *log) {
     char escaped[2 * PATH_MAX] = "", *end = escaped; // sbatch expands % in the name of a log
     for (const char *letter = places->folder; *letter; letter++) {
         if (*letter == '%') *end++ = '%';
@@ -46,7 +47,7 @@ static void begin(Words *words, const Places *places, const char *name, const ch
 }
 
 // Writes the script, and adds it with its first two arguments.
-static Status add_script(Words *words, const Places *places, const char *name, const char *script, Error *error) {
+static Status add_script(Words *words, const JobPaths *places, const char *name, const char *script, Error *error) {
     words_add(words, "%s/%s.sh", places->folder, name);
     TRY(arena_check(&words->arena, error));
     SCOPED_PENDING_FILE(file);
@@ -66,7 +67,8 @@ static Status submit(const Words *words, long *job, Error *error) {
     return FAIL(error, STATUS_FAILED, "sbatch did not accept the job");
 }
 
-static Status submit_array(const char *command, const Arguments *arguments, const Places *places, int tasks, long *job, Error *error) {
+static Status submit_array(const char *command, const Arguments *arguments, const JobPaths *places, int tasks,
+                           long *job, Error *error) {
     SCOPED_WORDS(words);
     begin(&words, places, "sweep", "%a");
     const char *options = settings_get(&arguments->flags, "sbatch");
@@ -85,7 +87,7 @@ static Status submit_array(const char *command, const Arguments *arguments, cons
     return submit(&words, job, error);
 }
 
-static Status submit_merge(const Places *places, long array, long *job, Error *error) {
+static Status submit_merge(const JobPaths *places, long array, long *job, Error *error) {
     SCOPED_WORDS(words);
     begin(&words, places, "merge", "merge");
     words_add(&words, "--dependency=afterany:%ld", array); // what finished is kept even if a task fails
@@ -99,7 +101,7 @@ static Status submit_merge(const Places *places, long array, long *job, Error *e
 }
 
 Status slurm_submit(const char *command, const Arguments *arguments, const Store *store, int tasks, Error *error) {
-    Places places;
+    JobPaths places;
     long array = 0, merge = 0;
     TRY(own_program(places.program, error));
     if (!realpath(store_path(store), places.database))

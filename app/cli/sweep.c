@@ -13,7 +13,7 @@
 typedef struct {
     ProgressBar *bar;
     RunIds *runs;
-} Gathering;
+} SweepResults;
 
 static Label describe_finished(const Result *run) {
     Label label = run_label(run, &(Names){7, {"task", "sample", "keys", "depth", "seed", "method", "budget"}});
@@ -27,7 +27,7 @@ static Label describe_finished(const Result *run) {
 }
 
 static Status gather(void *context, const Result *result, bool was_stored, Error *error) {
-    const Gathering *gathering = context;
+    const SweepResults *gathering = context;
     progress_bar_advance(gathering->bar, was_stored);
     if (!was_stored && model_source_name(settings_get(&result->params, "source")))
         progress_bar_log(gathering->bar, describe_finished(result).text);
@@ -61,7 +61,7 @@ Status sweep_perform(Workbench *workbench, const Sweep *sweep, const char *origi
     TRY(settings_set(&labels, "origin", origin, error));
     announce(sweep);
     SCOPED_PROGRESS_BAR(bar, sweep->count);
-    const SweepObserver observer = {gather, &(Gathering){&bar, runs}, &bar.progress, &labels};
+    const SweepObserver observer = {gather, &(SweepResults){&bar, runs}, &bar.progress, &labels};
     const Status status = sweep_run(workbench, sweep, &observer, error);
     progress_bar_clear(&bar);
     if (bar.skipped) fprintf(stderr, "%d stored already\n", bar.skipped);

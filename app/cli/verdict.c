@@ -5,9 +5,9 @@
 
 _Static_assert((int)MOST_BOUNDS >= (int)MOST_REQUIREMENTS, "a verdict holds every condition");
 
-static Bound bound_of(const Filter *filter) {
+static MetricLimit bound_of(const Filter *filter) {
     const double number = filter->number;
-    Bound bound = {.name = metric_find(filter->name)->name, .low = -INFINITY, .high = INFINITY};
+    MetricLimit bound = {.name = metric_find(filter->name)->name, .low = -INFINITY, .high = INFINITY};
     switch (filter->relation) {
     case IS_BELOW: bound.high = nextafter(number, -INFINITY); break;
     case IS_AT_MOST: bound.high = number; break;

@@ -72,13 +72,13 @@ static Status check_any(Ui *ui) {
 
 static Status mark(Ui *ui) {
     TRY(check_any(ui));
-    Marks *marks = &ui->browser.marks;
+    MarkedRuns *marks = &ui->browser.marks;
     const int64_t id = ui->browser.found.ids[ui->browser.row];
-    const int place = marks_find(marks, id);
+    const int place = marked_find(marks, id);
     if (place >= 0)
         memmove(marks->ids + place, marks->ids + place + 1, (size_t)(--marks->count - place) * sizeof id);
-    else if (marks->count == MOST_MARKS)
-        return FAIL(&ui->error, STATUS_BAD_INPUT, "at most %d runs can be marked; U unmarks them all", MOST_MARKS);
+    else if (marks->count == MOST_MARKED)
+        return FAIL(&ui->error, STATUS_BAD_INPUT, "at most %d runs can be marked; U unmarks them all", MOST_MARKED);
     else
         marks->ids[marks->count++] = id;
     return move(ui);
@@ -126,7 +126,7 @@ static Status ask_tag(Ui *ui, LineEditor *editor) {
 }
 
 static Status tag(Ui *ui) {
-    Marks runs = browser_chosen(&ui->browser);
+    MarkedRuns runs = browser_chosen(&ui->browser);
     TRY(store_tag(ui->store, (RunIds){runs.count, runs.ids}, ui->argument, ui->amount, &ui->error));
     return browser_search(ui);
 }
@@ -150,11 +150,11 @@ static Status note(Ui *ui) {
 
 static Status delete_chosen(Ui *ui) {
     Browser *browser = &ui->browser;
-    Marks runs = browser_chosen(browser);
+    MarkedRuns runs = browser_chosen(browser);
     TRY(check_any(ui));
     TRY(store_delete(ui->store, (RunIds){runs.count, runs.ids}, true, &ui->error));
     if (browser->deletion_count == MOST_DELETIONS)
-        memmove(browser->deletions, browser->deletions + 1, (size_t)--browser->deletion_count * sizeof(Marks));
+        memmove(browser->deletions, browser->deletions + 1, (size_t)--browser->deletion_count * sizeof(MarkedRuns));
     browser->deletions[browser->deletion_count++] = runs;
     browser->marks.count = 0;
     ui_say(ui, CAUTION, "deleted %d run%s; u undoes that", runs.count, runs.count == 1 ? "" : "s");
@@ -164,7 +164,7 @@ static Status delete_chosen(Ui *ui) {
 static Status restore(Ui *ui) {
     Browser *browser = &ui->browser;
     if (!browser->deletion_count) return FAIL(&ui->error, STATUS_BAD_INPUT, "there is no deletion to undo");
-    Marks *runs = &browser->deletions[browser->deletion_count - 1];
+    MarkedRuns *runs = &browser->deletions[browser->deletion_count - 1];
     TRY(store_delete(ui->store, (RunIds){runs->count, runs->ids}, false, &ui->error));
     browser->deletion_count--;
     ui_say(ui, GOOD, "restored %d run%s", runs->count, runs->count == 1 ? "" : "s");

@@ -7,15 +7,15 @@
 #include "db/run_list.h"
 #include "views/runs.h"
 
-enum { MOST_MARKS = 24, MOST_DELETIONS = 32 };
+enum { MOST_MARKED = 24, MOST_DELETIONS = 32 };
 
 // What is folded away.
 typedef enum { HIDE_DETAILS, HIDE_EXPLORATION, HIDE_NOTHING, HIDING_COUNT } Hiding;
 
 typedef struct {
     int count;
-    int64_t ids[MOST_MARKS];
-} Marks;
+    int64_t ids[MOST_MARKED];
+} MarkedRuns;
 
 typedef struct {
     char filter[PATH_MAX];
@@ -37,8 +37,8 @@ typedef struct {
     Arena page_arena;
     Names columns;
 
-    Marks marks;
-    Marks deletions[MOST_DELETIONS];
+    MarkedRuns marks;
+    MarkedRuns deletions[MOST_DELETIONS];
     int deletion_count;
 } Browser;
 
@@ -52,10 +52,10 @@ Status browser_follow(Ui *ui, bool *changed);
 Status browser_load(Browser *browser, Store *store, int first, int count, Error *error);
 
 // The marked runs, or else the one under the cursor. There may be none.
-Marks browser_chosen(const Browser *browser);
+MarkedRuns browser_chosen(const Browser *browser);
 
 // The place of a run among the marks, or -1.
-int marks_find(const Marks *marks, int64_t id);
+int marked_find(const MarkedRuns *marks, int64_t id);
 int browser_column(const Browser *browser);
 void browser_draw(Ui *ui, Area body, Area help);
 void browser_close(Browser *browser);

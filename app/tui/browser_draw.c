@@ -121,7 +121,7 @@ static void draw_table(Ui *ui, Area body, Area help) {
         return;
     }
     for (int y = 1, row = browser->first_row; y <= height && row < browser->found.count; y++, row++) {
-        const bool current = row == browser->row, marked = marks_find(&browser->marks, browser->found.ids[row]) >= 0;
+        const bool current = row == browser->row, marked = marked_find(&browser->marks, browser->found.ids[row]) >= 0;
         if (current) area_fill(area_part(table, (Rect){0, y, table.width, 1}), CHOSEN, ' ');
         area_print(table, 0, y, current ? CHOSEN : ACCENT, "%s%s", current ? "▸" : " ", marked ? "◆" : " ");
     }

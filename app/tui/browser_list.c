@@ -107,15 +107,15 @@ Status browser_load(Browser *browser, Store *store, int first, int count, Error 
     return status;
 }
 
-int marks_find(const Marks *marks, int64_t id) {
+int marked_find(const MarkedRuns *marks, int64_t id) {
     for (int i = 0; i < marks->count; i++)
         if (marks->ids[i] == id) return i;
     return -1;
 }
 
-Marks browser_chosen(const Browser *browser) {
+MarkedRuns browser_chosen(const Browser *browser) {
     if (browser->marks.count || !browser->found.count) return browser->marks;
-    return (Marks){1, {browser->found.ids[browser->row]}};
+    return (MarkedRuns){1, {browser->found.ids[browser->row]}};
 }
 
 int browser_column(const Browser *browser) {

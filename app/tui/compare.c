@@ -66,11 +66,11 @@ static Status enter(Ui *ui) {
     Compare *compare = &ui->compare;
     if (ui->view->update && ui->task_view.opener == &COMPARE_VIEW) return STATUS_OK;
     if (ui->view != &BROWSER_VIEW) TRY(browser_search(ui));
-    Marks ids = browser_chosen(&ui->browser);
+    MarkedRuns ids = browser_chosen(&ui->browser);
     const Explore *explore = &ui->explore;
     if (ui->view == &EXPLORE_VIEW && explore->baseline.id && explore->shown.id &&
         explore->shown.id != explore->baseline.id)
-        ids = (Marks){2, {explore->baseline.id, explore->shown.id}};
+        ids = (MarkedRuns){2, {explore->baseline.id, explore->shown.id}};
     if (!ids.count) return FAIL(&ui->error, STATUS_BAD_INPUT, "there are no runs to compare yet");
     Compare loaded = {.pane_set.focus = SIDE};
     Status status = run_list_load(&loaded.runs, ui->store, (RunIds){ids.count, ids.ids}, &ui->error);

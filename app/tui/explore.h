@@ -27,10 +27,10 @@ typedef struct {
     Arena arena;
 } FileList;
 
-typedef enum { ROLE_PREVIEW, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_VERSUS_TILE, ROLE_SPEED } Role;
+typedef enum { ROLE_PREVIEW, ROLE_MAIN, ROLE_POINT, ROLE_TILE, ROLE_VERSUS_TILE, ROLE_SPEED } JobRole;
 
 typedef struct {
-    Role role;
+    JobRole role;
     uint64_t key;
     Task task;
 } PlannedTask;
@@ -105,7 +105,7 @@ int explore_file_place(const Explore *explore, const char *name);
 Status explore_refresh(Ui *ui);
 
 // For the planners. The second adds a task for each value of the swept parameter.
-Status explore_plan_task(TaskPlan *plan, Role role, const Task *task, Error *error);
+Status explore_plan_task(TaskPlan *plan, JobRole role, const Task *task, Error *error);
 Status explore_plan_curve(Explore *explore, const Settings *base, Error *error);
 
 // The maps on offer, as in "needles|mass_by_head".

@@ -16,7 +16,7 @@ typedef struct {
     const Error *failure; // the last one; NULL if there is none
 } Harvest;
 
-static void harvest(Ui *ui, Role role, Harvest *found) {
+static void harvest(Ui *ui, JobRole role, Harvest *found) {
     const TaskPlan *plan = &ui->explore.plan;
     *found = (Harvest){.runs.items = found->items};
     for (const PlannedTask *planned = plan->tasks; planned < plan->tasks + plan->count; planned++) {

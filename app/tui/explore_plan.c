@@ -49,7 +49,7 @@ static Range needle_lengths(const Explore *explore) {
     return range;
 }
 
-Status explore_plan_task(TaskPlan *plan, Role role, const Task *task, Error *error) {
+Status explore_plan_task(TaskPlan *plan, JobRole role, const Task *task, Error *error) {
     if (plan->count == MOST_PLANNED_TASKS)
         return FAIL(error, STATUS_FAILED, "the charts need over %d runs", MOST_PLANNED_TASKS);
     PlannedTask *planned = &plan->tasks[plan->count++];
@@ -109,7 +109,7 @@ static Status name_grid(const Explore *explore, Task *task, Error *error) {
     return STATUS_OK;
 }
 
-static Status plan_tiles(Explore *explore, const Settings *base, Role role, const Range *x, const Range *y,
+static Status plan_tiles(Explore *explore, const Settings *base, JobRole role, const Range *x, const Range *y,
                          Error *error) {
     Task task = {.kind = TASK_SCORE, .origin = ORIGIN_DETAIL, .settings = *base};
     if (strcmp(explore->plan.map, NEEDLE_MAP) == 0) TRY(name_grid(explore, &task, error));

@@ -18,6 +18,6 @@ void error_add_context(Error *error, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
-    const size_t used = strlen(error->message), room = sizeof error->message - used;
-    snprintf(error->message + used, room, ": %.*s", (int)(sizeof cause.message - 3), cause.message);
+    const size_t used = strlen(error->message), left = sizeof error->message - used;
+    snprintf(error->message + used, left, ": %.*s", (int)(sizeof cause.message - 3), cause.message);
 }

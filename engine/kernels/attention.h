@@ -33,7 +33,7 @@ typedef struct {
     const int32_t *slots;        // [requests]: where each has its part of every index array; NULL for its own number
     const Budget *budgets;       // [slot_count]; NULL if no kernel of the step selects
     int slot_count;
-    int window; // a request sees so many last keys; 0 for all
+    int window; // how many of its last keys a request sees; 0 for all
 } Ragged;
 
 // One decode step: one query for each head.
@@ -76,7 +76,7 @@ typedef struct {
     float *taints;             // [sequences]: encoding a key that is not finite makes its sequence's NaN; may be NULL
     float *center, *whitening; // [sequences, dim] and [sequences, dim, dim], or both NULL
     float *scan_basis;         // what queries are projected on: the basis in the keys' own space
-    int sweeps;                // with which binary_step encodes its new keys
+    int sweeps;                // passes of bit flips when binary_step encodes its new keys
 
     // [sequences], or NULL. With these, a code's last ERROR_BITS bits have zero rows in the basis, and encoding ends by
     // writing the level min(3, floor(error / step)) there: low bit first, with h = +1 for a 1 and h = -1 for a 0.

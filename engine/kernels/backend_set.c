@@ -1,3 +1,4 @@
+// Opens back ends by name, and turns "auto" into the GPU if it can be opened and the CPU otherwise.
 #include "engine/kernels/backend_set.h"
 
 #include <string.h>

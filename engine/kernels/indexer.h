@@ -19,7 +19,7 @@ typedef struct {
     int table_stride;
     int count, page_keys; // a page's keys are a power of two, from LEAST_PAGE_KEYS
     int64_t stride;       // bytes from one page to the next
-    int request_rows;     // so many consecutive rows belong to one request
+    int request_rows;     // how many consecutive rows belong to one request
 } KeyPages;
 
 enum { LEAST_PAGE_KEYS = 32 };

@@ -1,4 +1,5 @@
-// The rules of attention.h for host code: whose list is whose, how scores combine and what a logit is.
+// Functions that apply the rules of attention.h in host code: which heads own a list of keys, how their scores combine,
+// where a row lies, and how a product becomes a logit.
 #pragma once
 
 #include <math.h>
@@ -54,7 +55,7 @@ static inline float learned_sink_logit(const KvCache *cache, const Decode *decod
     return decode->sink_logits ? decode->sink_logits[head % (cache->kv_heads * cache->group)] : -INFINITY;
 }
 
-// The same, or NaN in a tainted sequence.
+// The same logit, or NaN if the sequence holds a key that is not finite (see Decode.taints).
 static inline float sink_logit(const KvCache *cache, const Decode *decode, int head) {
     const float logit = learned_sink_logit(cache, decode, head);
     return decode->taints ? logit + decode->taints[head / cache->group] : logit;

@@ -42,7 +42,7 @@ enum {
     TAIL_EXACT_KEYS = 16,
 };
 
-// What a, half the variance of the logit of a key with the mean error, adds to the last two weights and the constant.
+// The multiples of a (see stage 1) that make the weights of the two error bits and go into the constant.
 #define TAIL_LOW_BIT_SHARE 0.375F
 #define TAIL_HIGH_BIT_SHARE 0.75F
 #define TAIL_CONSTANT_SHARE 1.5F
@@ -52,8 +52,8 @@ struct TailIndex {
     // It has a center, a whitening and error_steps, and at most one sweep. The error bits' rows of both bases are zero.
     BinaryIndex binary;
     int value_dim;
-    uint16_t
-        *error_factor; // bf16 [sequences, dim, dim]: a C for which C^T C stands for the covariance of the codes' errors
+    // bf16 [sequences, dim, dim]: a C for which C^T C stands for the covariance of the codes' errors.
+    uint16_t *error_factor;
     uint16_t *value_rows; // bf16 [sequences, bits + 1, value_dim]: each bit's share of a value, then the constant one
     int32_t *fitted;      // [sequences]: the request's length at its last fit
     int32_t *most_recent; // [sequences]: the most last keys that are forced for having come after that fit
@@ -92,15 +92,15 @@ TAIL_RULE int tail_quad(TailSample sample, int site) {
     return sample.first_quad + (int)((uint64_t)(2 * site + 1) * (uint64_t)sample.quads / (2 * TAIL_SITES));
 }
 
-// The rank within a part, from 1, that about three budgets of keys reach, or one budget and 6% of the keys if that is
-// fewer. There is at least one free key.
+// Which of a part's sampled scores, counted from the best as 1, gives the threshold. It is chosen so that about three
+// budgets of keys reach it, or one budget plus 6% of the keys if that is fewer. There is at least one free key.
 TAIL_RULE int tail_rank(int free_budget, int free_keys) {
     const int64_t hundredths = MIN(300 * (int64_t)free_budget, 100 * (int64_t)free_budget + 6 * (int64_t)free_keys);
     const int64_t rank = TAIL_PART_KEYS * hundredths / (100 * (int64_t)free_keys) + 2;
     return (int)MIN(rank, (int64_t)TAIL_PART_KEYS);
 }
 
-// A difference of logits that is not positive, in units of the weights. It is 0 if the unit is.
+// Converts a difference of logits, which is not positive, to units of the quantised weights. A unit of 0 gives 0.
 TAIL_RULE int tail_offset(float difference, float unit, int bits) {
     return unit > 0 ? (int)roundf(fmaxf(difference / unit, -127.0F * (float)bits)) : 0;
 }

@@ -15,7 +15,7 @@ typedef struct {
     const Settings *settings; // resolved
     KvCache cache;            // of these requests alone
     int count;                // at least 1
-    int total;                // the keys that a share is taken of
+    int total;                // the number of keys that a percentage refers to
     int window;               // 0 for none
     int steps;                // decode steps to come; 0 if that is not known
     int layer;
@@ -24,7 +24,7 @@ typedef struct {
     // The caller's memory on the back end, as large as the method's Needs say. The first two serve all `slots`.
     int slot, slots;
     char *index_memory, *plan_memory;
-    char *step_memory; // holds anything at the start of a step
+    char *step_memory; // scratch, whose contents are undefined at the start of a step
 
     // The last queries before the decode steps, oldest first. Host.
     int earlier;
@@ -47,7 +47,7 @@ typedef struct {
     bool has_slow_path; // its kernel sets Decode.slow_lists
 } Needs;
 
-// What a budget comes to for one prompt.
+// The number of keys that the budget's settings give one prompt.
 typedef struct {
     Budget budget;
     int asked;   // keys, which is what exact top-k gets in a comparison; 0 for a method without a budget
@@ -86,8 +86,8 @@ enum { MOST_INDEX_PARTS = 4, METHOD_TABLES = 5 };
 // so that a GPU can capture it. Its `state` is NULL, and its arenas last only for the call. An untuned method instead
 // takes one request at a time, and may keep a `state` on the host.
 typedef struct {
-    // `largest` fills every slot, and has neither keys nor memory. The rule and the list's length are filled in
-    // already.
+    // Says what the method needs. `largest` is the largest prompt that the plan allows: it fills every slot, and has
+    // neither keys nor memory. The rule and the list's length are filled in already.
     Status (*describe)(const Prompt *largest, Needs *, Error *);
 
     Status (*index)(const Prompt *, Arena *, void **state, Error *);
@@ -102,7 +102,7 @@ typedef struct {
     // How many new keys may follow a fit on so many before `refit` is due; 0 for any number.
     int (*refit_interval)(const Prompt *, int fitted);
 
-    // Finds the budget that the settings ask for in the allotment already, and may change it.
+    // The allotment already holds the budget that the settings ask for. This stage may change it.
     Status (*plan)(const Prompt *, const void *state, const Needs *, Arena *, Allotment *, Error *);
 
     // Adds the step's new keys, selects and attends. For an untuned method `append` has added them already, and only it
@@ -154,8 +154,8 @@ typedef struct {
     bool (*wants_tuning)(const IndexerJob *);
     Status (*tune)(const IndexerJob *, Tuning *, Error *);
 
-    // Reads the chunk's shape and none of its arrays, so a step can afford it. Records in `choices`, which may be NULL,
-    // what each parameter left at auto came to.
+    // Chooses the screening. It reads the chunk's shape and none of its arrays, so it is cheap enough for every step.
+    // It records the value of each parameter that was left at auto in `choices`, which may be NULL.
     Status (*plan)(const IndexerJob *, Screening *, Settings *choices, Error *);
 
     // Untimed. `thresholds` are the rows' own, and the result holds the screening's counts already.

@@ -13,29 +13,29 @@ static const Param PARAMS[] = {
     {0},
 };
 
-// Host.
+// Its arrays are in host memory.
 typedef struct {
     const Primitives *math;
     int heads, dim, words;          // heads of one request; words of one code
     float *matrices[2], *biases[2]; // [heads, dim, dim] and [heads, dim]
     uint64_t *codes;                // [sequences * group, capacity, words]
-} Index;
+} SpotlightIndex;
 
 // The buffers of one step.
 typedef struct {
     float *q;                      // host [sequences * group, dim]
     float *scores, *placed_scores; // [sequences * group, capacity], on the host and on the back end
-} Buffers;
+} ScoreBuffers;
 
-static void apply_layer(const Index *index, int head, int layer, const float *rows, int count, float *to) {
+static void apply_layer(const SpotlightIndex *index, int head, int layer, const float *rows, int count, float *to) {
     const size_t dim = (size_t)index->dim;
     for (int i = 0; i < count; i++) memcpy(to + i * dim, index->biases[layer] + head * dim, dim * sizeof *to);
     index->math->accumulate(rows, index->dim, index->matrices[layer] + head * dim * dim, index->dim, index->dim, to,
                             count);
 }
 
-// At most HASHED_ROWS at a time.
-static void hash_rows(const Index *index, int head, const float *rows, int count, uint64_t *codes) {
+// Hashes at most HASHED_ROWS rows.
+static void hash_rows(const SpotlightIndex *index, int head, const float *rows, int count, uint64_t *codes) {
     float y[HASHED_ROWS * MOST_DIM], z[HASHED_ROWS * MOST_DIM];
     apply_layer(index, head % index->heads, 0, rows, count, y);
     for (int i = 0; i < count * index->dim; i++) y[i] = rows[i] + y[i] / (1 + expf(-y[i]));
@@ -48,7 +48,7 @@ static void hash_rows(const Index *index, int head, const float *rows, int count
 
 static Status append(const Prompt *prompt, void *built, int first, int count, Error *error) {
     SCOPED_ARENA(arena);
-    const Index *index = built;
+    const SpotlightIndex *index = built;
     const KvCache *cache = &prompt->cache;
     float *keys = ARENA_NEW(&arena, float, (size_t)count * cache->dim);
     KeyRange range;
@@ -66,7 +66,7 @@ static Status append(const Prompt *prompt, void *built, int first, int count, Er
     return STATUS_OK;
 }
 
-static Status read_weights(const FileReaders *files, const char *path, int layer, Arena *arena, Index *index,
+static Status read_weights(const FileReaders *files, const char *path, int layer, Arena *arena, SpotlightIndex *index,
                            Error *error) {
     static const char *const NAMES[] = {"w1", "w2", "b1", "b2"};
     SCOPED_TENSOR_SET(set);
@@ -105,14 +105,14 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     if (!path)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--method spotlight needs --hash-weights FILE, which 'keysieve train-spotlight' writes");
-    Index *index = *built = ARENA_NEW(arena, Index, 1);
+    SpotlightIndex *index = *built = ARENA_NEW(arena, SpotlightIndex, 1);
     uint64_t *codes = ARENA_NEW(arena, uint64_t, code_words(cache));
     TRY(arena_check(arena, error));
-    *index = (Index){.math = cpu_primitives(),
-                     .heads = prompt->cache.kv_heads * cache->group,
-                     .dim = cache->dim,
-                     .words = CEIL_DIV(cache->dim, 64),
-                     .codes = codes};
+    *index = (SpotlightIndex){.math = cpu_primitives(),
+                              .heads = prompt->cache.kv_heads * cache->group,
+                              .dim = cache->dim,
+                              .words = CEIL_DIV(cache->dim, 64),
+                              .codes = codes};
     TRY(read_weights(prompt->files, path, prompt->layer, arena, index, error));
     return append(prompt, index, 0, prompt->count, error);
 }
@@ -122,9 +122,9 @@ static Status make_plan(const Prompt *prompt, const void *index, const Needs *ne
     (void)index, (void)needs;
     const KvCache *cache = &prompt->cache;
     const size_t heads = (size_t)cache->sequences * cache->group, size = heads * cache->capacity;
-    Buffers *buffers = allotment->state = ARENA_NEW(arena, Buffers, 1);
-    const Buffers made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
-                          BACKEND_NEW(prompt->backend, arena, float, size)};
+    ScoreBuffers *buffers = allotment->state = ARENA_NEW(arena, ScoreBuffers, 1);
+    const ScoreBuffers made = {ARENA_NEW(arena, float, heads * cache->dim), ARENA_NEW(arena, float, size),
+                               BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
     *buffers = made;
     return STATUS_OK;
@@ -134,8 +134,8 @@ static Status step(const Prompt *prompt, const void *built, const Allotment *all
                    int number, Error *error) {
     (void)number;
     Backend *backend = prompt->backend;
-    const Index *index = built;
-    const Buffers *buffers = allotment->state;
+    const SpotlightIndex *index = built;
+    const ScoreBuffers *buffers = allotment->state;
     const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group,
                  capacity = (size_t)prompt->cache.capacity;
     TRY(download_rows(prompt, decode->q, 0, heads, buffers->q, error));

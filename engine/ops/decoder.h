@@ -1,10 +1,10 @@
-// What keysieve.h adds to the in-place operations: a KV cache of its own, and checks of every value. That header gives
-// the shapes.
+// The decoder behind keysieve.h. It adds a KV cache of its own to the in-place operations, and checks every value that
+// it is given. keysieve.h gives the shapes.
 #pragma once
 
 #include "engine/ops/library.h"
 
-// {0} may be closed.
+// It is safe to close a zeroed decoder.
 typedef struct {
     OpenLayer layer;
     Plan plan;

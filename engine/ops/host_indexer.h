@@ -1,4 +1,4 @@
-// Gives a host back end's indexer kernels the manners of the in-place operation: it clamps ranges and page numbers,
+// Makes a host back end's indexer kernels behave as the in-place operation promises. It clamps ranges and page numbers,
 // takes paged keys, and lists each row's keys in ascending order.
 #pragma once
 

@@ -150,7 +150,7 @@ int keysieve_indexer_describe(KeysieveIndexer *indexer, const KeysieveChunk *chu
     return STATUS_OK;
 }
 
-// Tuning may wait, so it reads how many keys the rows really see.
+// Tuning is allowed to wait for the device, so it can read how many keys the rows really see.
 static Status count_row_keys(IndexerJob *job, Arena *arena, Error *error) {
     IndexerChunk *chunk = &job->chunk, host = *chunk;
     int32_t *ks = ARENA_NEW(arena, int32_t, chunk->rows), *ke = ARENA_NEW(arena, int32_t, chunk->rows);

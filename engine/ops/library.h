@@ -20,7 +20,7 @@ static inline Status library_refuse_null(void) {
 // A struct may be longer than this version's, so long as it sets no member that this version would ignore.
 Status check_size(const char *name, const void *given, size_t known, Error *error);
 
-// {0} may be closed.
+// It is safe to close a zeroed layer.
 typedef struct {
     Settings settings;
     const Method *method;
@@ -37,7 +37,7 @@ Status layer_open_indexer(int device, const char *const *params, OpenLayer *laye
 
 void layer_close(OpenLayer *layer);
 
-// For the length of a call: the layer's locale, its device and a stream.
+// Holds the layer's locale, its device and a stream for the duration of one call.
 typedef struct {
     Backend *backend; // NULL until it has been entered
     locale_t callers;

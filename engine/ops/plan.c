@@ -1,3 +1,5 @@
+// Lays out a plan's memory, and takes a method through its stages. A step runs for the whole batch at once where the
+// kernels can read the requests' lengths themselves, and otherwise for one request after another.
 #include "engine/ops/plan.h"
 
 #include <string.h>
@@ -134,7 +136,7 @@ static Decode decode_of(const Plan *plan, const Step *step) {
     };
 }
 
-// The whole batch in one go, with kernels that find each request's length and slot themselves.
+// Steps the whole batch at once, with kernels that find each request's length and slot themselves.
 static Status step_together(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Step *step,
                             Workspace *workspace, Error *error) {
     const Prompt prompt = plan_prompt(plan, cache, memory, &(Requests){.count = step->requests});
@@ -212,7 +214,7 @@ static Status find_budget(const Plan *plan, const PlanMemory *memory, const Requ
     return STATUS_OK;
 }
 
-// One request of the batch, with its length known on the host.
+// Steps one request of the batch, whose length is known on the host.
 static Status step_request(const Plan *plan, const KvCache *cache, const PlanMemory *memory, const Step *step,
                            int number, const RequestSpan *span, Error *error) {
     const Method *method = plan->method;
@@ -265,8 +267,8 @@ Status plan_step(const Plan *plan, const KvCache *cache, const PlanMemory *memor
     return STATUS_OK;
 }
 
-// Which kernels a step takes depends on the size of its batch, so this goes through the motions of every size. No
-// kernel runs, and so no array is touched.
+// The kernels that a step uses depend on the size of its batch, so this makes a dry run of every size. No kernel runs,
+// and so no array is touched.
 static Status measure_workspace(const Plan *plan, size_t *bytes, Error *error) {
     _Alignas(ALIGNMENT) static int32_t untouched[1];
     char *anywhere = (char *)untouched;

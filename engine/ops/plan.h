@@ -15,7 +15,7 @@ typedef struct {
     size_t lists_at, packed_lists_at, step_memory_at; // in the workspace, which opens with the kernels' own part
 } Plan;
 
-// The host's share of a slot. Only the steps of an untuned method read it.
+// What the host keeps for a slot. Only the steps of an untuned method read it.
 typedef struct {
     int prompt_keys; // 0 until the slot has a budget
     void *state;
@@ -34,7 +34,7 @@ typedef struct {
     int row, slot, count;
     int first_token;
     int prompt_keys;
-    int total; // the keys that a share is taken of
+    int total; // the number of keys that a percentage refers to
 
     // Their last queries before the steps, oldest first. Host.
     int earlier;

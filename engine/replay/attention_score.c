@@ -25,9 +25,9 @@ typedef struct {
     double *by_head[HEAD_METRICS]; // [heads of one request], means over requests and steps
     double *mass_by_step;
     double keys_read, bytes_read, slow_lists;
-} Scorer;
+} StepScorer;
 
-static void add_value(const Scorer *scorer, HeadMetric metric, int head, double value) {
+static void add_value(const StepScorer *scorer, HeadMetric metric, int head, double value) {
     const AttentionLayer *layer = scorer->replay->layer;
     scorer->by_head[metric][head % layer->heads] += value / ((double)layer->batch * scorer->replay->steps);
 }
@@ -39,7 +39,7 @@ static double squared_distance(const float *a, const float *b, int dim) {
 }
 
 // Two zero outputs agree. Against one zero output the cosine is 0 and the error 1.
-static void compare_outputs(const Scorer *scorer, int step, int head) {
+static void compare_outputs(const StepScorer *scorer, int step, int head) {
     const int dim = scorer->replay->layer->value_dim;
     const float *ours = scorer->outcome.output + (size_t)head * dim;
     const float *dense = scorer->dense->output + ((size_t)step * scorer->heads + head) * dim;
@@ -54,7 +54,7 @@ static double share_of_mass(float log_sum, float dense_log_sum) {
     return fmin(exp((double)log_sum - dense_log_sum), 1);
 }
 
-static void score_step(Scorer *scorer, int step) {
+static void score_step(StepScorer *scorer, int step) {
     const Outcome *outcome = &scorer->outcome;
     const size_t first_head = (size_t)step * scorer->heads;
     const int list_heads = scorer->heads / outcome->lists;
@@ -90,7 +90,8 @@ static void score_step(Scorer *scorer, int step) {
 }
 
 // Rounding must not carry a mean of shares past 1.
-static void report_heads(const Scorer *scorer, HeadMetric metric, const char *name, bool with_worst, Values *metrics) {
+static void report_heads(const StepScorer *scorer, HeadMetric metric, const char *name, bool with_worst,
+                         Values *metrics) {
     const int heads = scorer->replay->layer->heads;
     double sum = 0, least = INFINITY;
     for (int head = 0; head < heads; head++) {
@@ -105,7 +106,7 @@ static void report_heads(const Scorer *scorer, HeadMetric metric, const char *na
     if (with_worst) values_set(metrics, worst, least);
 }
 
-static double distance_from_model(const Scorer *scorer) {
+static double distance_from_model(const StepScorer *scorer) {
     const Replay *replay = scorer->replay;
     const AttentionLayer *layer = replay->layer;
     double distance = 0, squares = 0;
@@ -121,7 +122,7 @@ static double distance_from_model(const Scorer *scorer) {
     return sqrt(distance / squares);
 }
 
-static Status add_tail_series(const Scorer *scorer, Result *result, Error *error) {
+static Status add_tail_series(const StepScorer *scorer, Result *result, Error *error) {
     Series *series = NULL;
     TRY(result_add_series(result, "tail_by_head", scorer->replay->layer->heads, false, &series, error));
     for (int head = 0; head < series->count; head++) {
@@ -131,7 +132,7 @@ static Status add_tail_series(const Scorer *scorer, Result *result, Error *error
     return STATUS_OK;
 }
 
-static Status add_series(const Scorer *scorer, Result *result, Error *error) {
+static Status add_series(const StepScorer *scorer, Result *result, Error *error) {
     const Replay *replay = scorer->replay;
     Series *series = NULL;
     TRY(result_add_series(result, "mass_by_head", replay->layer->heads, false, &series, error));
@@ -154,7 +155,7 @@ static Status add_series(const Scorer *scorer, Result *result, Error *error) {
     return STATUS_OK;
 }
 
-static Status report(const Scorer *scorer, Result *result, Error *error) {
+static Status report(const StepScorer *scorer, Result *result, Error *error) {
     const AttentionLayer *layer = scorer->replay->layer;
     Values *metrics = &result->metrics;
     // A dense layer's recall of 1 must not stand for the run's if the method's own layers have none.
@@ -179,7 +180,7 @@ Status score_attention(const Prepared *prepared, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     const Replay *replay = prepared->replay;
     Saved *saved = prepared->run->saved;
-    Scorer scorer = {
+    StepScorer scorer = {
         .prepared = prepared,
         .replay = replay,
         .heads = replay->layer->batch * replay->layer->heads,

@@ -1,4 +1,5 @@
-// Cold runs rotate over whole copies of what a step touches: the cache, the lengths, the index and the workspace.
+// A cold run must not find its inputs in a cache. So the timed runs take turns on whole copies of all that a step
+// touches: the KV cache, the lengths, the index and the workspace.
 #include "engine/replay/attention_time.h"
 
 #include <math.h>
@@ -12,23 +13,23 @@ typedef struct {
     KvCache cache;
     PlanMemory memory;
     Step step;
-} Copy;
+} StepCopy;
 
 typedef struct {
     const Prepared *prepared;
-    Copy *copies;
-} Rotation;
+    StepCopy *copies;
+} StepRotation;
 
 static Status run_step(void *context, int number, Error *error) {
-    const Rotation *rotation = context;
-    const Copy *copy = &rotation->copies[number];
+    const StepRotation *rotation = context;
+    const StepCopy *copy = &rotation->copies[number];
     return plan_step(&rotation->prepared->plan, &copy->cache, &copy->memory, &copy->step, error);
 }
 
 static Status run_encoding(void *context, int number, Error *error) {
-    const Rotation *rotation = context;
+    const StepRotation *rotation = context;
     const Replay *replay = rotation->prepared->replay;
-    const Copy *copy = &rotation->copies[number];
+    const StepCopy *copy = &rotation->copies[number];
     for (int i = 0; i < replay->cohort_count; i++) {
         const Requests requests = replay_requests(replay, &replay->cohorts[i]);
         TRY(plan_append(&rotation->prepared->plan, &copy->cache, &copy->memory, &requests, 0, requests.prompt_keys,
@@ -37,15 +38,15 @@ static Status run_encoding(void *context, int number, Error *error) {
     return STATUS_OK;
 }
 
-// The first build also pays for the back end's own start, so index and plan are timed by their fastest.
-static Status rebuild_index(const Prepared *prepared, Arena *arena, Copy *copy, Error *error) {
+// The first build includes the back end's own start-up, so the index and the plan are timed by their fastest build.
+static Status rebuild_index(const Prepared *prepared, Arena *arena, StepCopy *copy, Error *error) {
     double microseconds = INFINITY;
     TRY(build_index(prepared->replay, &prepared->plan, &copy->cache, arena, &copy->memory, &microseconds, error));
     prepared->built->index_us = fmin(prepared->built->index_us, microseconds);
     return STATUS_OK;
 }
 
-static Status duplicate_inputs(const Replay *replay, int number, Arena *arena, Copy *copy, Error *error) {
+static Status duplicate_inputs(const Replay *replay, int number, Arena *arena, StepCopy *copy, Error *error) {
     Backend *backend = replay->shape.backend;
     Step *step = &copy->step;
     const size_t size = step->requests * sizeof(int32_t);
@@ -57,12 +58,13 @@ static Status duplicate_inputs(const Replay *replay, int number, Arena *arena, C
     return duplicate_cache(backend, arena, &copy->cache, error);
 }
 
-// Copy 0 is what was scored. The others take other queries, so that no two in a row choose alike.
-static Status make_copy(const Prepared *prepared, int number, Arena *arena, Copy *copy, Error *error) {
+// Copy 0 is the step that was scored. The others use other queries, so that consecutive runs choose different keys.
+static Status make_copy(const Prepared *prepared, int number, Arena *arena, StepCopy *copy, Error *error) {
     const Replay *replay = prepared->replay;
     const AttentionLayer *layer = replay->layer;
     Backend *backend = replay->shape.backend;
-    *copy = (Copy){.cache = replay->cache, .memory = prepared->memory, .step = replay_step(replay, replay->steps - 1)};
+    *copy =
+        (StepCopy){.cache = replay->cache, .memory = prepared->memory, .step = replay_step(replay, replay->steps - 1)};
     copy->step.output = BACKEND_NEW(backend, arena, float, (size_t)layer->batch * layer->heads * layer->value_dim);
     TRY(arena_check(arena, error));
     if (number == 0) return STATUS_OK;
@@ -75,8 +77,8 @@ static Status make_copy(const Prepared *prepared, int number, Arena *arena, Copy
     return STATUS_OK;
 }
 
-static Status make_rotation(const Prepared *prepared, double bytes, Arena *arena, Rotation *rotation, TimedWork *work,
-                            Error *error) {
+static Status make_rotation(const Prepared *prepared, double bytes, Arena *arena, StepRotation *rotation,
+                            TimedWork *work, Error *error) {
     Backend *backend = prepared->run->backend;
     const double held = (double)(placed_cache_bytes(&prepared->replay->cache) + prepared->index_entry->arena.bytes +
                                  prepared->plan.workspace_bytes);
@@ -86,7 +88,7 @@ static Status make_rotation(const Prepared *prepared, double bytes, Arena *arena
     work->context = rotation;
     work->bytes = bytes;
     work->staged = true;
-    *rotation = (Rotation){.prepared = prepared, .copies = ARENA_NEW(arena, Copy, work->copies)};
+    *rotation = (StepRotation){.prepared = prepared, .copies = ARENA_NEW(arena, StepCopy, work->copies)};
     TRY(arena_check(arena, error));
     for (int i = 0; i < work->copies; i++) TRY(make_copy(prepared, i, arena, &rotation->copies[i], error));
     return STATUS_OK;
@@ -100,7 +102,7 @@ static Status time_dense(const Prepared *prepared, Timing *timing, Error *error)
     if (!entry->ready) {
         SCOPED_ARENA(arena);
         Prepared dense;
-        Rotation rotation;
+        StepRotation rotation;
         TimedWork work;
         TRY(prepare_method(run, prepared->replay_entry, &DENSE_METHOD, &dense, error));
         const Reads reads = count_step_reads(&dense, dense.replay->steps - 1, NULL);
@@ -116,9 +118,9 @@ static Status time_dense(const Prepared *prepared, Timing *timing, Error *error)
 // first, which allocates and so cannot be replayed from a graph.
 static Status time_encoding(const Prepared *prepared, Values *timings, Error *error) {
     SCOPED_ARENA(arena);
-    Copy spare = {.cache = prepared->replay->cache};
+    StepCopy spare = {.cache = prepared->replay->cache};
     TRY(rebuild_index(prepared, &arena, &spare, error));
-    Rotation rotation = {.prepared = prepared, .copies = &spare};
+    StepRotation rotation = {.prepared = prepared, .copies = &spare};
     TimedWork work = timed_work(prepared->run->settings, prepared->plan.method->untuned || spare.cache.page_table);
     work.run = run_encoding;
     work.context = &rotation;
@@ -130,10 +132,10 @@ static Status time_encoding(const Prepared *prepared, Values *timings, Error *er
     return STATUS_OK;
 }
 
-// What adding the new key adds to a step: its own stage, or where it hides behind the others, the difference to a step
-// that adds none.
-static Status time_appending(const Prepared *prepared, const Rotation *rotation, TimedWork work, const Timing *whole,
-                             Values *timings, Error *error) {
+// Times what adding the new key costs a step. That is the time of its own stage if it has one. If the work overlaps
+// with other stages, it is the difference from a step that adds no key.
+static Status time_appending(const Prepared *prepared, const StepRotation *rotation, TimedWork work,
+                             const Timing *whole, Values *timings, Error *error) {
     double microseconds = values_get(&whole->stages, "append");
     if (isnan(microseconds)) {
         Timing without;
@@ -153,7 +155,7 @@ Status time_attention(const Prepared *prepared, double bytes, Result *result, Er
     TRY(time_dense(prepared, &timing, error));
     values_set(&result->timings, "dense_us", timing.microseconds);
     if (prepared->plan.method != &DENSE_METHOD) {
-        Rotation rotation;
+        StepRotation rotation;
         TimedWork work;
         TRY(make_rotation(prepared, bytes, &arena, &rotation, &work, error));
         TRY(prepared->run->backend->time(prepared->run->backend, &work, &timing, error));

@@ -14,7 +14,7 @@ typedef struct {
 // Finds or makes the batch, as the value of a cache entry.
 Status batch_open(const LayerRun *run, CacheEntry **entry, Error *error);
 
-// `first` is the batch's step 0, on either side.
+// The chunk of a step. `first` is the batch's chunk for step 0, on the host or on the back end.
 IndexerChunk batch_chunk(const IndexerChunk *first, int step, int top_k);
 
 // Bytes that a step must read: its queries, and each key that a row sees, once.

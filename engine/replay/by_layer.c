@@ -14,10 +14,10 @@ static const Param LAYERS = {"by-layer", PARAM_COUNT, .low = 0, .high = MOST_LAY
 typedef struct {
     char layers[PARAM_TEXT_SIZE]; // canonical, as in "0,1"
     char params[PARAM_TEXT_SIZE]; // as in "budget=8%,bits=128"
-} Entry;
+} LayerEntry;
 
 // Reads the entry that `*rest` starts with, and moves past it.
-static Status read_entry(const char **rest, Entry *entry, Error *error) {
+static Status read_entry(const char **rest, LayerEntry *entry, Error *error) {
     const int length = (int)strcspn(*rest, ";");
     const int colon = (int)strcspn(*rest, ":;");
     if (colon == length)
@@ -45,7 +45,7 @@ static Status read_params(char *text, Settings *own, Error *error) {
 Status by_layer_own(const Settings *resolved, int layer, Settings *own, Error *error) {
     *own = (Settings){0};
     for (const char *rest = settings_get(resolved, "by-layer"); rest && *rest;) {
-        Entry entry;
+        LayerEntry entry;
         TRY(read_entry(&rest, &entry, error));
         if (value_set_has(entry.layers, layer)) TRY(read_params(entry.params, own, error));
     }
@@ -54,7 +54,7 @@ Status by_layer_own(const Settings *resolved, int layer, Settings *own, Error *e
 
 int by_layer_next(const Settings *resolved, int layer) {
     int next = -1;
-    Entry entry;
+    LayerEntry entry;
     const char *rest = settings_get(resolved, "by-layer");
     while (rest && *rest && read_entry(&rest, &entry, &(Error){0}) == STATUS_OK)
         for (char *number = entry.layers; *number; number += *number == ',') {
@@ -125,7 +125,8 @@ Status by_layer_settings(const Settings *resolved, int layer, Settings *settings
     return status;
 }
 
-// What the layer was given, respelled and in the catalog's order, less what it would have inherited anyway.
+// Finds the layer's own parameters that differ from what it would inherit, in their canonical spelling and in the
+// catalog's order.
 static Status find_changes(const Settings *resolved, int layer, Settings *changes, Error *error) {
     Settings own;
     Settings settings;

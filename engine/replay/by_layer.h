@@ -14,7 +14,7 @@ Status by_layer_resolve(Settings *resolved, Error *error);
 // A layer's own parameters, which are empty if it has none.
 Status by_layer_own(const Settings *resolved, int layer, Settings *own, Error *error);
 
-// All that holds in one layer, resolved and without by-layer.
+// All the settings that apply to one layer, resolved and without by-layer.
 Status by_layer_settings(const Settings *resolved, int layer, Settings *settings, Error *error);
 
 // The lowest layer above `layer` that has parameters of its own, or -1. Start with -1.

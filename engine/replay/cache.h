@@ -18,7 +18,7 @@ typedef struct CacheEntry {
     int children;
 } CacheEntry;
 
-// {0} with a limit is empty.
+// A cache starts zeroed, with only its limit set.
 typedef struct {
     size_t limit; // bytes; the entries in use may exceed it
     CacheEntry *entries;

@@ -14,15 +14,15 @@ enum { MOST_QUERIES = 8192 }; // of each KV head
 typedef struct {
     int count, pitch;
     float *rows; // [kv_heads, pitch, dim]
-} Pool;
+} RowPool;
 
 typedef struct {
     int kv_heads, dim;
-    Pool keys, queries;
-} Sample;
+    RowPool keys, queries;
+} LayerSample;
 
-static Pool pool_allocate(int pitch, size_t channels, Arena *arena) {
-    return (Pool){.pitch = pitch, .rows = ARENA_NEW(arena, float, (channels * pitch))};
+static RowPool pool_allocate(int pitch, size_t channels, Arena *arena) {
+    return (RowPool){.pitch = pitch, .rows = ARENA_NEW(arena, float, (channels * pitch))};
 }
 
 // The `index`-th of the batch's rows that are not padding, counted over all its rows.
@@ -32,9 +32,9 @@ static size_t skip_padding(const AttentionLayer *layer, const int32_t *padding, 
     return index;
 }
 
-// `from` is [batch, kv_heads, rows, dim], and `padding` is [batch] or NULL. Takes an even share of what room is left
-// for `remaining` workloads.
-static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, size_t rows, const int32_t *padding,
+// Adds rows of `from` [batch, kv_heads, rows, dim] to the pool. `padding` is [batch] or NULL. The pool's free places
+// are divided evenly among the `remaining` workloads.
+static void pool_add(RowPool *pool, const AttentionLayer *layer, const void *from, size_t rows, const int32_t *padding,
                      int remaining) {
     const size_t dim = (size_t)layer->dim;
     size_t offered = layer->batch * rows;
@@ -50,13 +50,13 @@ static void pool_add(Pool *pool, const AttentionLayer *layer, const void *from, 
     pool->count += (int)taken;
 }
 
-static void pool_pack(Pool *pool, const Sample *sample) {
+static void pool_pack(RowPool *pool, const LayerSample *sample) {
     const size_t size = (size_t)pool->count * sample->dim;
     for (size_t head = 1; head < (size_t)sample->kv_heads; head++)
         memmove(pool->rows + head * size, pool->rows + head * pool->pitch * sample->dim, size * sizeof(float));
 }
 
-static Status add_workload(const Calibration *calibration, int which, int number, Arena *arena, Sample *sample,
+static Status add_workload(const Calibration *calibration, int which, int number, Arena *arena, LayerSample *sample,
                            Error *error) {
     const WorkloadInfo *info = workload_info(calibration->workloads[which]);
     if (info->kind != KIND_ATTENTION)
@@ -68,7 +68,7 @@ static Status add_workload(const Calibration *calibration, int which, int number
     const AttentionLayer *layer = &loaded.attention;
     if (which == 0) {
         const size_t channels = (size_t)layer->kv_heads * layer->dim;
-        *sample = (Sample){.kv_heads = layer->kv_heads, .dim = layer->dim};
+        *sample = (LayerSample){.kv_heads = layer->kv_heads, .dim = layer->dim};
         sample->keys = pool_allocate(calibration->sample, channels, arena);
         sample->queries = pool_allocate(MOST_QUERIES, channels, arena);
         TRY(arena_check(arena, error));
@@ -87,7 +87,7 @@ static Status add_workload(const Calibration *calibration, int which, int number
 static Status fit_layer(Backend *backend, const Calibration *calibration, int number, Arena *kept, Basis *basis,
                         Error *error) {
     SCOPED_ARENA(arena);
-    Sample sample = {0};
+    LayerSample sample = {0};
     for (int i = 0; i < calibration->count; i++) TRY(add_workload(calibration, i, number, &arena, &sample, error));
     pool_pack(&sample.keys, &sample);
     pool_pack(&sample.queries, &sample);

@@ -134,8 +134,8 @@ static void end_job(Job *job) {
     if (job->run.backend) job->run.backend->progress = NULL;
 }
 
-// An indexer's time depends on its data, so every layer is timed, as it is where layers differ in their settings.
-// Otherwise the first sparse layer stands for all. A script has no kernel to time.
+// Every layer is timed if the layers differ in their settings, or if they are an indexer's, whose time depends on its
+// data. Otherwise the first sparse layer stands for all. A script has no kernel to time.
 static bool is_timed(const Job *job) {
     if (settings_is(job->settings, "timing", "off") || settings_get(job->settings, "script")) return false;
     if (job->run.info->kind == KIND_INDEXER || settings_get(job->settings, "by-layer")) return true;
@@ -262,21 +262,21 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
                               : STATUS_OK;
 }
 
-// What earlier runs left in the cache must not be why a run lacks memory, so it gets a second try without them.
-static Status run_with_room(Engine *engine, const Settings *given, const RunOptions *options, Result *result,
-                            Error *error) {
+// A run that lacks memory is tried again after emptying the cache, which earlier runs may have filled.
+static Status run_with_retry(Engine *engine, const Settings *given, const RunOptions *options, Result *result,
+                             Error *error) {
     const bool was_empty = cache_bytes(&engine->cache) == 0;
     const Status status = run_job(engine, given, options, result, error);
     if (status == STATUS_OK || !error->lacks_memory) return status;
     cache_clear(&engine->cache);
     if (was_empty) return status;
     result_free(result);
-    return run_with_room(engine, given, options, result, error);
+    return run_with_retry(engine, given, options, result, error);
 }
 
 Status engine_run(Engine *engine, const Settings *given, const RunOptions *options, Result *result, Error *error) {
     SCOPED_RESULT(fresh);
-    const Status status = run_with_room(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
+    const Status status = run_with_retry(engine, given, options ? options : &(RunOptions){0}, &fresh, error);
     result_free(result);
     if (status != STATUS_OK) {
         TRY(backend_set_check_gpu(&engine->backends, error));

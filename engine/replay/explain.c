@@ -36,7 +36,8 @@ static bool is_chosen(const AttentionLayer *layer, const Outcome *outcome, int h
     return false;
 }
 
-// Any lost needle token outweighs any kept one, and any needle token outweighs a head that sees none.
+// Looks for the key to explain in one head. A needle token that was lost takes priority over one that was kept, and any
+// needle token takes priority over a head that sees none.
 static void weigh_head(Subject *subject, int step, int head, double *heaviest) {
     const AttentionLayer *layer = subject->layer;
     const Span seen_keys = replay_visible(subject->prepared->replay, step, 0);
@@ -175,7 +176,7 @@ static Status add_top_mass(Rank *ranks, int visible, Result *result, Error *erro
     return STATUS_OK;
 }
 
-// Also settles on a key if there is no needle.
+// If there is no needle, this also chooses the key to explain.
 static Status survey_head(Subject *subject, Result *result, Error *error) {
     SCOPED_ARENA(arena);
     const Span seen_keys = replay_visible(subject->prepared->replay, subject->step, 0);
@@ -227,5 +228,5 @@ Status explain_attention(const Prepared *prepared, const Focus *focus, Result *r
     values_set(subject.values, "key", subject.key);
     values_set(subject.values, "visible", seen_keys.end - seen_keys.start);
     const KeyPlace place = {subject.step, list_of(subject.layer, &subject.outcome, subject.head), subject.key};
-    return focus->is_brief ? STATUS_OK : explain_ranks(prepared, &place, subject.values, error);
+    return focus->skips_ranks ? STATUS_OK : explain_ranks(prepared, &place, subject.values, error);
 }

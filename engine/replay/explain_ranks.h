@@ -3,7 +3,7 @@
 
 #include "engine/replay/prepared.h"
 
-// In the first request.
+// Which key of the first request is explained, and for which head and step.
 typedef struct {
     int step, list, key;
 } KeyPlace;

@@ -14,7 +14,7 @@ static bool is_needle(const AttentionLayer *layer, int key) {
     return false;
 }
 
-// Of the first request, with a running softmax.
+// A head's dense attention on the needles of the first request, computed with a running softmax.
 static double needle_mass(const AttentionLayer *layer, int head, int query) {
     const size_t dim = (size_t)layer->dim, sequence = (size_t)(head / (layer->heads / layer->kv_heads));
     const int end = layer->positions[query] + 1;

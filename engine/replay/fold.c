@@ -13,9 +13,9 @@ typedef struct {
     int count;
 } Layers;
 
-typedef enum { PART_METRICS, PART_TIMINGS, PART_STAGES } Part;
+typedef enum { PART_METRICS, PART_TIMINGS, PART_STAGES } ResultPart;
 
-static double value_of(const Result *result, Part part, const char *name) {
+static double value_of(const Result *result, ResultPart part, const char *name) {
     return values_get(part == PART_METRICS   ? &result->metrics
                       : part == PART_TIMINGS ? &result->timings
                                              : &result->stages,
@@ -23,7 +23,7 @@ static double value_of(const Result *result, Part part, const char *name) {
 }
 
 // NaN if no layer has the value.
-static double fold_value(const Layers *layers, Part part, const char *name, Fold fold) {
+static double fold_value(const Layers *layers, ResultPart part, const char *name, Fold fold) {
     double folded = NAN;
     int present = 0;
     for (int i = 0; i < layers->count; i++) {
@@ -37,7 +37,7 @@ static double fold_value(const Layers *layers, Part part, const char *name, Fold
     return fold == FOLD_MEAN && present > 0 ? folded / present : folded;
 }
 
-static Status add_by_layer(const Layers *layers, Part part, const char *metric, Result *result, Error *error) {
+static Status add_by_layer(const Layers *layers, ResultPart part, const char *metric, Result *result, Error *error) {
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s_by_layer", metric);
     int present = 0;
@@ -93,7 +93,7 @@ static Status fold_series(const Layers *layers, const SeriesKind *kind, Result *
     return STATUS_OK;
 }
 
-// A stage that a layer skips takes it no time, so the stages' means add up as the steps' do.
+// A layer that skips a stage counts as 0 for it, so that the means of the stages add up to the mean of the step.
 static void fold_stages(const Layers *layers, Result *result) {
     int timed = 0;
     for (int i = 0; i < layers->count; i++) timed += layers->results[i].stages.count > 0;

@@ -1,4 +1,4 @@
-// From one result for each layer to one for the run.
+// Joins the results of a run's layers into one result.
 #pragma once
 
 #include "engine/base/result.h"

@@ -29,8 +29,8 @@ typedef struct {
     CheckedRows checked;
 } Truth;
 
-// A row that was redone had every pair scored in full. The report does not say which rows those were, so each stands
-// for an average one.
+// A row that was redone had every pair scored in full. The report does not say which rows those were, so each is
+// counted as an average row.
 static void add_report(ScreenReport *total, const ScreenReport *step, int rows) {
     const double redone = MIN(step->recoveries, rows) / (double)rows;
     total->pairs += step->pairs;
@@ -91,16 +91,16 @@ static int count_keys(const int32_t *ids, int count) {
     return keys;
 }
 
-static int count_differing(const int32_t *ours, const int32_t *wanted, int top_k, uint32_t *marks) {
+static int count_differing(const int32_t *ours, const int32_t *wanted, int top_k, uint32_t *seen) {
     const int held = count_keys(ours, top_k), due = count_keys(wanted, top_k);
-    return MAX(held, due) - count_common(ours, top_k, wanted, top_k, marks);
+    return MAX(held, due) - count_common(ours, top_k, wanted, top_k, seen);
 }
 
 // Full scoring may be the very kernel that the method ran, so a checked row also has to agree with the plain scorer.
 static Status count_mismatches(const Selector *selector, const int32_t *ids, const Truth *truth, Result *result,
                                Error *error) {
     SCOPED_ARENA(arena);
-    uint32_t *marks = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
+    uint32_t *seen = ARENA_NEW(&arena, uint32_t, bitmap_words(selector->batch->host.keys));
     TRY(arena_check(&arena, error));
     const CheckedRows *checked = &truth->checked;
     const size_t top_k = (size_t)selector->top_k;
@@ -108,9 +108,9 @@ static Status count_mismatches(const Selector *selector, const int32_t *ids, con
     for (int row = 0, next = 0; row < selector->batch->steps * selector->batch->host.rows; row++) {
         const int32_t *ours = ids + row * top_k;
         const bool is_checked = next < checked->count && checked->rows[next] == row;
-        const int from_full = count_differing(ours, truth->full.ids + row * top_k, selector->top_k, marks);
+        const int from_full = count_differing(ours, truth->full.ids + row * top_k, selector->top_k, seen);
         const int from_plain =
-            is_checked ? count_differing(ours, checked->ids + next++ * top_k, selector->top_k, marks) : 0;
+            is_checked ? count_differing(ours, checked->ids + next++ * top_k, selector->top_k, seen) : 0;
         mismatches += MAX(from_full, from_plain);
     }
     values_set(&result->metrics, "mismatches", (double)mismatches);

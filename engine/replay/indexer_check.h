@@ -1,4 +1,4 @@
-// A second opinion on an indexer's selection, which no kernel that selects has a part in.
+// An independent check of an indexer's selection. It uses none of the kernels that select.
 #pragma once
 
 #include "engine/replay/batch.h"

@@ -6,17 +6,17 @@
 typedef struct {
     IndexerChunk chunk;
     int32_t *ids;
-} Copy;
+} ChunkCopy;
 
 typedef struct {
     const Selector *selector;
     const int32_t *previous;
-    Copy *copies;
-} Rotation;
+    ChunkCopy *copies;
+} ChunkRotation;
 
 static Status run_chunk(void *context, int number, Error *error) {
-    const Rotation *rotation = context;
-    const Copy *copy = &rotation->copies[number];
+    const ChunkRotation *rotation = context;
+    const ChunkCopy *copy = &rotation->copies[number];
     return selector_run(rotation->selector, &copy->chunk, rotation->previous, copy->ids, NULL, error);
 }
 
@@ -36,7 +36,7 @@ static Status time_selector(const Selector *selector, Timing *timing, Error *err
     const int step = selector->batch->steps - 1;
     const IndexerChunk chunk = batch_chunk(&selector->batch->placed, step, selector->top_k);
     const size_t size = (size_t)chunk.rows * chunk.top_k;
-    Rotation rotation = {.selector = selector};
+    ChunkRotation rotation = {.selector = selector};
     TimedWork work = timed_work(selector->run->settings, !chunk.decode);
     work.run = run_chunk;
     work.context = &rotation;
@@ -45,12 +45,12 @@ static Status time_selector(const Selector *selector, Timing *timing, Error *err
     const double held = (double)chunk.keys * (double)(chunk.dim * dtype_size(chunk.type) + sizeof(float));
     if (work.cold && !work.sustained) work.copies = backend->cold_copies(backend, held, work.bytes);
 
-    rotation.copies = ARENA_NEW(&arena, Copy, work.copies);
+    rotation.copies = ARENA_NEW(&arena, ChunkCopy, work.copies);
     int32_t *winners = BACKEND_NEW(backend, &arena, int32_t, chunk.decode ? size : 1);
     TRY(arena_check(&arena, error));
     TRY(selector_prime(selector, step, winners, &rotation.previous, error));
     for (int i = 0; i < work.copies; i++) {
-        rotation.copies[i] = (Copy){chunk, BACKEND_NEW(backend, &arena, int32_t, size)};
+        rotation.copies[i] = (ChunkCopy){chunk, BACKEND_NEW(backend, &arena, int32_t, size)};
         TRY(arena_check(&arena, error));
         if (i > 0) TRY(copy_inputs(backend, &arena, &rotation.copies[i].chunk, error));
     }

@@ -141,7 +141,7 @@ Step replay_step(const Replay *replay, int step) {
     };
 }
 
-// A request whose first key is also its first step's has that key for a prompt.
+// If a request has no key before its first step, that step's key serves as its prompt.
 Requests replay_requests(const Replay *replay, const Cohort *cohort) {
     return (Requests){
         .row = cohort->row,

@@ -7,7 +7,7 @@
 #include "engine/base/input_files.h"
 #include "engine/replay/cache_key.h"
 
-// Anything but a file that can be read goes by its size and time. The method says what is wrong with it.
+// A path that is not a readable file is hashed by its size and time. The method reports what is wrong with it later.
 static uint64_t hash_contents(const char *path) {
     struct stat status;
     FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;

@@ -23,7 +23,7 @@ static void add_head(const NeedleTally *tally, const Replay *replay, int step, i
         double mass = 0;
         int hits = 0;
         for (int key = first; key < end; key++) {
-            mass += replay_probability(replay, q, head, key, log_sum) + DBL_MIN; // no visible needle weighs nothing
+            mass += replay_probability(replay, q, head, key, log_sum) + DBL_MIN; // keeps the weight above 0
             hits += !chosen || bitmap_has(chosen, key);
         }
         tally->weights[i] += mass;

@@ -1,5 +1,5 @@
-// Needle retention. For each needle: the share of its tokens chosen, with heads and steps weighted by their dense mass
-// on it. Then the mean over needles, by length.
+// Needle retention. A needle's retention is the share of its tokens that were chosen, with each head and step weighted
+// by its dense attention on that needle. The result is the mean over the needles, weighted by their lengths.
 #pragma once
 
 #include "engine/replay/prepared.h"

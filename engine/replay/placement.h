@@ -8,7 +8,7 @@
 Status place_cache(Backend *backend, const AttentionLayer *layer, int page_keys, Arena *arena, KvCache *cache,
                    Error *error);
 
-// Of a cache that was placed so.
+// The size of a cache that place_cache made.
 size_t placed_cache_bytes(const KvCache *cache);
 
 // Points such a cache at a copy of its arrays.

@@ -158,7 +158,8 @@ static Status download_lists(const Prepared *prepared, const Outcome *outcome, E
     return STATUS_OK;
 }
 
-// With a bias or a tail, a method's own log-sums do not give the mass on its keys, so they are taken again without.
+// If a method biases the logits or estimates a tail, its log-sums do not give the dense mass on its keys. So this
+// attends to the same keys again, without either.
 static Status attend_plainly(const Prepared *prepared, int step, const Outcome *outcome, Error *error) {
     const Replay *replay = prepared->replay;
     Backend *backend = replay->shape.backend;

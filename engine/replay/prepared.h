@@ -1,4 +1,5 @@
-// A method made ready on a replay through the in-place operations, with each stage cached, and its steps.
+// Builds a method's index and budgets for a replay, through the in-place operations, and takes its steps. Each stage is
+// cached.
 #pragma once
 
 #include "engine/ops/reads.h"

@@ -1,4 +1,5 @@
-// The refits that fall among a replay's steps. They change the index, so such a replay steps on one of its own.
+// Makes the refits that come due during a replay's steps. A refit changes the index, so such a replay uses an index of
+// its own and leaves the cached one alone.
 #pragma once
 
 #include "engine/replay/prepared.h"

@@ -3,7 +3,7 @@
 
 #include "engine/base/tensor.h"
 
-// {0} is empty.
+// It starts zeroed.
 typedef struct {
     int count, capacity;
     Tensor *tensors;

@@ -114,7 +114,7 @@ static Status select_cohort(const Prepared *prepared, const Cohort *cohort, int 
         TRY(backend->download(backend, truth->log_sums + request * layer->heads, decode.log_sums,
                               sizeof(float) * cohort->count * layer->heads, error));
     }
-    // From the end, since the lists move to their full width in place.
+    // The lists are spread to their full width in place, so this goes backwards.
     for (size_t i = lists * width; i-- > 0;) {
         const int32_t key = i % width < (size_t)decode.budget ? keys[i / width * decode.budget + i % width] : -1;
         keys[i] = key < 0 ? key : key + cohort->first_key;

@@ -6,24 +6,24 @@
 typedef struct {
     const Progress *outer;
     double done;
-} Survey;
+} DiveProgress;
 
 static bool report_survey(void *context, Stage stage, double done) {
     (void)stage, (void)done;
-    const Survey *survey = context;
-    return !survey->outer || survey->outer->update(survey->outer->context, STAGE_STEP, survey->done);
+    const DiveProgress *overall = context;
+    return !overall->outer || overall->outer->update(overall->outer->context, STAGE_STEP, overall->done);
 }
 
 static Status find_worst_layer(Engine *engine, const LayerChoice *layers, Focus focus, const Progress *progress,
                                Settings *replay, Error *error) {
-    Survey survey = {.outer = progress};
-    RunOptions options = {.progress = &(Progress){report_survey, &survey}, .explain = true, .focus = focus};
-    options.focus.is_brief = true;
+    DiveProgress overall = {.outer = progress};
+    RunOptions options = {.progress = &(Progress){report_survey, &overall}, .explain = true, .focus = focus};
+    options.focus.skips_ranks = true;
     int worst = layers->numbers[0];
     double most = -1;
     for (int i = 0; i < layers->count; i++) {
         SCOPED_RESULT(result);
-        survey.done = (double)i / layers->count;
+        overall.done = (double)i / layers->count;
         TRY(settings_set_integer(replay, "layer", layers->numbers[i], error));
         TRY(engine_run(engine, replay, &options, &result, error));
         const double missed = values_get(&result.metrics, "missed_mass");

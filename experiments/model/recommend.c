@@ -26,14 +26,14 @@ typedef struct {
     Settings timed_shape; // what was given for throughput alone
     Settings labels;
     Ladder ladder;
-} Search;
+} ModelSearch;
 
-static void search_free(Search *search) {
+static void search_free(ModelSearch *search) {
     sweep_free(&search->prompts);
     ladder_free(&search->ladder);
 }
 
-__attribute__((format(printf, 2, 3))) static void tell(const Search *search, const char *format, ...) {
+__attribute__((format(printf, 2, 3))) static void tell(const ModelSearch *search, const char *format, ...) {
     char text[256];
     va_list values;
     va_start(values, format);
@@ -55,7 +55,7 @@ static Status check_requirements(const RecommendRequest *request, Error *error) 
     return FAIL(error, STATUS_BAD_INPUT, "--require must bound the model's quality too, as in 'kl<=0.02'");
 }
 
-static Status list_prompts(Search *search, Error *error) {
+static Status list_prompts(ModelSearch *search, Error *error) {
     Settings lists = catalog_without_method(&search->request->lists);
     for (Setting each = {0}; settings_next(&search->request->lists, &each);) {
         if (param_word_index("batch|weights", each.name) < 0) continue;
@@ -89,7 +89,7 @@ static Status resolve_candidate(void *context, const Settings *given, Settings *
     return STATUS_OK;
 }
 
-static Status list_candidates(Search *search, Error *error) {
+static Status list_candidates(ModelSearch *search, Error *error) {
     Ladder *ladder = &search->ladder;
     Settings prompt;
     Settings lists = {0};
@@ -111,7 +111,7 @@ static Status list_candidates(Search *search, Error *error) {
 }
 
 // Sets `takes_part` to whether the prompt at this place serves the search, or else the confirmation.
-static Status find_prompt(const Search *search, int place, bool confirms, Settings *prompt, bool *takes_part,
+static Status find_prompt(const ModelSearch *search, int place, bool confirms, Settings *prompt, bool *takes_part,
                           Error *error) {
     sweep_point(&search->prompts, place, prompt);
     const bool is_text = settings_is(prompt, "task", "continue");
@@ -122,7 +122,7 @@ static Status find_prompt(const Search *search, int place, bool confirms, Settin
     return settings_set_integer(prompt, "skip-tokens", skipped, error);
 }
 
-static Status narrow(Search *search, Error *error) {
+static Status narrow(ModelSearch *search, Error *error) {
     Ladder *ladder = &search->ladder;
     const int searched = CEIL_DIV(search->prompts.count, search->stride);
     const int captures = MIN(searched, MOST_CAPTURES);
@@ -137,7 +137,7 @@ static Status narrow(Search *search, Error *error) {
 }
 
 // Adds the setting's runs on the search's prompts, or on those that confirm.
-static Status run_setting(Search *search, const Settings *setting, bool confirms, RunList *runs, Error *error) {
+static Status run_setting(ModelSearch *search, const Settings *setting, bool confirms, RunList *runs, Error *error) {
     for (int place = 0; place < search->prompts.count; place++) {
         SCOPED_RESULT(result);
         Settings settings;
@@ -152,7 +152,7 @@ static Status run_setting(Search *search, const Settings *setting, bool confirms
 }
 
 // Whether the means over the runs from `first` on meet the conditions on the metrics in `names`.
-static Status check_means(const Search *search, const RunList *runs, int first, const char *names, bool *meets,
+static Status check_means(const ModelSearch *search, const RunList *runs, int first, const char *names, bool *meets,
                           Error *error) {
     const RecommendRequest *request = search->request;
     *meets = true;
@@ -172,14 +172,14 @@ static Status check_means(const Search *search, const RunList *runs, int first, 
     return STATUS_OK;
 }
 
-static void tell_of_setting(const Search *search, const char *doing, const Settings *setting) {
+static void tell_of_setting(const ModelSearch *search, const char *doing, const Settings *setting) {
     const char *bits = settings_get(setting, "bits");
     tell(search, "%s %s%s%s, budget %s%s", doing, settings_get(setting, "method"), bits ? ", bits " : "",
          bits ? bits : "", settings_get(setting, "budget"),
          settings_get(setting, "by-layer") ? ", varied by layer" : "");
 }
 
-static Status try_in_search(Search *search, const Settings *setting, bool *meets, Error *error) {
+static Status try_in_search(ModelSearch *search, const Settings *setting, bool *meets, Error *error) {
     RunList *runs = &search->found->searched;
     const int first = runs->count;
     tell_of_setting(search, "Trying", setting);
@@ -188,7 +188,7 @@ static Status try_in_search(Search *search, const Settings *setting, bool *meets
 }
 
 // Sets `lowest` to the cheapest rung that meets the requirement in the search, or to the number of rungs.
-static Status bisect(Search *search, int *lowest, Error *error) {
+static Status bisect(ModelSearch *search, int *lowest, Error *error) {
     *lowest = search->ladder.count;
     for (int failing = -1; *lowest - failing > 1;) {
         const int middle = (failing + *lowest) / 2;
@@ -202,7 +202,7 @@ static Status bisect(Search *search, int *lowest, Error *error) {
 }
 
 // Leaves the confirmation empty if the setting fails it.
-static Status confirm(Search *search, const Settings *setting, Error *error) {
+static Status confirm(ModelSearch *search, const Settings *setting, Error *error) {
     RunList *runs = &search->found->confirmation;
     bool meets = false;
     tell_of_setting(search, "Confirming", setting);
@@ -214,7 +214,7 @@ static Status confirm(Search *search, const Settings *setting, Error *error) {
 }
 
 // It keeps to the layers' own settings if the user gave any.
-static Status try_budgets_by_layer(Search *search, const Rung *rung, Error *error) {
+static Status try_budgets_by_layer(ModelSearch *search, const Rung *rung, Error *error) {
     Settings setting;
     double saving = 0;
     bool meets = false;
@@ -226,7 +226,7 @@ static Status try_budgets_by_layer(Search *search, const Rung *rung, Error *erro
     return meets ? confirm(search, &setting, error) : STATUS_OK;
 }
 
-static Status choose(Search *search, Error *error) {
+static Status choose(ModelSearch *search, Error *error) {
     const Ladder *ladder = &search->ladder;
     int place = 0;
     TRY(bisect(search, &place, error));
@@ -242,7 +242,7 @@ static Status choose(Search *search, Error *error) {
 }
 
 // At the prompts' mean length. The choice stands without a time if the model cannot be timed.
-static Status price(Search *search, Error *error) {
+static Status price(ModelSearch *search, Error *error) {
     ModelRecommendation *found = search->found;
     const RunList *runs = &found->confirmation;
     double keys = 0;
@@ -261,7 +261,7 @@ static Status price(Search *search, Error *error) {
 
 Status recommend_model(Workbench *workbench, const RecommendRequest *request, ModelRecommendation *found,
                        Error *error) {
-    SCOPED(search_free) Search search = {.workbench = workbench, .request = request, .found = found};
+    SCOPED(search_free) ModelSearch search = {.workbench = workbench, .request = request, .found = found};
     TRY(check_requirements(request, error));
     TRY(list_prompts(&search, error));
     TRY(list_candidates(&search, error));

@@ -241,10 +241,10 @@ typedef struct {
     ModelSettings settings; // with the prompt that is being added
     Status status;          // of the first setting that did not resolve
     Error cause;
-} Planner;
+} ModelPlanner;
 
 static Status resolve_for_sweep(void *context, const Settings *given, Settings *resolved, Error *error) {
-    Planner *planner = context;
+    ModelPlanner *planner = context;
     if (planner->status == STATUS_OK)
         planner->status = resolve_method(planner->workbench, given, &planner->settings, &planner->cause);
     if (planner->status != STATUS_OK) return FAIL(error, planner->status, "%s", planner->cause.message);
@@ -262,7 +262,7 @@ Status model_add_to_sweep(Sweep *sweep, Workbench *workbench, const char *source
     size_t place = 0;
     json_t *prompt = NULL;
     json_array_foreach(json_object_get(reply, "prompts"), place, prompt) {
-        Planner planner = {.workbench = workbench};
+        ModelPlanner planner = {.workbench = workbench};
         TRY(settings_of_wire(prompt, &planner.settings.prompt, error));
         const Resolver resolver = {resolve_for_sweep, &planner};
         if (sweep->includes_dense) TRY(sweep_combine(sweep, &dense, &resolver, error));

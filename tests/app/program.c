@@ -37,23 +37,23 @@ pid_t program_start(const char *const *words) {
     return child;
 }
 
-Outcome program_wait(pid_t child) {
+ProgramRun program_wait(pid_t child) {
     int status = 0;
     struct rusage usage;
     assert_int_equal(wait4(child, &status, 0, &usage), child);
-    return (Outcome){.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-                     .out = scratch_read(scratch_path("out"), NULL),
-                     .err = scratch_read(scratch_path("err"), NULL),
-                     .peak_kib = usage.ru_maxrss};
+    return (ProgramRun){.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                        .out = scratch_read(scratch_path("out"), NULL),
+                        .err = scratch_read(scratch_path("err"), NULL),
+                        .peak_kib = usage.ru_maxrss};
 }
 
-Outcome program_run(const char *const *words) {
+ProgramRun program_run(const char *const *words) {
     return program_wait(program_start(words));
 }
 
 json_t *program_json(const char *const *words) {
     static json_t *kept;
-    const Outcome outcome = program_run(words);
+    const ProgramRun outcome = program_run(words);
     if (outcome.status != 0) fail_msg("%s ended with status %d: %s", words[0], outcome.status, outcome.err);
     json_t *value = json_loads(outcome.out, JSON_REJECT_DUPLICATES, NULL);
     assert_non_null(value);
@@ -62,7 +62,7 @@ json_t *program_json(const char *const *words) {
     return value;
 }
 
-void program_check_refusal(Outcome outcome, const char *cause, const char *file, int line) {
+void program_check_refusal(ProgramRun outcome, const char *cause, const char *file, int line) {
     check_contains(outcome.err, cause, file, line);
     check_near(outcome.status, STATUS_BAD_INPUT, 0, file, line);
     check_near((double)strlen(outcome.out), 0, 0, file, line);

@@ -8,7 +8,7 @@ typedef struct {
     int status;
     const char *out, *err;
     long peak_kib; // of resident memory
-} Outcome;
+} ProgramRun;
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define KEYSIEVE(...) program_run(WORDS(__VA_ARGS__))
@@ -19,11 +19,11 @@ typedef struct {
 // Status 2, the cause on standard error, and nothing on standard output.
 #define assert_usage_error(cause, ...) program_check_refusal(KEYSIEVE(__VA_ARGS__), (cause), __FILE__, __LINE__)
 
-Outcome program_run(const char *const *words);
+ProgramRun program_run(const char *const *words);
 pid_t program_start(const char *const *words);
-Outcome program_wait(pid_t child);
+ProgramRun program_wait(pid_t child);
 json_t *program_json(const char *const *words);
-void program_check_refusal(Outcome outcome, const char *cause, const char *file, int line);
+void program_check_refusal(ProgramRun outcome, const char *cause, const char *file, int line);
 
 // A cmocka set-up: later commands get an empty database.
 int program_use_new_database(void **state);

@@ -24,7 +24,7 @@ static void bench_runs_each_distinct_point_once(void **state) {
 
 static void bench_shows_screening_apart_from_fusion(void **state) {
     (void)state;
-    const Outcome outcome = KEYSIEVE("bench", "gen:indexer", "--keys", "2K", "--top-k", "32", QUICKLY);
+    const ProgramRun outcome = KEYSIEVE("bench", "gen:indexer", "--keys", "2K", "--top-k", "32", QUICKLY);
     assert_contains(outcome.out, "on generated data");
     assert_contains(outcome.out, "fusion gain");
     assert_contains(outcome.out, "screening gain");

@@ -155,7 +155,7 @@ static void the_program_describes_itself(void **state) {
     assert_contains(KEYSIEVE("show", "-h").out, "--db FILE");
     assert_true(json_is_true(json_at(KEYSIEVE_JSON("doctor"), "found.cpu.ok")));
     setenv("KEYSIEVE_PYTHON", scratch_path("no-python"), 1);
-    const Outcome outcome = KEYSIEVE("capture", "model", "-o", "file");
+    const ProgramRun outcome = KEYSIEVE("capture", "model", "-o", "file");
     assert_int_equal(outcome.status, 1);
     assert_contains(outcome.err, "KEYSIEVE_PYTHON");
 }

@@ -81,7 +81,7 @@ static void each_file_of_a_folder_runs_or_is_named(void **state) {
     scratch_copy("five/c.NPZ", TEST_DATA "/same/plain.npz");
     WRITE("five/twice.safetensors", "", Q_AND_K, FLOATS("old.key", 2, 5, 2));
     WRITE("five/unknown.safetensors", "", FLOATS("left", 4, 3, 2), FLOATS("right", 2, 5, 2));
-    const Outcome swept = KEYSIEVE("sweep", folder, UNTIMED);
+    const ProgramRun swept = KEYSIEVE("sweep", folder, UNTIMED);
     assert_int_equal(json_array_size(KEYSIEVE_JSON("runs")), 3);
     assert_contains(swept.err, "skipped twice.safetensors (both 'k' and 'old.key'");
     assert_contains(swept.err, "skipped unknown.safetensors (found no queries");
@@ -95,7 +95,7 @@ static void each_file_of_a_folder_runs_or_is_named(void **state) {
 
     scratch_copy("five/0.safetensors", TEST_DATA "/refuse/ambiguous-layout.safetensors");
     scratch_copy("five/cut.safetensors", TEST_DATA "/refuse/truncated.safetensors");
-    const Outcome failed = KEYSIEVE("sweep", folder, UNTIMED);
+    const ProgramRun failed = KEYSIEVE("sweep", folder, UNTIMED);
     assert_int_equal(failed.status, 2);
     assert_contains(failed.err, "2 of 5 runs failed");
     assert_contains(failed.out, "ambiguous");

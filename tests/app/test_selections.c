@@ -166,7 +166,7 @@ static void replicate(const char *sql, int64_t total) {
 }
 
 // The sanitizer holds on to freed memory.
-static void assert_grew_little(Outcome small, Outcome large) {
+static void assert_grew_little(ProgramRun small, ProgramRun large) {
     assert_int_equal(small.status | large.status, 0);
 #ifndef __SANITIZE_ADDRESS__
     assert_in_range(large.peak_kib, 0, small.peak_kib + (8 << 10));
@@ -189,7 +189,7 @@ static void a_figure_of_a_large_store_is_complete_or_refused(void **state) {
     assert_int_equal(KEYSIEVE(CURVE, "--by", "method", "-o", table).status, 0);
     assert_contains(scratch_read(table, NULL), "quest,4,0.5,,1\ntopk,4,0.5,,12000\n");
     assert_usage_error("12000 runs match", CURVE, "--by", "bits,method");
-    const Outcome few = KEYSIEVE("runs", "--limit", "100"), all = KEYSIEVE("runs", "--limit", "0");
+    const ProgramRun few = KEYSIEVE("runs", "--limit", "100"), all = KEYSIEVE("runs", "--limit", "0");
     assert_grew_little(few, all);
     assert_int_equal(count_lines(all.out), 1 + 12000);
     assert_int_equal(count_lines(KEYSIEVE("export", "table").out), 1 + 12000);
@@ -200,7 +200,7 @@ static void a_sweeps_memory_does_not_grow(void **state) {
 #define SEEDS                                                                                                          \
     "sweep", "gen:needle", "--keys", "512", "--queries", "1", "--method", "streaming", "--budget", "8", UNTIMED,       \
         "--json", "--seed"
-    const Outcome few = KEYSIEVE(SEEDS, "1..2");
+    const ProgramRun few = KEYSIEVE(SEEDS, "1..2");
     assert_grew_little(few, KEYSIEVE(SEEDS, "3..250"));
 }
 

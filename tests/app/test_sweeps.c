@@ -65,7 +65,7 @@ static void a_changed_file_is_run_again(void **state) {
 static void a_failed_point_is_recorded_once_and_the_rest_go_on(void **state) {
     (void)state;
     for (int round = 0; round < 2; round++) {
-        const Outcome outcome = KEYSIEVE("sweep", SMALL, "--kv-heads", "3,2", "--sink", "4", "--budget", "2,8");
+        const ProgramRun outcome = KEYSIEVE("sweep", SMALL, "--kv-heads", "3,2", "--sink", "4", "--budget", "2,8");
         assert_int_equal(outcome.status, 2);
         assert_contains(outcome.err, "3 of 4 runs failed; the first: --heads 4 is not a multiple");
         assert_contains(outcome.out, "failure");
@@ -178,7 +178,7 @@ static void every_experiment_runs_at_a_small_size(void **state) {
         const bool is_indexer = strstr(study.workload, "indexer") != NULL;
         const char *seeds = strstr("needles hash-length safeguard", study.name) ? "--fit-seed" : "--seed";
         unlink(table);
-        const Outcome outcome =
+        const ProgramRun outcome =
             KEYSIEVE("experiment", study.name, is_indexer ? "gen:indexer" : "gen:needle", "--keys", "256", "--dim",
                      "32", "--queries", "2", is_indexer ? "--top-k" : "--batch", is_indexer ? "8" : "1",
                      study.joins ? "--basis" : seeds, study.joins ? basis : "1", "-o", table);

@@ -49,7 +49,7 @@ static void valid_slips_keep_their_meaning_with_a_warning(void **state) {
                  {"--budget", "64,2%", NULL, 2},
                  {"--depth", "0,50%", NULL, 2}};
     for (int i = 0; i < COUNT_OF(CASES); i++) {
-        const Outcome outcome = KEYSIEVE("sweep", SMALL, "--method", "topk", CASES[i].flag, CASES[i].list);
+        const ProgramRun outcome = KEYSIEVE("sweep", SMALL, "--method", "topk", CASES[i].flag, CASES[i].list);
         assert_int_equal(outcome.status, 0);
         assert_contains(outcome.err, label_of("%d run", CASES[i].runs).text);
         if (CASES[i].warning)

@@ -73,7 +73,7 @@ static void needle_recall_weighs_heads_by_their_mass(void) {
 }
 
 static void groups_are_charged_for_distinct_keys(void) {
-    start("disjoint wishes");
+    start("heads that prefer different keys");
     const AttentionLayer layer = plain_layer(2, 1, 1, 64);
     turn_head(&layer, 1);
     for (int i = 0; i < 8; i++) {
@@ -98,7 +98,7 @@ static void summed_probabilities_choose_the_key_that_both_heads_want(void) {
     const float weights[3][2] = {{8, 800}, {1, 1000}, {11, 200}};
     turn_head(&layer, 1);
     for (int i = 0; i < 6; i++) key_of(&layer, i / 2)[i % 2] = logf(weights[i / 2][i % 2]);
-    const char *source = write_attention("wishes", layer);
+    const char *source = write_attention("preferences", layer);
     assert_ok(run_source(source, "method=topk budget=2 group=mass"));
     assert_indices(0, 0, 2);
     assert_near(measured("mass"), 29 / 40.0, 1e-5);

@@ -109,15 +109,15 @@ static float *log_sums_of(const Side *side) {
 
 // The keys of a list that the expected one lacks. Fails unless they are distinct and as many.
 static int count_other_keys(const int32_t *actual, const int32_t *expected, const Decode *decode) {
-    uint8_t *marks = HOST_NEW(uint8_t, decode->end);
+    uint8_t *listed = HOST_NEW(uint8_t, decode->end);
     int others = 0;
     for (int i = 0; i < decode->budget; i++) {
         assert_int_equal(actual[i] < 0, expected[i] < 0);
         if (actual[i] < 0) continue;
         assert_in_range(actual[i], decode->first, decode->end - 1);
-        assert_int_equal(marks[actual[i]]++, 0);
+        assert_int_equal(listed[actual[i]]++, 0);
     }
-    for (int i = 0; i < decode->budget; i++) others += expected[i] >= 0 && !marks[expected[i]];
+    for (int i = 0; i < decode->budget; i++) others += expected[i] >= 0 && !listed[expected[i]];
     return others;
 }
 

@@ -11,9 +11,9 @@ typedef struct {
     Unit unit;
     bool has_interval;
     bool is_change; // from dense attention's accuracy
-} Column;
+} ScoreColumn;
 
-static const Column COLUMNS[] = {
+static const ScoreColumn COLUMNS[] = {
     {"KL", "kl", SCORE_KL, UNIT_NUMBER, .has_interval = true},
     {"KL p99", "kl_p99", SCORE_KL_P99, UNIT_NUMBER},
     {"agreement", "top1", SCORE_TOP1, UNIT_FRACTION, .has_interval = true},
@@ -24,7 +24,7 @@ static const Column COLUMNS[] = {
     {"bytes read", "bytes_read", SCORE_BYTES_READ, UNIT_BYTES},
 };
 
-static Interval measure(const Scoreboard *board, int setting, const Column *column) {
+static Interval measure(const Scoreboard *board, int setting, const ScoreColumn *column) {
     if (column->is_change) {
         const bool is_baseline = settings_is(&board->settings[setting]->params, "method", "dense");
         return is_baseline ? interval_of_mean(NULL, 0) : scoreboard_accuracy_change(board, setting);
@@ -34,14 +34,14 @@ static Interval measure(const Scoreboard *board, int setting, const Column *colu
     return interval;
 }
 
-static bool is_shown(const Scoreboard *board, const Column *column) {
+static bool is_shown(const Scoreboard *board, const ScoreColumn *column) {
     for (int setting = 0; setting < board->setting_count; setting++)
         if (measure(board, setting, column).count) return true;
     return false;
 }
 
 // "0.412 ± 0.061", or for a binomial interval "0.667 [0.44, 0.84]".
-static Label describe(const Column *column, Interval interval) {
+static Label describe(const ScoreColumn *column, Interval interval) {
     Label label = column->is_change ? label_of("%+.3f", interval.mean) : format_value(column->unit, interval.mean);
     if (interval.is_binomial)
         text_append(label.text, sizeof label.text, column->is_change ? " [%+.2f, %+.2f]" : " [%.2f, %.2f]",
@@ -53,7 +53,7 @@ static Label describe(const Column *column, Interval interval) {
 }
 
 // Fills the table's columns from `place` on, and returns the next one.
-static int fill_column(const Scoreboard *board, const Column *column, bool spread_out, int place, Table *table) {
+static int fill_column(const Scoreboard *board, const ScoreColumn *column, bool spread_out, int place, Table *table) {
     const bool has_ends = spread_out && column->has_interval;
     table_set_text(table, 0, place, column->heading, column->name);
     if (has_ends) {
@@ -87,12 +87,12 @@ static void fill_settings(const Scoreboard *board, const char *heading, Score co
 
 Status table_of_settings(const Scoreboard *board, bool spread_out, Table *table, Error *error) {
     int columns = 2;
-    for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
+    for (const ScoreColumn *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
         if (is_shown(board, column)) columns += spread_out && column->has_interval ? 3 : 1;
     TRY(table_create(table, 1 + board->setting_count, columns, error));
     fill_settings(board, "setting", SCORE_KL, table);
     int place = 2;
-    for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
+    for (const ScoreColumn *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
         if (is_shown(board, column)) place = fill_column(board, column, spread_out, place, table);
     return arena_check(&table->arena, error);
 }

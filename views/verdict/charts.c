@@ -8,8 +8,8 @@
 #include "views/verdict/verdict.h"
 
 // The first metric that the requirement bounds on one side, and that says something about quality.
-static const Bound *find_limit(const Requirement *requirement) {
-    for (const Bound *bound = requirement->bounds; bound < requirement->bounds + requirement->count; bound++) {
+static const MetricLimit *find_limit(const Requirement *requirement) {
+    for (const MetricLimit *bound = requirement->bounds; bound < requirement->bounds + requirement->count; bound++) {
         const Unit unit = metric_or_plain(bound->name).unit;
         const bool is_of_quality =
             (unit == UNIT_FRACTION || unit == UNIT_NUMBER) && strcmp(bound->name, "tokens_per_second") != 0;
@@ -56,7 +56,7 @@ static Status add_lines(const Contenders *contenders, const char *quality, Chart
     return STATUS_OK;
 }
 
-static Status add_limit(const Bound *limit, const char *text, Chart *chart, Error *error) {
+static Status add_limit(const MetricLimit *limit, const char *text, Chart *chart, Error *error) {
     Extent costs = EXTENT_EMPTY;
     for (const Trace *trace = chart->traces; trace < chart->traces + chart->trace_count; trace++)
         for (int i = 0; i < trace->count; i++) extent_add(&costs, trace->points[i].x);
@@ -81,7 +81,7 @@ static const Result *find_search_run(const Verdict *verdict) {
 
 // A recommendation's lines are those of its search, and its verdict is a point of its own, on other tokens.
 Status chart_tradeoff(const Verdict *verdict, Chart *chart, Error *error) {
-    const Bound *limit = find_limit(&verdict->requirement);
+    const MetricLimit *limit = find_limit(&verdict->requirement);
     Contenders contenders = verdict->contenders;
     Runs searched = verdict->searched;
     if (limit && searched.count) {

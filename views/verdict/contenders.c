@@ -9,11 +9,11 @@
 typedef struct {
     uint64_t setting, prompt;
     const Result *run;
-} Entry;
+} RunEntry;
 
 // The hashes are sums, so that the order of the parameters does not matter. How a run was timed counts for neither.
-static Entry entry_of(const Result *run, const ParamList *rows) {
-    Entry entry = {.run = run, .prompt = key_with_text(0, settings_get(&run->facts, "input_hash"))};
+static RunEntry entry_of(const Result *run, const ParamList *rows) {
+    RunEntry entry = {.run = run, .prompt = key_with_text(0, settings_get(&run->facts, "input_hash"))};
     for (Setting each = {0}; settings_next(&run->params, &each);) {
         const Param *row = catalog_find(rows, each.name);
         const uint64_t hash = key_with_text(key_with_text(0, each.name), each.value);
@@ -32,21 +32,21 @@ bool runs_share_setting(const Result *a, const Result *b) {
 
 // By setting, then by prompt, and then the newest first.
 static int compare_entries(const void *left, const void *right) {
-    const Entry *a = left;
-    const Entry *b = right;
+    const RunEntry *a = left;
+    const RunEntry *b = right;
     if (a->setting != b->setting) return a->setting < b->setting ? -1 : 1;
     if (a->prompt != b->prompt) return a->prompt < b->prompt ? -1 : 1;
     return (a->run->id < b->run->id) - (a->run->id > b->run->id);
 }
 
-static int end_of_setting(const Entry *entries, int count, int first) {
+static int end_of_setting(const RunEntry *entries, int count, int first) {
     int end = first;
     while (end < count && entries[end].setting == entries[first].setting) end++;
     return end;
 }
 
 // Takes one setting's runs on the `wanted` prompts. Both lists are in the order of their prompts.
-static Runs cover(const Entry *own, int own_count, const Entry *wanted, int wanted_count, const Result **items) {
+static Runs cover(const RunEntry *own, int own_count, const RunEntry *wanted, int wanted_count, const Result **items) {
     int taken = 0;
     for (int i = 0; i < own_count && taken < wanted_count; i++)
         if (own[i].prompt == wanted[taken].prompt) items[taken++] = own[i].run;
@@ -55,7 +55,7 @@ static Runs cover(const Entry *own, int own_count, const Entry *wanted, int want
 
 Status contenders_find(Runs runs, const Result *anchor, Arena *arena, Contenders *contenders, Error *error) {
     const ParamList rows = catalog_all();
-    Entry *entries = ARENA_NEW(arena, Entry, runs.count);
+    RunEntry *entries = ARENA_NEW(arena, RunEntry, runs.count);
     const Result **items = ARENA_NEW(arena, const Result *, runs.count);
     *contenders = (Contenders){.items = ARENA_NEW(arena, Runs, runs.count)};
     TRY(arena_check(arena, error));

@@ -96,7 +96,7 @@ static const Result *nearest_length(Runs timed, double keys) {
 // A condition on what the runs did not measure is not met.
 static bool meets(const Requirement *requirement, Runs runs, Runs all) {
     SCOPED_ARENA(arena);
-    for (const Bound *bound = requirement->bounds; bound < requirement->bounds + requirement->count; bound++) {
+    for (const MetricLimit *bound = requirement->bounds; bound < requirement->bounds + requirement->count; bound++) {
         double mean = runs_mean(runs, bound->name).mean;
         if (isnan(mean)) {
             const Result *speed =

@@ -16,12 +16,12 @@ typedef struct {
     const char *name;
     double low, high;
     bool is_excluded;
-} Bound;
+} MetricLimit;
 
 typedef struct {
     const char *text; // as it was typed, such as "kl<=0.02"
     int count;
-    Bound bounds[MOST_BOUNDS];
+    MetricLimit bounds[MOST_BOUNDS];
 } Requirement;
 
 // {0} is empty. It borrows the runs and the requirement's texts.

@@ -44,19 +44,19 @@ typedef struct {
     const char *backend;
     int counts[MEASURES];
     double samples[MEASURES][KEY_PRESSES]; // milliseconds
-} Bench;
+} TuiBench;
 
-static double *next_sample(Bench *bench, Measure measure) {
+static double *next_sample(TuiBench *bench, Measure measure) {
     return &bench->samples[measure][bench->counts[measure]++];
 }
 
-static Status open_on(Bench *bench, Session *session, const char *keys, Error *error) {
+static Status open_on(TuiBench *bench, Session *session, const char *keys, Error *error) {
     const char *words[] = {"keysieve", "--db", bench->database, "--backend", bench->backend, keys ? "--keys" : NULL,
                            keys,       NULL};
     return session_open(session, words, error);
 }
 
-static Status measure_start(Bench *bench, Error *error) {
+static Status measure_start(TuiBench *bench, Error *error) {
     SCOPED_SESSION(session);
     const double start = clock_microseconds();
     double waited = 0;
@@ -70,7 +70,7 @@ static Status measure_start(Bench *bench, Error *error) {
 }
 
 // The number of keys read equals the budget, and is drawn with a comma only once the new numbers are there.
-static Status measure_work(Bench *bench, Error *error) {
+static Status measure_work(TuiBench *bench, Error *error) {
     static const int BUDGETS[REPEATS] = {2468, 1357, 2580, 3142, 2691};
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, "128K", error));
@@ -89,7 +89,7 @@ static Status measure_work(Bench *bench, Error *error) {
 }
 
 // With small needle cells, so that the work ends soon.
-static Status measure_idleness(Bench *bench, Error *error) {
+static Status measure_idleness(TuiBench *bench, Error *error) {
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, "1K", error));
     TRY(session_time(&session, "", NUMBERED, &(double){0}, error));
@@ -104,7 +104,7 @@ static Status measure_idleness(Bench *bench, Error *error) {
 }
 
 // Ctrl-L has the whole screen drawn, so that the awaited text comes in one piece.
-static Status measure_runs(Bench *bench, Error *error) {
+static Status measure_runs(TuiBench *bench, Error *error) {
     SCOPED_SESSION(session);
     TRY(open_on(bench, &session, NULL, error));
     TRY(session_time(&session, "", NUMBERED, &(double){0}, error));
@@ -112,7 +112,7 @@ static Status measure_runs(Bench *bench, Error *error) {
     return session_time(&session, "/bits=64 mass>0.1\r\f", " with bits", next_sample(bench, FILTER_RUNS), error);
 }
 
-static Status measure_all(Bench *bench, Error *error) {
+static Status measure_all(TuiBench *bench, Error *error) {
     for (int i = 0; i < REPEATS; i++) TRY(measure_start(bench, error));
     TRY(measure_work(bench, error));
     TRY(measure_idleness(bench, error));
@@ -129,7 +129,7 @@ static int compare_samples(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static Status print_measures(Bench *bench, bool as_json, Error *error) {
+static Status print_measures(TuiBench *bench, bool as_json, Error *error) {
     static const char *const HEADINGS[] = {"", "median", "worst", "samples"};
     SCOPED_TABLE(table);
     TRY(table_create(&table, 1 + MEASURES, COUNT_OF(HEADINGS), error));
@@ -159,7 +159,7 @@ Status bench_tui(const Arguments *arguments, Error *error) {
     for (Setting each = {0}; settings_next(&arguments->params, &each);)
         if (each.value != backend)
             return FAIL(error, STATUS_BAD_INPUT, "--%s does not apply to 'bench tui'", each.name);
-    Bench bench = {.backend = backend ? backend : "auto"};
+    TuiBench bench = {.backend = backend ? backend : "auto"};
     const ParamList all = catalog_all();
     TRY(param_parse(catalog_find(&all, "backend"), bench.backend, (char[PARAM_TEXT_SIZE]){0}, error));
     snprintf(bench.folder, PATH_MAX, "%s/keysieve-XXXXXX", temporary && *temporary ? temporary : "/tmp");

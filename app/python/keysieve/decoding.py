@@ -87,13 +87,13 @@ def _loose_tensors(model: Any) -> dict[tuple[Any, str], torch.Tensor]:
 
 
 class PrefilledPrompt:
-    """A prompt that is prefilled once, up to its last token, and continued many times by up to `room` tokens."""
+    """A prompt that is prefilled once, up to its last token, and continued many times by up to `new_tokens` tokens."""
 
-    def __init__(self, model: Any, tokens: list[int], room: int, on_new_cache: Callable[[Any], None]) -> None:
+    def __init__(self, model: Any, tokens: list[int], new_tokens: int, on_new_cache: Callable[[Any], None]) -> None:
         self._model = model
         self._tokens = tokens
         self.decoder = Decoder(model, on_new_cache=on_new_cache)
-        self._rope_changes = self.decoder.rope_changes_within(len(tokens) - 1, len(tokens) + room)
+        self._rope_changes = self.decoder.rope_changes_within(len(tokens) - 1, len(tokens) + new_tokens)
         self._shares_prefill = len(tokens) > 1 and not self._rope_changes
         before = _loose_tensors(model)
         if self._shares_prefill:

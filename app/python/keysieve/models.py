@@ -13,7 +13,7 @@ from .session import Loading
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 USUAL_LENGTH = 4096
-ANSWER_ROOM = 64
+RESERVED_ANSWER_TOKENS = 64
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -58,7 +58,7 @@ def context_limit(model: Any) -> int:
 
 def choose_lengths(model: Any, given: list[int] | None) -> list[int]:
     limit = context_limit(model)
-    lengths = given or [min(USUAL_LENGTH, max(limit - ANSWER_ROOM, limit // 2))]
+    lengths = given or [min(USUAL_LENGTH, max(limit - RESERVED_ANSWER_TOKENS, limit // 2))]
     if min(lengths) < 1 or max(lengths) > limit:
         raise BadInputError(f"--keys must be from 1 to {limit}, the most that this model takes")
     return lengths

@@ -125,18 +125,20 @@ class NeedlePrompts:
         """The prompt and its tokens. Tokens merge where pieces meet, so the haystack may take a few tries to size."""
         text = write([])
         best = (text, encode_question(self._tokenizer, text))
-        room = length - len(best[1])
-        if room < 0:
-            raise BadInputError(f"--keys {length} is too short: the question and needles take {length - room} tokens")
+        filler_tokens = length - len(best[1])
+        if filler_tokens < 0:
+            raise BadInputError(
+                f"--keys {length} is too short: the question and needles take {length - filler_tokens} tokens"
+            )
         haystack = self._haystack(length, draws)
         for _ in range(MOST_FITTINGS):
-            text = write(haystack[:room])
+            text = write(haystack[:filler_tokens])
             tokens = encode_question(self._tokenizer, text)
             if len(best[1]) < len(tokens) <= length:
                 best = (text, tokens)
             if len(tokens) == length:
                 break
-            room = max(0, room + length - len(tokens))
+            filler_tokens = max(0, filler_tokens + length - len(tokens))
         return best
 
     def _span(self, text: str, tokens: list[int], value: str) -> tuple[int, int]:

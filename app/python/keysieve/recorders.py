@@ -15,7 +15,7 @@ from .plugin import hooks, masks
 from .plugin.demands import Demands, is_self_attention, read_demands
 from .plugin.own import OwnAttention, fold_indices
 
-# The marks of a file that an older keysieve would misread. It never looks at "version", but refuses this "top_k".
+# The metadata of a file that an older keysieve would misread. It never looks at "version", but refuses this "top_k".
 VERSION_2 = {"format": "keysieve-workload", "version": "2", "top_k": "format version 2, which needs a newer keysieve"}
 
 

@@ -1,5 +1,10 @@
-// Attention in parts: each gives its largest logit m, s = sum exp(l - m) and o = sum exp(l - m) v, and then
-// output = sum_parts exp(m - top) o / sum_parts exp(m - top) s.
+// Attention for one decode step on the CPU, over all visible keys or over a list of chosen ones.
+//
+// The keys are cut into parts, which threads take independently. With l for a key's logit and v for its value, a part
+// yields its largest logit m, the sum s of exp(l - m), and the sum o of exp(l - m) v. A second pass joins each head's
+// parts. With top for the largest m,
+//
+//     output = sum_parts exp(m - top) o / sum_parts exp(m - top) s.
 #include <float.h>
 
 #include "engine/kernels/cpu/kernels.h"
@@ -112,7 +117,7 @@ static void attend_task(const Attention *job, int task) {
         attend_part(job, &part, owner.first_head + h, MIN(PART_HEADS, owner.heads - h), (size_t)task * owner.heads + h);
 }
 
-// A NaN logit shows in its part's sum, and from there in every output of the head.
+// A NaN logit makes its part's sum NaN, and through that every output of the head.
 static void combine_parts(const Attention *job, int head) {
     const Decode *decode = job->decode;
     const size_t dim = (size_t)job->cache->value_dim, heads = (size_t)owner_of(job, 0).heads;

@@ -1,4 +1,5 @@
-// The primitives in AVX2, but for the matrix products.
+// The inner loops of primitives.h in AVX2: conversion to fp32, collecting high scores, the exponential, and the scan of
+// binary codes. The matrix products are in avx2_products.c.
 #include "engine/kernels/cpu/avx2.h"
 
 #include "engine/kernels/cpu/planes.h"
@@ -20,7 +21,8 @@ AVX2_BLOCK __m256 widen_eight(DType type, const char *from) {
                              : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
-// A long run is a tile of consecutive rows, and the next tile arrives from memory while this one is multiplied.
+// A long run is a tile of consecutive rows. Prefetching past its end loads the next tile while the caller multiplies
+// this one.
 AVX2_BLOCK size_t widen_most(DType type, size_t size, const char *from, size_t count, float *to) {
     size_t done = 0;
     for (; done + 32 <= count; done += 32) {
@@ -89,8 +91,9 @@ AVX2_BLOCK __m256i look_up(const uint8_t table[16], __m256i nibbles) {
     return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), nibbles);
 }
 
-// A block's scores for one query, as 16-bit lanes: the even keys' and the odd keys'. A byte shuffle looks up 32 keys at
-// once, and the entries of eight nibbles add up without overflowing a byte.
+// Scores a block of 32 keys for one query. The scores are 16-bit lanes: those of the even keys in scores[0], and those
+// of the odd keys in scores[1]. One byte shuffle looks up four bits of all 32 codes in a table, and eight such lookups
+// can be added without overflowing a byte.
 AVX2_BLOCK void scan_query(const ScanQuery *query, const __m256i *nibbles, int count, __m256i scores[2]) {
     __m256i even = _mm256_setzero_si256(), odd = even;
     for (int first = 0; first < count; first += 8) {
@@ -105,7 +108,7 @@ AVX2_BLOCK void scan_query(const ScanQuery *query, const __m256i *nibbles, int c
     }
     even = _mm256_sub_epi16(even, _mm256_slli_epi16(odd, 8)); // the odd bytes were added in too
     const __m256i total = _mm256_set1_epi16((short)query->total);
-    // A score that saturates is below that of the query without an offset.
+    // Saturation is harmless. One query of the group has no offset, and its score is then the larger one.
     const __m256i offset = _mm256_set1_epi16((short)query->offset);
     scores[0] = _mm256_adds_epi16(_mm256_sub_epi16(_mm256_add_epi16(even, even), total), offset);
     scores[1] = _mm256_adds_epi16(_mm256_sub_epi16(_mm256_add_epi16(odd, odd), total), offset);

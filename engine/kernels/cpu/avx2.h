@@ -8,7 +8,8 @@
 
 #define AVX2 __attribute__((target("avx2,fma,f16c,popcnt,bmi")))
 
-// For a block whose sizes are constants of its caller: once its loops are unrolled, its arrays are registers.
+// Marks a function whose loop counts are constants at each call. Once it is inlined and unrolled, its arrays live in
+// registers.
 #define AVX2_BLOCK AVX2 __attribute__((always_inline)) static inline
 #define UNROLLED(i, count) _Pragma("GCC unroll 8") for (int(i) = 0; (i) < (count); (i)++)
 

@@ -1,10 +1,13 @@
-// Matrix products in AVX2. Each block keeps eight or more sums in registers, which hides the latency of an FMA.
+// The three matrix products of primitives.h in AVX2: indexer scores, products of rows with rows, and weighted sums of
+// rows. Each works on a small block of its result and keeps eight or more sums in registers, which hides the latency of
+// a fused multiply-add.
 #include "engine/kernels/cpu/avx2.h"
 
 #ifdef __x86_64__
 enum { SCORED_KEYS = 6 };
 
-// Heads lie in the lanes and keys are broadcast, so keys may lie anywhere and each gets the same arithmetic.
+// Each lane holds one head, and a key's channels are broadcast to all lanes. So the keys need not be adjacent, and a
+// key's score does not depend on its place in the block.
 AVX2_BLOCK void score_block(const HeadSet *set, int first, int halves, const float *const keys[SCORED_KEYS],
                             __m256 totals[8]) {
     const float *rows = set->rows + head_set_place(set, first, 0);
@@ -42,7 +45,8 @@ AVX2 void avx2_score_heads(const HeadSet *set, const float *keys, const int32_t 
     }
 }
 
-// `height` rows of a by 8 / height rows of b. Rows past the ends repeat the last one, and are not stored.
+// Multiplies `height` rows of a with 8 / height rows of b. A row past the end of either repeats the last one, and its
+// products are not stored.
 AVX2_BLOCK void multiply_block(int height, const float *a, int a_count, const float *b, int b_count, int dim,
                                float *products, int pitch) {
     const int width = 8 / height;
@@ -83,7 +87,8 @@ AVX2 void avx2_multiply(const float *a, int a_count, const float *b, int b_count
     }
 }
 
-// `height` sums by `vectors` of eight columns; with `masked`, one vector of only the `lanes`.
+// Updates a block of `height` sums that is `vectors` times eight columns wide. With `masked`, the block is one vector
+// wide and only its `lanes` are read and written.
 AVX2_BLOCK void accumulate_block(int height, int vectors, bool masked, __m256i lanes, const float *weights, int pitch,
                                  const float *rows, int count, int dim, float *sums) {
     __m256 totals[8];

@@ -1,5 +1,8 @@
-// Codes under a given basis P, and sums over keys. Encoding needs no residual either: with c = P (k - h P), taking a
-// bit or flipping it moves c by a row of the Gram matrix P P^T.
+// Encodes keys as BinaryPC codes under a given basis P, and sums keys and codes for the fits.
+//
+// A code h has +1 or -1 for each row of P, and h P approximates the key k. Each bit is the sign of the product of its
+// row with the residual k - h P. The encoder never forms that residual. It keeps the products c = P (k - h P), because
+// setting or flipping a bit changes c by a multiple of one row of the Gram matrix P P^T.
 #include "engine/base/linalg.h"
 #include "engine/kernels/cpu/kernels.h"
 
@@ -66,7 +69,7 @@ static void add_row(float *products, float factor, const float *row, int first, 
     for (int i = first; i < end; i++) products[i] += factor * row[i];
 }
 
-// `products` is P k at first.
+// `products` holds P k on entry, and is overwritten.
 static void encode_key(const BinaryIndex *index, int sequence, int key, float *products, bool keep_code, int sweeps) {
     const int bits = index->bits;
     const float *gram = index->gram + (size_t)sequence * bits * bits;
@@ -154,8 +157,8 @@ Status cpu_transform_keys(Backend *backend, const KeyRange *keys, const float *c
     return STATUS_OK;
 }
 
-// Adds keys [first, end) to `sums`: the keys' sum [dim], H^T K [bits, dim] and H^T H [bits, bits]. Returns their
-// squares.
+// Adds the keys [first, end) to `sums`, which holds the sum of the keys [dim], H^T K [bits, dim] and H^T H [bits,
+// bits]. Returns the sum of the squares of their elements.
 static double sum_keys(const Primitives *math, const KeyRange *keys, const BinaryIndex *index, int sequence, int first,
                        int end, float *sums) {
     const int dim = keys->dim, rows = tile_rows(dim), bits = index ? index->bits : 0;
@@ -176,7 +179,8 @@ static double sum_keys(const Primitives *math, const KeyRange *keys, const Binar
     return squares;
 }
 
-// A sequence's keys are dealt out to a fixed number of shares. Each sums in fp32 for a while, and then in double.
+// A sequence's keys are divided among a number of tasks that does not depend on the threads. Each task sums SUMMED_KEYS
+// keys at a time in fp32, and adds those sums up in double precision.
 Status cpu_key_moments(Backend *backend, const KeyRange *keys, const BinaryIndex *index, const KeyMoments *moments,
                        Error *error) {
     SCOPED_ARENA(arena);

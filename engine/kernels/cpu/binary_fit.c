@@ -1,9 +1,12 @@
-// BinaryPC's fit without a residual matrix. With R = K - H P over the bits so far,
+// BinaryPC's greedy fit, which finds a basis P and codes H for the keys K one bit at a time.
 //
-//     R v = K v - H (P v)   and   u^T R = u^T K - (u^T H) P,
+// Let R = K - H P be what the earlier bits leave unexplained. Starting from a random direction v, a new bit is u =
+// sign(R v), and its row of the basis is v = u^T R / count. This file never stores R, because
 //
-// so a bit costs one pass over the keys in their own narrow type. H (P v) is looked up a byte of the code at a time,
-// and u^T H is counted in bitmaps of H's columns.
+//     R v = K v - H (P v)   and   u^T R = u^T K - (u^T H) P.
+//
+// So a bit costs one pass over the keys in the type that the cache holds. H (P v) comes from a table for each byte of
+// the code, and u^T H from counting bits in bitmaps of H's columns.
 #include "engine/kernels/cpu/kernels.h"
 
 enum { PART_KEYS = 1024, PART_WORDS = PART_KEYS / 64 };
@@ -19,17 +22,17 @@ typedef struct {
     uint64_t *columns; // [sequences, parts, bits, PART_WORDS]
     float *key_sums;   // [sequences, parts, dim], of u^T K
     int *sign_sums;    // [sequences, parts, bits], of u^T H
-} Fit;
+} GreedyFit;
 
-static float *basis_row(const Fit *fit, int sequence, int bit) {
+static float *basis_row(const GreedyFit *fit, int sequence, int bit) {
     return fit->index->basis + ((size_t)sequence * fit->index->bits + bit) * fit->index->dim;
 }
 
-static ByteTable *tables_of(const Fit *fit, int sequence) {
+static ByteTable *tables_of(const GreedyFit *fit, int sequence) {
     return fit->tables + (size_t)sequence * CEIL_DIV(fit->index->bits, 8);
 }
 
-static void fill_tables(const Fit *fit, int sequence) {
+static void fill_tables(const GreedyFit *fit, int sequence) {
     float products[MOST_BITS] = {0};
     fit->math->multiply(basis_row(fit, sequence, fit->bit), 1, basis_row(fit, sequence, 0), fit->bit, fit->index->dim,
                         products, 0);
@@ -43,7 +46,7 @@ static void fill_tables(const Fit *fit, int sequence) {
 }
 
 // Turns the keys' products with v into the signs u, and writes those into their codes and the bit's column.
-static void take_signs(const Fit *fit, int sequence, int start, int count, float *products, uint64_t *column) {
+static void take_signs(const GreedyFit *fit, int sequence, int start, int count, float *products, uint64_t *column) {
     ByteTable *tables = tables_of(fit, sequence);
     const int bit = fit->bit, bytes = CEIL_DIV(bit, 8);
     for (int i = 0; i < count; i++) {
@@ -58,7 +61,7 @@ static void take_signs(const Fit *fit, int sequence, int start, int count, float
     }
 }
 
-static void split_part(const Fit *fit, int task) {
+static void split_part(const GreedyFit *fit, int task) {
     const int sequence = task / fit->parts, first = task % fit->parts * PART_KEYS;
     const int end = MIN(first + PART_KEYS, fit->keys->count);
     const int dim = fit->keys->dim, rows = tile_rows(dim), bits = fit->index->bits;
@@ -81,7 +84,7 @@ static void split_part(const Fit *fit, int task) {
     }
 }
 
-static void update_row(const Fit *fit, int sequence) {
+static void update_row(const GreedyFit *fit, int sequence) {
     const int dim = fit->keys->dim;
     double sum[MOST_DIM] = {0}, overlaps[MOST_BITS] = {0};
     for (size_t task = (size_t)sequence * fit->parts; task < (size_t)(sequence + 1) * fit->parts; task++) {
@@ -96,7 +99,7 @@ static void update_row(const Fit *fit, int sequence) {
     for (int d = 0; d < dim; d++) basis_row(fit, sequence, fit->bit)[d] = (float)(sum[d] / fit->keys->count);
 }
 
-static void split_keys(const Fit *fit) {
+static void split_keys(const GreedyFit *fit) {
     const int sequences = fit->keys->sequences, tasks = sequences * fit->parts;
 #pragma omp parallel for if (sequences > 4)
     for (int sequence = 0; sequence < sequences; sequence++) fill_tables(fit, sequence);
@@ -112,7 +115,7 @@ Status cpu_binary_fit(Backend *backend, const KeyRange *keys, const BinaryIndex 
     const int parts = CEIL_DIV(keys->count, PART_KEYS), rows = tile_rows(keys->dim);
     const int tiles = CEIL_DIV(keys->count, rows);
     const size_t sequences = (size_t)keys->sequences, tasks = sequences * parts;
-    Fit fit = {
+    GreedyFit fit = {
         .math = host_of(backend)->math,
         .keys = keys,
         .index = index,

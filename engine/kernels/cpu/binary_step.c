@@ -1,4 +1,6 @@
-// A BinaryPC step: project the queries, scan the codes into scores, select and attend.
+// One BinaryPC decode step on the CPU. It encodes the new keys, projects each query on the basis, and rounds the
+// projections to integers. A scan of the codes then gives every visible key an approximate score, and the step selects
+// the best keys and attends to them.
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/host/quantise.h"
 #include "engine/kernels/host/rows.h"
@@ -39,7 +41,7 @@ void prepare_scan_query(const float *weights, int bits, ScanKernel kernel, ScanQ
     (kernel == SCAN_FAST ? fill_tables : fill_planes)(weights, bits, query);
 }
 
-// `projections` [heads, bits] and `queries` [heads] are the list's own.
+// `projections` [heads, bits] and `queries` [heads] start at the list's first head.
 static void project_list(const Primitives *math, const KvCache *cache, const BinaryIndex *index, const Decode *decode,
                          ListOwner owner, ScanKernel kernel, float *projections, ScanQuery *queries) {
     const int bits = index->bits, dim = cache->dim;

@@ -1,3 +1,4 @@
+// The cpu back end's tables of kernels, and its choice between the AVX2 and the portable inner loops.
 #include "engine/kernels/cpu/cpu.h"
 
 #include <omp.h>

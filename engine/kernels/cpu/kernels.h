@@ -13,7 +13,7 @@ const Primitives *avx2_primitives(void);
 
 enum { TILE_ROWS = 16, TILE_FLOATS = 8 * MOST_DIM };
 
-// Rows of `dim` that a tile of TILE_FLOATS takes at a time.
+// How many rows of `dim` elements fit into one tile.
 static inline int tile_rows(int dim) {
     return MIN(TILE_ROWS, TILE_FLOATS / dim);
 }
@@ -44,11 +44,11 @@ void widen_rows(const Primitives *math, const KvCache *cache, bool values, int s
 void combine_products(GroupRule rule, int first_head, int heads, const float *products, int pitch, int count,
                       float *scores);
 
-// Writes the errors of at most tile_rows() keys from `first` on, from their codes. `rows` holds the keys, and is
-// spoilt.
+// Writes the squared errors of the codes of at most tile_rows() keys, from `first` on. `rows` holds those keys, and is
+// overwritten.
 void measure_errors(const Primitives *math, const BinaryIndex *index, int sequence, int first, int count, float *rows);
 
-// From one head's quantised weights [bits]. The query has no offset.
+// Prepares the scan's query from one head's quantised weights [bits], with an offset of 0.
 void prepare_scan_query(const float *weights, int bits, ScanKernel kernel, ScanQuery *query);
 
 // Writes `scores` [lists, code_blocks(capacity) * CODE_BLOCK] from the `queries` of all heads.

@@ -1,5 +1,5 @@
-// The products of engine/kernels/algebra.h. A task takes a block of the result, and copies both operands a few terms at
-// a time into tiles of fp32, whatever their types and strides.
+// The matrix product of engine/kernels/algebra.h on the CPU. Each task computes one block of the result. It copies the
+// operands into fp32 tiles, a few terms at a time, so that one inner loop serves all types and strides.
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/host/matrix.h"
 

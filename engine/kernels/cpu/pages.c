@@ -1,4 +1,8 @@
-// Quest. The sum of max(q * minimum, q * maximum) is one product: of (min(q, 0), max(q, 0)) with a page's bounds.
+// Quest on the CPU. The index holds each channel's minimum and maximum over every page of keys. A step scores a page by
+// the most that any of its keys could score, and attends to the best pages.
+//
+// That bound is the sum over channels of max(q * minimum, q * maximum). It is computed as one dot product, of (min(q,
+// 0), max(q, 0)) with the page's (minima, maxima).
 #include "engine/kernels/cpu/kernels.h"
 
 enum { PART_PAGES = 512, PART_HEADS = 4 };

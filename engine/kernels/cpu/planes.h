@@ -1,5 +1,11 @@
-// The paper's scan: sum_i h_i p_i = 2 sum_j 2^j popcount(plane_j & agreeing) - sum_i |p_i|, over seven bit planes of
-// |p|. It is inlined into each table of primitives, so that it gets the popcount instruction wherever there is one.
+// The scan of binary codes as the BinaryPC paper does it, with population counts.
+//
+// A key's score is the product of its code h, of +1 and -1, with the quantised query p. The magnitudes |p_i| have seven
+// bits, and plane j holds bit j of each. With `agreeing` for the bits at which h and p have the same sign,
+//
+//     sum_i h_i p_i = 2 sum_j 2^j popcount(plane_j & agreeing) - sum_i |p_i|.
+//
+// The scan is inlined into each table of primitives, so that it uses the popcount instruction where there is one.
 #pragma once
 
 #include "engine/base/numbers.h"

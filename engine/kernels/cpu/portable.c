@@ -1,4 +1,5 @@
-// The primitives in plain C, shaped so that a compiler can vectorise them for any processor.
+// The inner loops of primitives.h in plain C, for processors without AVX2. They are written so that a compiler can
+// vectorise them.
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/planes.h"
 #include "engine/kernels/host/select.h"

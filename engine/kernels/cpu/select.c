@@ -1,4 +1,6 @@
-// Exact scores, and selections by them.
+// Exact scores and top-k selection on the CPU. It has three kernels: one scores every visible key by q.k, one fills
+// each list with the forced keys and the best of the rest by any scores, and one reranks a list of candidates by their
+// exact scores.
 #include "engine/kernels/host/select.h"
 
 #include <omp.h>
@@ -47,7 +49,8 @@ Status cpu_score_keys(Backend *backend, const KvCache *cache, const Decode *deco
     if (decode->rule == GROUP_MASS) return host_score_by_mass(backend, cache, decode, scores, error);
     const int lists = decode_lists(cache, decode->rule);
     const int tasks = lists * CEIL_DIV(decode->end - decode->first, SCORED_PART);
-    // Lists change fastest, so that the heads of one sequence find its keys in the cache.
+    // Consecutive tasks take the same keys for different lists, so that the heads of one sequence find those keys in
+    // the processor's cache.
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
     for (int task = 0; task < tasks; task++) {
         const int list = task % lists, first = decode->first + task / lists * SCORED_PART;
@@ -59,7 +62,7 @@ Status cpu_score_keys(Backend *backend, const KvCache *cache, const Decode *deco
 }
 
 static void select_list(const Primitives *math, const KvCache *cache, const Decode *decode, int list,
-                        const float *scores, Rank *room) {
+                        const float *scores, Rank *scratch) {
     int32_t *indices = decode->indices + (size_t)list * decode->budget;
     ScoreRange rest = {.scores = scores, .first = decode->first + MIN(decode->sink, decode->end - decode->first)};
     rest.end = MAX(decode->end - decode->recent, rest.first);
@@ -73,21 +76,23 @@ static void select_list(const Primitives *math, const KvCache *cache, const Deco
             const int key = 32 * word + __builtin_ctz(bits);
             if (key >= rest.first && key < rest.end) indices[taken++] = key;
         }
-    taken += select_best(math, &rest, decode->budget - taken, room, indices + taken);
+    taken += select_best(math, &rest, decode->budget - taken, scratch, indices + taken);
     while (taken < decode->budget) indices[taken++] = -1;
 }
 
-// The first threads take the first lists, so a thread that works has a number below `lists`.
+// The static schedule gives list i to thread i first. So only threads with a number below `lists` do any work, and only
+// they need scratch memory.
 Status cpu_select_pitched(Backend *backend, const KvCache *cache, const Decode *decode, const float *scores,
                           size_t pitch, Error *error) {
     const int lists = decode_lists(cache, decode->rule);
-    const size_t room = (size_t)cache->capacity;
-    Rank *ranks = host_scratch(backend, SCRATCH_RANKS, MIN(lists, omp_get_max_threads()) * room * sizeof *ranks, error);
+    const size_t capacity = (size_t)cache->capacity;
+    Rank *ranks =
+        host_scratch(backend, SCRATCH_RANKS, MIN(lists, omp_get_max_threads()) * capacity * sizeof *ranks, error);
     if (!ranks) return STATUS_BAD_INPUT;
 #pragma omp parallel for schedule(static, 1) if (lists > 1)
     for (int list = 0; list < lists; list++)
         select_list(host_of(backend)->math, cache, decode, list, scores ? scores + list * pitch : NULL,
-                    ranks + omp_get_thread_num() * room);
+                    ranks + omp_get_thread_num() * capacity);
     host_mark(backend, "select");
     return decode->output ? cpu_attend_listed(backend, cache, decode, NULL, error) : STATUS_OK;
 }
@@ -96,7 +101,7 @@ Status cpu_select_top(Backend *backend, const KvCache *cache, const Decode *deco
     return cpu_select_pitched(backend, cache, decode, scores, (size_t)cache->capacity, error);
 }
 
-// `keys`, `scores` and `ranks` are room for `count`.
+// `keys`, `scores` and `ranks` are scratch arrays of `count` elements.
 static void rerank_list(const Primitives *math, const KvCache *cache, const Decode *decode, int list,
                         const int32_t *candidates, int count, int32_t *keys, float *scores, Rank *ranks) {
     const int sequence = list_owner(cache, decode->rule, list).sequence;

@@ -1,6 +1,8 @@
-// The step of binarypc-tail, which engine/kernels/tail.h describes. The one scan of all codes keeps only the group's
-// maximum. Where each head's own estimates are needed, for the sample and for the tail, those keys' codes are copied
-// into blocks of their own and scanned once for each head.
+// One decode step of binarypc-tail on the CPU. It attends exactly to the best keys, and estimates the rest of the
+// softmax (the tail) from the other keys' codes. engine/kernels/tail.h gives the stages and their symbols.
+//
+// The scan of all codes keeps only the largest score among a group's heads. The sample and the tail need each head's
+// own estimates, so their keys' codes are copied into separate blocks and scanned once for each head.
 #include <omp.h>
 
 #include "engine/base/linalg.h"
@@ -23,9 +25,9 @@ typedef struct {
     float *scores;      // [sequences, pitch]
     size_t pitch;
     TailTerms terms;
-} TailJob;
+} CpuTailStep;
 
-// Some keys of a sequence, of which the first `whole` count once and the others with the sample's weight.
+// Some keys of a sequence. The first `whole` of them count once each, and the others count `weight` times.
 typedef struct {
     int sequence;
     const int32_t *keys;
@@ -33,7 +35,8 @@ typedef struct {
     float weight;
 } CountedKeys;
 
-// For a few heads: exp(top) times `mass` is the sum of count * exp(z), and times `codes` that of count * exp(z) * h.
+// Running sums over such keys for a few heads. With z for a key's estimated logit and h for its code, `masses` holds
+// the sum of count * exp(z - top), and `codes` the sum of count * exp(z - top) * h.
 typedef struct {
     int first_head, heads; // within the group
     float tops[BATCH_HEADS], masses[BATCH_HEADS];
@@ -49,13 +52,13 @@ typedef struct {
 #define SIGNS_3(...) SIGNS_2(1, __VA_ARGS__), SIGNS_2(-1, __VA_ARGS__)
 static const float NIBBLE_SIGNS[16][4] = {SIGNS_3(1), SIGNS_3(-1)};
 
-static void read_query(const TailJob *job, int head, float *q) {
+static void read_query(const CpuTailStep *job, int head, float *q) {
     const KvCache *cache = job->cache;
     job->math->widen(cache->type, job->decode->q, query_place(cache, job->decode, head), (size_t)cache->dim, q);
 }
 
 // Half the variance of the unscaled logit of a key with the mean error.
-static float half_variance(const TailJob *job, size_t sequence, const float *q) {
+static float half_variance(const CpuTailStep *job, size_t sequence, const float *q) {
     _Alignas(64) float tile[TILE_FLOATS], products[MOST_DIM];
     const int dim = job->cache->dim, rows = tile_rows(dim);
     for (int start = 0; start < dim; start += rows) {
@@ -67,7 +70,7 @@ static float half_variance(const TailJob *job, size_t sequence, const float *q) 
     return (float)dot_floats(products, products, dim) / 2;
 }
 
-static void find_weights(const TailJob *job, int sequence) {
+static void find_weights(const CpuTailStep *job, int sequence) {
     const BinaryIndex *binary = &job->index->binary;
     const int bits = binary->bits, dim = binary->dim, group = job->cache->group, first_head = sequence * group;
     const float scale = job->cache->scale;
@@ -87,7 +90,7 @@ static void find_weights(const TailJob *job, int sequence) {
         prepare_scan_query(job->weights + (size_t)head * bits, bits, SCAN_FAST, &job->queries[head]);
 }
 
-// Fills whole blocks, in which the last key repeats.
+// Copies the keys' codes into blocks. The last key is repeated to fill the last block.
 static void gather_codes(const BinaryIndex *binary, int sequence, const int32_t *keys, int count, uint8_t *blocks) {
     const int bytes = CEIL_DIV(binary->bits, 8);
     for (int i = 0; i < ROUND_UP(count, CODE_BLOCK); i++) {
@@ -98,7 +101,7 @@ static void gather_codes(const BinaryIndex *binary, int sequence, const int32_t 
 }
 
 // Writes a head's estimated logits of `count` gathered keys, and returns the largest.
-static float estimate_logits(const TailJob *job, int head, const uint8_t *blocks, int count, float *logits) {
+static float estimate_logits(const CpuTailStep *job, int head, const uint8_t *blocks, int count, float *logits) {
     ScanQuery query = job->queries[head];
     query.offset = 0;
     const ScanQueries one = {.count = 1, .bytes = CEIL_DIV(job->index->binary.bits, 8), .queries = &query};
@@ -115,7 +118,7 @@ static float estimate_logits(const TailJob *job, int head, const uint8_t *blocks
 }
 
 // Adds `shares` [heads, BATCH_KEYS] times the gathered keys' signs to the sums.
-static void add_codes(const TailJob *job, const uint8_t *blocks, int count, const float *shares, CodeSums *sums) {
+static void add_codes(const CpuTailStep *job, const uint8_t *blocks, int count, const float *shares, CodeSums *sums) {
     _Alignas(64) float signs[CODE_BLOCK * MOST_BITS];
     const int bytes = CEIL_DIV(job->index->binary.bits, 8);
     for (int start = 0; start < count; start += CODE_BLOCK, blocks += bytes * CODE_BLOCK) {
@@ -131,7 +134,8 @@ static void add_codes(const TailJob *job, const uint8_t *blocks, int count, cons
 }
 
 // Sums over the keys for the heads from `first_head` of the group on, as many as fit.
-static void sum_keys(const TailJob *job, const CountedKeys *counted, int first_head, bool with_codes, CodeSums *sums) {
+static void sum_keys(const CpuTailStep *job, const CountedKeys *counted, int first_head, bool with_codes,
+                     CodeSums *sums) {
     _Alignas(64) uint8_t blocks[BATCH_KEYS * MOST_BITS / 8] = {0};
     _Alignas(64) float shares[BATCH_HEADS * BATCH_KEYS];
     const int width = ROUND_UP(job->index->binary.bits, 8), group = job->cache->group;
@@ -156,8 +160,8 @@ static void sum_keys(const TailJob *job, const CountedKeys *counted, int first_h
     }
 }
 
-// The head's L, given the log of the sample's estimate.
-static float estimate_total(const TailJob *job, const FreeKeys *free, int head, float log_estimate) {
+// Estimates the log of the head's softmax denominator (L in tail.h), given the log of the sample's part of it.
+static float estimate_total(const CpuTailStep *job, const FreeKeys *free, int head, float log_estimate) {
     const KvCache *cache = job->cache;
     const Decode *decode = job->decode;
     float q[MOST_DIM], row[MOST_DIM],
@@ -177,7 +181,7 @@ static float estimate_total(const TailJob *job, const FreeKeys *free, int head, 
     return top + logf(sum);
 }
 
-static void find_offsets(const TailJob *job, int sequence) {
+static void find_offsets(const CpuTailStep *job, int sequence) {
     const FreeKeys free = find_free_keys(job->index, job->decode, sequence);
     const TailSample sample = tail_sample(free.first, free.end);
     const int group = job->cache->group;
@@ -203,7 +207,7 @@ static void find_offsets(const TailJob *job, int sequence) {
 
 // Writes the sequence's list, and then the keys of its tail into `keys`. Both `ranks` and `keys` hold a key for each of
 // the cache's places.
-static CountedKeys select_keys(const TailJob *job, int sequence, Rank *ranks, int32_t *keys) {
+static CountedKeys select_keys(const CpuTailStep *job, int sequence, Rank *ranks, int32_t *keys) {
     const Decode *decode = job->decode;
     const FreeKeys free = find_free_keys(job->index, decode, sequence);
     const TailSample sample = tail_sample(free.first, free.end);
@@ -228,7 +232,7 @@ static CountedKeys select_keys(const TailJob *job, int sequence, Rank *ranks, in
 }
 
 // Turns the sums into the heads' terms of the softmax.
-static void write_terms(const TailJob *job, int sequence, CodeSums *sums) {
+static void write_terms(const CpuTailStep *job, int sequence, CodeSums *sums) {
     _Alignas(64) float tile[TILE_FLOATS];
     const int bits = job->index->binary.bits, width = ROUND_UP(bits, 8), dim = job->index->value_dim;
     const size_t first_head = (size_t)sequence * job->cache->group + sums->first_head;
@@ -246,7 +250,7 @@ static void write_terms(const TailJob *job, int sequence, CodeSums *sums) {
     }
 }
 
-static Status allocate(Backend *backend, TailJob *job, Error *error) {
+static Status allocate(Backend *backend, CpuTailStep *job, Error *error) {
     const size_t sequences = (size_t)job->cache->sequences, heads = sequences * job->cache->group;
     const size_t floats = heads * (job->index->binary.bits + 1) + sequences;
     job->pitch = code_blocks(job->cache->capacity) * CODE_BLOCK;
@@ -261,7 +265,7 @@ static Status allocate(Backend *backend, TailJob *job, Error *error) {
 
 Status cpu_tail_step(Backend *backend, const KvCache *cache, const TailIndex *index, const Decode *decode,
                      Error *error) {
-    TailJob job = {.math = host_of(backend)->math, .cache = cache, .index = index, .decode = decode};
+    CpuTailStep job = {.math = host_of(backend)->math, .cache = cache, .index = index, .decode = decode};
     TRY(tail_step_begin(backend, cache, index, decode, &job.terms, error));
     TRY(allocate(backend, &job, error));
 #pragma omp parallel for if (cache->sequences > 1)
@@ -272,7 +276,7 @@ Status cpu_tail_step(Backend *backend, const KvCache *cache, const TailIndex *in
     host_mark(backend, "project");
     scan_visible_codes(backend, cache, &index->binary, decode, SCAN_FAST, job.queries, job.scores);
 
-    // The first threads take the first sequences, so a thread that works has a number below theirs.
+    // The static schedule gives sequence i to thread i first, so threads past the last sequence need no scratch memory.
     const size_t capacity = (size_t)cache->capacity, places = MIN(cache->sequences, omp_get_max_threads()) * capacity;
     Rank *ranks = host_scratch(backend, SCRATCH_RANKS, places * (sizeof(Rank) + sizeof(int32_t)), error);
     if (!ranks) return STATUS_BAD_INPUT;

@@ -1,8 +1,14 @@
-// With R the retained heads, P the omitted positive ones and A the support among the omitted negative ones:
+// Builds DoSA's upper bound on a row's scores, which takes only a few of the indexer's heads to evaluate.
+//
+// A key's score is sum_h w_h relu(q_h.k). The bound keeps some heads R as they are (the retained ones). Each omitted
+// head with a positive weight, in the set P, is projected on a retained head j, its anchor. Some omitted heads with a
+// negative weight, the support A, are merged into one. The other negative heads are dropped, which can only raise the
+// bound:
 //
 //     sum_h w_h relu(q_h.k) <= sum_R (w_j + sum_P w_h b_hj) relu(q_j.k) + sum_P relu(u_h.k) - relu(sum_A |w_h| q_h.k)
 //
-// where b_hj projects head h on its anchor j, and u_h = w_h (q_h - b_hj q_j) is what that leaves.
+// Here b_hj q_j is the projection of q_h on its anchor, and u_h = w_h (q_h - b_hj q_j) is what the projection leaves.
+// The middle sum is in turn bounded through the key's norm.
 #include "engine/kernels/host/certificate.h"
 
 #include <float.h>
@@ -58,7 +64,8 @@ static void assign_roles(const CertificateInput *input, const Screening *screeni
     }
 }
 
-// Folds the head's projection into the weight of the retained head that leaves least, and keeps u.
+// Projects the head on the retained head that leaves the shortest residual. It adds the projection to that head's
+// weight, and stores the residual u.
 static void project_head(const CertificateInput *input, int head, double *weights, Bound *bound) {
     int anchor = head;
     double longest = 0;

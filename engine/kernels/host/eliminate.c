@@ -1,4 +1,5 @@
-// Each sequence's A, with the right-hand side beside it, is copied into a table of doubles and eliminated there.
+// Solves a symmetric system, or finds its Cholesky factor, by Gaussian elimination (see Elimination in algebra.h). Each
+// sequence's matrix is copied into a table of doubles, with the right-hand side beside it, and eliminated there.
 #include <math.h>
 
 #include "engine/kernels/host/matrix.h"

@@ -1,9 +1,12 @@
+// Scores keys under GROUP_MASS: a key's score is the sum of its softmax probabilities over the query heads of its
+// sequence.
 #include "engine/kernels/host/group_mass.h"
 
 #include "engine/kernels/host/host.h"
 #include "engine/kernels/lists.h"
 
-// Adds a head's softmax to `sums`. Its `scores` are spoilt. A NaN stays out of the total, so that its key alone has it.
+// Adds a head's softmax to `sums`, and overwrites its `scores`. A NaN is left out of the denominator, so that it
+// affects only its own key.
 static void add_softmax(const KvCache *cache, const Decode *decode, int head, float *scores, float *sums) {
     const float sink = learned_sink_logit(cache, decode, head);
     float top = sink;

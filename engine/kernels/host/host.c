@@ -1,3 +1,5 @@
+// The calls of a Backend that are the same for both host back ends. Kernels read host memory in place and finish before
+// they return, so copying is memcpy and there is nothing to wait for.
 #include "engine/kernels/host/host.h"
 
 #include <stdlib.h>

@@ -31,7 +31,7 @@ typedef struct {
 // plus `offset`.
 typedef struct {
     int total;  // the sum of |p|
-    int offset; // from -127 * bits to 0; a sum has none, and a maximum has one query without
+    int offset; // from -127 * bits to 0; it is 0 in all queries of a sum, and in at least one query of a maximum
     NibbleTable tables[MOST_BITS / 4];
     uint64_t signs[MOST_BITS / 64], planes[MOST_BITS / 64][MAGNITUDE_PLANES];
 } ScanQuery;
@@ -42,7 +42,7 @@ typedef struct {
     const ScanQuery *queries;
 } ScanQueries;
 
-// The reference back end has only those down to `collect`, which the indexer's screening needs.
+// The reference back end fills only the first three entries, which are all that the indexer's screening needs.
 typedef struct {
     // As dtype_to_float, for finite values.
     void (*widen)(DType type, const void *from, size_t first, size_t count, float *to);

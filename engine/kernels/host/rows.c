@@ -1,3 +1,5 @@
+// Copies rows of keys or values out of a cache, which may be strided or paged, into a plain array. A step uses this to
+// hand its new keys to the encoder.
 #include "engine/kernels/host/rows.h"
 
 #include "engine/kernels/host/host.h"

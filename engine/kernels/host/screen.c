@@ -1,4 +1,11 @@
-// Exact top-k by screening, a block of rows at a time: threshold, bound, rescore, select and recover.
+// The indexer's exact top-k on the host. Screening finds it without scoring every key in full. For a block of rows at a
+// time, it goes through these stages:
+//
+//     1. Threshold. Score a few keys, to find a score that at least top_k keys should reach.
+//     2. Bound. Drop each key whose cheap upper bound is below the threshold. The others are the survivors.
+//     3. Rescore. Score the survivors in full. Those that reach the threshold are the candidates.
+//     4. Select. Take the best top_k candidates.
+//     5. Recover. Score a row again in full if it had too few candidates, or more than could be stored.
 #include "engine/kernels/host/screen.h"
 
 #include <omp.h>
@@ -8,8 +15,8 @@
 
 enum { FORECAST_ROWS = 16, FORECAST_KEYS = 1024 };
 
-static Desk *my_desk(const Screen *screen) {
-    return &screen->desks[omp_get_thread_num()];
+static ThreadScratch *own_scratch(const Screen *screen) {
+    return &screen->thread_scratch[omp_get_thread_num()];
 }
 
 Status host_select_full(Backend *backend, const IndexerChunk *chunk, int32_t *ids, Error *error) {
@@ -25,7 +32,7 @@ Status host_select_full(Backend *backend, const IndexerChunk *chunk, int32_t *id
     return STATUS_OK;
 }
 
-// An overflow has lost candidates, and a row with too few has disproved its threshold.
+// A row is redone if its candidates overflowed their array, or if too few keys reached its threshold.
 static bool needs_recovery(const Screen *screen, const RowPlan *plan, const ScanOutput *output) {
     return (output->candidates && plan->candidates > output->capacity) ||
            plan->candidates < MIN(screen->chunk->top_k, plan->end - plan->first);
@@ -35,7 +42,7 @@ static void select_candidates(const Screen *screen, int slot, const ScanOutput *
     const RowPlan *plan = &screen->plans[slot];
     const int top_k = screen->chunk->top_k;
     if (output->scores) {
-        select_row(screen, plan, output->scores + (size_t)slot * screen->widest, top_k, my_desk(screen), ids);
+        select_row(screen, plan, output->scores + (size_t)slot * screen->widest, top_k, own_scratch(screen), ids);
         return;
     }
     Rank *ranks = output->candidates + (size_t)slot * output->capacity;
@@ -66,7 +73,7 @@ static Status open_output(Screen *screen, int count, ScanOutput *output, size_t 
 static Status screen_block(Screen *screen, int first, int count, int32_t *ids, ScreenReport *report, Error *error) {
     const size_t top_k = (size_t)screen->chunk->top_k;
 #pragma omp parallel for schedule(dynamic) if (count > 1)
-    for (int i = 0; i < count; i++) plan_screened(screen, first + i, my_desk(screen), &screen->plans[i]);
+    for (int i = 0; i < count; i++) plan_screened(screen, first + i, own_scratch(screen), &screen->plans[i]);
     host_mark(screen->backend, "threshold");
 
     ScanOutput output;
@@ -110,8 +117,8 @@ Status host_select_screened(Backend *backend, const IndexerChunk *chunk, const S
     return STATUS_OK;
 }
 
-// In units of fused full scoring. The scorer works on eight rows at a time, and a survivor is scored again with all of
-// its heads.
+// Estimates the time as a multiple of that of fused full scoring. The scorer evaluates a bound's rows eight at a time,
+// and each survivor is scored again with all the heads.
 double host_cost(Backend *backend, const IndexerChunk *chunk, const Screening *screening, ScreenForecast forecast) {
     (void)backend;
     if (screening->threshold == THRESHOLD_NONE) return 1.1; // all scores are written out and ranked
@@ -135,13 +142,13 @@ Status host_forecast(Backend *backend, const IndexerChunk *chunk, const Screenin
     int64_t pairs = 0, survivors = 0;
 #pragma omp parallel for schedule(dynamic) reduction(+ : pairs, survivors)
     for (int i = 0; i < rows; i++) {
-        Desk *desk = my_desk(&screen);
+        ThreadScratch *scratch = own_scratch(&screen);
         RowPlan *plan = &screen.plans[i];
-        plan_screened(&screen, (int)((2 * i + 1) * (int64_t)chunk->rows / (2 * rows)), desk, plan);
+        plan_screened(&screen, (int)((2 * i + 1) * (int64_t)chunk->rows / (2 * rows)), scratch, plan);
         int count = 0;
-        for (int key = ROUND_UP(plan->first, stride); key < plan->end; key += stride) desk->keys[count++] = key;
+        for (int key = ROUND_UP(plan->first, stride); key < plan->end; key += stride) scratch->keys[count++] = key;
         pairs += count;
-        survivors += count_survivors(&screen, plan, desk->keys, count, desk);
+        survivors += count_survivors(&screen, plan, scratch->keys, count, scratch);
     }
     if (pairs > 0) forecast->survival = (double)survivors / (double)pairs;
     return progress_report(backend->progress, STAGE_PLAN, 0, error);
@@ -153,12 +160,12 @@ static void inspect_row(const Screen *screen, float *scores, float *bounds) {
     for (int start = plan->first; start < plan->end; start += KEY_TILE) {
         const int count = MIN(KEY_TILE, plan->end - start);
         int32_t keys[KEY_TILE];
-        Desk *desk = my_desk(screen);
+        ThreadScratch *scratch = own_scratch(screen);
         for (int i = 0; i < count; i++) keys[i] = start + i;
-        gather_keys(screen, keys, count, desk);
-        score_tile(screen, plan, desk->tile, screen->places, keys, count, scores + start);
+        gather_keys(screen, keys, count, scratch);
+        score_tile(screen, plan, scratch->tile, screen->places, keys, count, scores + start);
         if (bounds && screen->bounded)
-            bound_tile(screen, plan, desk->tile, screen->places, keys, count, bounds + start);
+            bound_tile(screen, plan, scratch->tile, screen->places, keys, count, bounds + start);
         if (bounds && !screen->bounded) memcpy(bounds + start, scores + start, count * sizeof *bounds);
     }
 }
@@ -175,7 +182,7 @@ Status host_inspect_rows(Backend *backend, const IndexerChunk *chunk, const Scre
         if (screen.bounded && end > first_row) TRY(find_seeds(&screen, first, end, &seeds, error));
         for (int row = MAX(first, first_row); row < MIN(end, end_row); row++) {
             const size_t place = (size_t)(row - first_row) * chunk->keys;
-            (screen.bounded ? plan_screened : plan_full)(&screen, row, &screen.desks[0], &screen.plans[0]);
+            (screen.bounded ? plan_screened : plan_full)(&screen, row, &screen.thread_scratch[0], &screen.plans[0]);
             inspect_row(&screen, scores + place, bounds ? bounds + place : NULL);
         }
     }

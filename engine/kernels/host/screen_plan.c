@@ -1,3 +1,5 @@
+// Prepares a chunk for screening (see screen.c). It measures the keys' norms once, and finds each row's threshold and
+// the coefficients of its bound.
 #include "engine/kernels/host/screen_plan.h"
 
 #include <float.h>
@@ -48,17 +50,17 @@ Status screen_open(Screen *screen, Backend *backend, const IndexerChunk *chunk, 
     screen->center = ARENA_NEW(arena, float, chunk->dim);
 
     const int threads = omp_get_max_threads();
-    const size_t room = (size_t)screen->widest + (screening && screening->known ? screening->known_count : 0);
-    screen->desks = ARENA_NEW(arena, Desk, threads);
+    const size_t capacity = (size_t)screen->widest + (screening && screening->known ? screening->known_count : 0);
+    screen->thread_scratch = ARENA_NEW(arena, ThreadScratch, threads);
     TRY(arena_check(arena, error));
-    Rank *ranks = host_scratch(backend, SCRATCH_RANKS, threads * room * (sizeof(Rank) + sizeof(int32_t)), error);
+    Rank *ranks = host_scratch(backend, SCRATCH_RANKS, threads * capacity * (sizeof(Rank) + sizeof(int32_t)), error);
     if (!ranks) return STATUS_BAD_INPUT;
     for (int i = 0; i < threads; i++)
-        screen->desks[i] = (Desk){
+        screen->thread_scratch[i] = (ThreadScratch){
             .tile = ARENA_NEW(arena, float, (size_t)KEY_TILE * chunk->dim),
             .q = ARENA_NEW(arena, float, (size_t)chunk->heads * chunk->dim),
-            .keys = (int32_t *)(ranks + threads * room) + i * room,
-            .ranks = ranks + i * room,
+            .keys = (int32_t *)(ranks + threads * capacity) + i * capacity,
+            .ranks = ranks + i * capacity,
         };
     return arena_check(arena, error);
 }
@@ -101,7 +103,7 @@ void screen_measure_keys(Screen *screen, int stride) {
         float key[MOST_DIM];
         screen->math->widen(chunk->type, chunk->k, (size_t)j * chunk->dim, (size_t)chunk->dim, key);
         const double scale = chunk->k_scale[j];
-        // A negative scale turns the bound over, so such a key must always survive.
+        // A negative scale would turn the upper bound into a lower one, so such a key must always survive.
         screen->norms[j] = scale < 0 ? NAN : round_up(sqrt(dot_floats(key, key, chunk->dim)));
         if (centered) screen->distances[j] = round_up(distance_from(screen->center, scale, key, chunk->dim));
         largest = fmax(largest, screen->norms[j] * fmax(scale, 1));
@@ -109,10 +111,10 @@ void screen_measure_keys(Screen *screen, int stride) {
     screen->largest_key = largest;
 }
 
-void gather_keys(const Screen *screen, const int32_t *keys, int count, Desk *desk) {
+void gather_keys(const Screen *screen, const int32_t *keys, int count, ThreadScratch *scratch) {
     const size_t dim = (size_t)screen->chunk->dim;
     for (int i = 0; i < count; i++)
-        screen->math->widen(screen->chunk->type, screen->chunk->k, keys[i] * dim, dim, desk->tile + i * dim);
+        screen->math->widen(screen->chunk->type, screen->chunk->k, keys[i] * dim, dim, scratch->tile + i * dim);
 }
 
 void score_tile(const Screen *screen, const RowPlan *plan, const float *tile, const int32_t *places,
@@ -129,24 +131,24 @@ void bound_tile(const Screen *screen, const RowPlan *plan, const float *tile, co
                                    screen->distances[keys[i]]);
 }
 
-int count_survivors(const Screen *screen, const RowPlan *plan, const int32_t *keys, int count, Desk *desk) {
+int count_survivors(const Screen *screen, const RowPlan *plan, const int32_t *keys, int count, ThreadScratch *scratch) {
     if (!screen->bounded) return count;
     int through = 0;
     for (int start = 0; start < count; start += KEY_TILE) {
         const int size = MIN(KEY_TILE, count - start);
         float bounds[KEY_TILE];
-        gather_keys(screen, keys + start, size, desk);
-        bound_tile(screen, plan, desk->tile, screen->places, keys + start, size, bounds);
+        gather_keys(screen, keys + start, size, scratch);
+        bound_tile(screen, plan, scratch->tile, screen->places, keys + start, size, bounds);
         for (int i = 0; i < size; i++) through += !(bounds[i] < plan->threshold);
     }
     return through;
 }
 
-void plan_full(const Screen *screen, int row, Desk *desk, RowPlan *plan) {
+void plan_full(const Screen *screen, int row, ThreadScratch *scratch, RowPlan *plan) {
     const IndexerChunk *chunk = screen->chunk;
     const size_t size = (size_t)chunk->heads * chunk->dim;
-    screen->math->widen(chunk->type, chunk->q, row * size, size, desk->q);
-    head_set_fill(&plan->heads, chunk->heads, desk->q, chunk->weights + (size_t)row * chunk->heads, NULL);
+    screen->math->widen(chunk->type, chunk->q, row * size, size, scratch->q);
+    head_set_fill(&plan->heads, chunk->heads, scratch->q, chunk->weights + (size_t)row * chunk->heads, NULL);
     plan->row = row;
     plan->first = chunk->ks[row];
     plan->end = chunk->ke[row];
@@ -172,7 +174,8 @@ static int list_seeds(const Screen *screen, const RowPlan *plan, int32_t *keys) 
     return count;
 }
 
-// An even sample, and the place in it that about twice top_k keys should reach. A place of 16 or more rarely misses.
+// Lists an even sample of the row's keys. `place` receives the rank in the sample whose score about twice top_k of all
+// keys should reach. With a rank of 16 or more, that guess is rarely too high.
 static int list_sample(const Screen *screen, const RowPlan *plan, int32_t *keys, int *place) {
     const int top_k = screen->chunk->top_k, stride = MIN(MAX(top_k / 16, 4), 64);
     const int count = (plan->end - plan->first) / stride;
@@ -182,20 +185,21 @@ static int list_sample(const Screen *screen, const RowPlan *plan, int32_t *keys,
     return count;
 }
 
-// Activation is measured on an even choice of the scored keys. The best of them alone mislead on trained layers, where
-// they are the few on which a negative head is silent.
-static void plan_bound(const Screen *screen, int scored, Desk *desk, RowPlan *plan) {
+// A head's activation is the share of keys with q.k > 0. It is measured on keys taken evenly from those that were
+// scored for the threshold. The best keys alone would mislead on trained layers, because they are the few on which a
+// head with a negative weight is inactive.
+static void plan_bound(const Screen *screen, int scored, ThreadScratch *scratch, RowPlan *plan) {
     const IndexerChunk *chunk = screen->chunk;
     const int count = MIN(scored, ACTIVATION_KEYS);
     int32_t chosen[ACTIVATION_KEYS];
     float activation[MOST_HEADS];
-    for (int i = 0; i < count; i++) chosen[i] = desk->keys[(int64_t)i * scored / count];
-    gather_keys(screen, chosen, count, desk);
-    measure_activation(desk->q, chunk->heads, chunk->dim, desk->tile, count, activation);
+    for (int i = 0; i < count; i++) chosen[i] = scratch->keys[(int64_t)i * scored / count];
+    gather_keys(screen, chosen, count, scratch);
+    measure_activation(scratch->q, chunk->heads, chunk->dim, scratch->tile, count, activation);
     const CertificateInput input = {
         .heads = chunk->heads,
         .dim = chunk->dim,
-        .q = desk->q,
+        .q = scratch->q,
         .weights = chunk->weights + (size_t)plan->row * chunk->heads,
         .activation = activation,
         .center = screen->center,
@@ -205,23 +209,24 @@ static void plan_bound(const Screen *screen, int scored, Desk *desk, RowPlan *pl
     head_set_fill(&plan->bound_rows, plan->bound.count, plan->bound.rows, plan->bound.weights, plan->bound.floors);
 }
 
-void plan_screened(const Screen *screen, int row, Desk *desk, RowPlan *plan) {
-    plan_full(screen, row, desk, plan);
+void plan_screened(const Screen *screen, int row, ThreadScratch *scratch, RowPlan *plan) {
+    plan_full(screen, row, scratch, plan);
     const bool seeded = screen->screening->threshold == THRESHOLD_SEEDS;
     int place = screen->chunk->top_k;
-    const int count = seeded ? list_seeds(screen, plan, desk->keys) : list_sample(screen, plan, desk->keys, &place);
+    const int count =
+        seeded ? list_seeds(screen, plan, scratch->keys) : list_sample(screen, plan, scratch->keys, &place);
     for (int start = 0; start < count; start += KEY_TILE) {
         const int size = MIN(KEY_TILE, count - start);
         float scores[KEY_TILE];
-        gather_keys(screen, desk->keys + start, size, desk);
-        score_tile(screen, plan, desk->tile, screen->places, desk->keys + start, size, scores);
-        for (int i = 0; i < size; i++) desk->ranks[start + i] = rank_of(scores[i], desk->keys[start + i]);
+        gather_keys(screen, scratch->keys + start, size, scratch);
+        score_tile(screen, plan, scratch->tile, screen->places, scratch->keys + start, size, scores);
+        for (int i = 0; i < size; i++) scratch->ranks[start + i] = rank_of(scores[i], scratch->keys[start + i]);
     }
     if (count >= place) {
-        ranks_keep_best(desk->ranks, count, place);
-        plan->threshold = rank_score(desk->ranks[place - 1]);
+        ranks_keep_best(scratch->ranks, count, place);
+        plan->threshold = rank_score(scratch->ranks[place - 1]);
     }
-    if (screen->bounded) plan_bound(screen, count, desk, plan);
+    if (screen->bounded) plan_bound(screen, count, scratch, plan);
     plan->seeds = seeded ? count : 0;
-    if (screen->reporting) plan->seeds_through = count_survivors(screen, plan, desk->keys, plan->seeds, desk);
+    if (screen->reporting) plan->seeds_through = count_survivors(screen, plan, scratch->keys, plan->seeds, scratch);
 }

@@ -10,9 +10,9 @@ typedef struct {
     int row, first, end; // it sees the keys [first, end)
     float threshold;
     HeadSet heads;      // for full scores
-    HeadSet bound_rows; // the rest are used only if the screen is bounded
+    HeadSet bound_rows; // this and `bound` are used only if the screen is bounded
     Bound bound;
-    int seeds, seeds_through; // the second is counted only for a report
+    int seeds, seeds_through; // the second counts those that pass the bound, and only for a report
     int64_t candidates, survivors;
 } RowPlan;
 
@@ -22,7 +22,7 @@ typedef struct {
     float *q;      // [heads, dim]
     int32_t *keys; // as many as a row sees, and its known seeds
     Rank *ranks;   // the same
-} Desk;
+} ThreadScratch;
 
 typedef struct {
     Backend *backend;
@@ -38,7 +38,7 @@ typedef struct {
     const int32_t *seeds; // that the rows being planned share
     int seed_count;
     RowPlan plans[ROW_BLOCK];
-    Desk *desks; // one for each thread
+    ThreadScratch *thread_scratch; // one for each thread
     Arena arena;
 } Screen;
 
@@ -52,13 +52,13 @@ void screen_close(Screen *screen);
 void screen_measure_keys(Screen *screen, int stride);
 
 // Prepares a row for full scoring, with a threshold of minus infinity.
-void plan_full(const Screen *screen, int row, Desk *desk, RowPlan *plan);
+void plan_full(const Screen *screen, int row, ThreadScratch *scratch, RowPlan *plan);
 
 // Prepares a row for the screening: also its threshold and its bound.
-void plan_screened(const Screen *screen, int row, Desk *desk, RowPlan *plan);
+void plan_screened(const Screen *screen, int row, ThreadScratch *scratch, RowPlan *plan);
 
-// Widens up to KEY_TILE keys into the desk's tile.
-void gather_keys(const Screen *screen, const int32_t *keys, int count, Desk *desk);
+// Widens up to KEY_TILE keys into the scratch's tile.
+void gather_keys(const Screen *screen, const int32_t *keys, int count, ThreadScratch *scratch);
 
 // Full scores, or bounds, of keys that lie in a tile: key keys[i] is its row places[i].
 void score_tile(const Screen *screen, const RowPlan *plan, const float *tile, const int32_t *places,
@@ -67,4 +67,4 @@ void bound_tile(const Screen *screen, const RowPlan *plan, const float *tile, co
                 const int32_t *keys, int count, float *bounds);
 
 // How many of the keys the row's bound lets through.
-int count_survivors(const Screen *screen, const RowPlan *plan, const int32_t *keys, int count, Desk *desk);
+int count_survivors(const Screen *screen, const RowPlan *plan, const int32_t *keys, int count, ThreadScratch *scratch);

@@ -1,3 +1,6 @@
+// The pass over the keys in screening (see screen.c). For each tile of keys and each row, it drops the keys whose bound
+// is below the row's threshold, scores the rest in full, and stores those that reach the threshold. Full scoring is the
+// same pass with no bound and no threshold.
 #include "engine/kernels/host/screen_scan.h"
 
 #include <omp.h>
@@ -67,7 +70,7 @@ Status scan_rows(Screen *screen, int count, bool bounded, const ScanOutput *outp
         const int to = from + MIN(slab, end - from);
 #pragma omp parallel for schedule(dynamic)
         for (int start = from; start < to; start += KEY_TILE) {
-            float *tile = screen->desks[omp_get_thread_num()].tile;
+            float *tile = screen->thread_scratch[omp_get_thread_num()].tile;
             const size_t size = (size_t)MIN(KEY_TILE, to - start) * chunk->dim;
             screen->math->widen(chunk->type, chunk->k, (size_t)start * chunk->dim, size, tile);
             for (int slot = 0; slot < count; slot++) scan_tile_row(screen, slot, bounded, tile, start, output);
@@ -76,9 +79,10 @@ Status scan_rows(Screen *screen, int count, bool bounded, const ScanOutput *outp
     return STATUS_OK;
 }
 
-void select_row(const Screen *screen, const RowPlan *plan, const float *scores, int keep, Desk *desk, int32_t *ids) {
+void select_row(const Screen *screen, const RowPlan *plan, const float *scores, int keep, ThreadScratch *scratch,
+                int32_t *ids) {
     const ScoreRange range = {.scores = scores, .end = plan->end - plan->first};
-    const int count = select_best(screen->math, &range, keep, desk->ranks, ids);
+    const int count = select_best(screen->math, &range, keep, scratch->ranks, ids);
     for (int i = 0; i < keep; i++) ids[i] = i < count ? ids[i] + plan->first : -1;
 }
 
@@ -87,12 +91,12 @@ Status select_in_full(Screen *screen, const int *rows, int count, int keep, int3
     const ScanOutput output = {
         .scores = host_scratch(screen->backend, SCRATCH_SCORES, count * widest * sizeof(float), error)};
     if (!output.scores) return STATUS_BAD_INPUT;
-    for (int i = 0; i < count; i++) plan_full(screen, rows[i], &screen->desks[0], &screen->plans[i]);
+    for (int i = 0; i < count; i++) plan_full(screen, rows[i], &screen->thread_scratch[0], &screen->plans[i]);
     TRY(scan_rows(screen, count, false, &output, error));
     if (!screen->screening) host_mark(screen->backend, "score");
 #pragma omp parallel for schedule(dynamic) if (count > 1)
     for (int i = 0; i < count; i++)
-        select_row(screen, &screen->plans[i], output.scores + i * widest, keep, &screen->desks[omp_get_thread_num()],
-                   ids + (size_t)i * keep);
+        select_row(screen, &screen->plans[i], output.scores + i * widest, keep,
+                   &screen->thread_scratch[omp_get_thread_num()], ids + (size_t)i * keep);
     return STATUS_OK;
 }

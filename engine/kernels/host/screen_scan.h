@@ -14,7 +14,8 @@ typedef struct {
 Status scan_rows(Screen *screen, int count, bool bounded, const ScanOutput *output, Error *error);
 
 // Selects from one row of ScanOutput.scores into `ids` [keep], padded with -1.
-void select_row(const Screen *screen, const RowPlan *plan, const float *scores, int keep, Desk *desk, int32_t *ids);
+void select_row(const Screen *screen, const RowPlan *plan, const float *scores, int keep, ThreadScratch *scratch,
+                int32_t *ids);
 
 // Scores up to ROW_BLOCK rows in full and writes the best `keep` keys of each. Overwrites the screen's plans.
 Status select_in_full(Screen *screen, const int *rows, int count, int keep, int32_t *ids, Error *error);

@@ -1,4 +1,6 @@
-// Seeds for a run of rows: the keys most chosen by a few pilot rows, then recent keys, then an even sample.
+// Chooses seeds: keys that are likely to score well for a run of rows, so that their scores give each row a high
+// threshold. A few pilot rows are scored in full, and the keys that most of them choose become seeds. Recent keys and
+// an even sample fill the remaining places.
 #include "engine/base/numbers.h"
 #include "engine/kernels/host/screen_scan.h"
 

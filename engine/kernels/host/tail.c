@@ -1,3 +1,5 @@
+// The stages of binarypc-tail's step that both host back ends share: finding the forced keys and the tail's threshold,
+// storing the queries, and merging the tail's estimate into the exact output. engine/kernels/tail.h describes the step.
 #include "engine/kernels/host/tail.h"
 
 #include "engine/kernels/host/host.h"

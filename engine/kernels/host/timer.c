@@ -1,4 +1,5 @@
-// Timing on the host: the median of single runs, each after a sweep that pushes the inputs out of the caches.
+// Timing on the host. It reports the median of single runs. Before each cold run, it reads a large buffer to push the
+// inputs out of the processor's caches.
 #include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,8 +10,8 @@
 
 enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 201, LINE_WORDS = 8 };
 
-// Reads every cache line of a buffer, and gives a sum so that the reads are not dropped. The threads share the work, or
-// else each does all of it, which is what clears cores that have no cache in common.
+// Reads every cache line of a buffer, and returns a sum so that the compiler keeps the reads. If `shared`, the threads
+// divide the buffer. Otherwise each reads all of it, which clears the caches of cores that share none.
 static uint64_t sweep(const uint64_t *words, size_t count, bool shared) {
     uint64_t sum = 0;
 #pragma omp parallel reduction(+ : sum)
@@ -45,14 +46,14 @@ static Status flush_caches(Backend *backend, Error *error) {
 typedef struct {
     double microseconds;
     Values stages;
-} Sample;
+} TimedRun;
 
 static int compare_samples(const void *a, const void *b) {
-    const double left = ((const Sample *)a)->microseconds, right = ((const Sample *)b)->microseconds;
+    const double left = ((const TimedRun *)a)->microseconds, right = ((const TimedRun *)b)->microseconds;
     return (left > right) - (left < right);
 }
 
-static Status take_sample(Backend *backend, const TimedWork *work, int copy, Sample *sample, Error *error) {
+static Status take_sample(Backend *backend, const TimedWork *work, int copy, TimedRun *sample, Error *error) {
     Host *host = host_of(backend);
     if (work->cold) TRY(flush_caches(backend, error));
     host->stages = work->staged ? &sample->stages : NULL;
@@ -66,7 +67,7 @@ static Status take_sample(Backend *backend, const TimedWork *work, int copy, Sam
 // A mark costs some tens of nanoseconds, so the stages come from the median run and need no pass of their own.
 Status host_time(Backend *backend, const TimedWork *work, Timing *timing, Error *error) {
     SCOPED_ARENA(arena);
-    Sample *samples = ARENA_NEW(&arena, Sample, MOST_SAMPLES);
+    TimedRun *samples = ARENA_NEW(&arena, TimedRun, MOST_SAMPLES);
     TRY(arena_check(&arena, error));
     TRY(work->run(work->context, 0, error));
     const double start = clock_microseconds();
@@ -79,7 +80,7 @@ Status host_time(Backend *backend, const TimedWork *work, Timing *timing, Error 
         done = (clock_microseconds() - start) / (work->seconds * 1e6 + 1);
     }
     qsort(samples, (size_t)count, sizeof *samples, compare_samples);
-    const Sample *median = &samples[count / 2];
+    const TimedRun *median = &samples[count / 2];
     *timing = (Timing){
         .microseconds = work->sustained ? total / count : median->microseconds,
         .spread = (samples[count * 3 / 4].microseconds - samples[count / 4].microseconds) / median->microseconds,

@@ -1,4 +1,5 @@
-// The products of engine/kernels/algebra.h, one term at a time, and codes as a matrix.
+// The reference for the matrix product of engine/kernels/algebra.h, which it sums one term at a time in double
+// precision, and for writing codes out as a matrix of +1 and -1.
 #include "engine/kernels/host/matrix.h"
 #include "engine/kernels/reference/kernels.h"
 

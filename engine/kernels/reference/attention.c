@@ -1,4 +1,8 @@
-// output = sum_j exp(l_j) v_j / sum_j exp(l_j), with l_j = scale * q.k_j or its soft cap, over the attended keys.
+// The reference for attention, exact scores and selection, in plain loops. Over the keys j that are attended to,
+//
+//     output = sum_j exp(l_j) v_j / sum_j exp(l_j),
+//
+// where the logit l_j is scale * q.k_j, with the soft cap applied if the layer has one.
 #include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/kernels/host/group_mass.h"
@@ -17,7 +21,7 @@ double reference_logit(const KvCache *cache, const Decode *decode, int head, int
     return logit_of(cache->scale, cache->softcap, product(cache, decode, head, key));
 }
 
-// With NULL `keys`, attends to `count` keys from the first visible one. `logits` is room for `count`.
+// With NULL `keys`, attends to `count` keys from the first visible one. `logits` is scratch for `count`.
 static void attend(const KvCache *cache, const Decode *decode, int head, const int32_t *keys, const float *bias,
                    int count, double *logits) {
     const double sink = sink_logit(cache, decode, head);

@@ -1,5 +1,6 @@
-// BinaryPC: keys K are approximated by H P, with H all +1 or -1, so that q.k is close to (P q).h.
-// Codes lie as in the host format, [sequences, capacity, ceil(bits / 8)].
+// The reference for BinaryPC's fit, encoder and step, in plain loops. The keys K are approximated by H P, where the
+// codes H hold only +1 and -1 and P is a basis. So q.k is close to (P q).h, which a step computes from the short codes
+// alone. Codes are stored in the host format, [sequences, capacity, ceil(bits / 8)].
 #include "engine/base/limits.h"
 #include "engine/base/linalg.h"
 #include "engine/base/numbers.h"
@@ -178,7 +179,7 @@ Status reference_binary_encode(Backend *backend, const KeyRange *keys, const Bin
     return STATUS_OK;
 }
 
-// `projections` is room for [group, bits].
+// `projections` is scratch for [group, bits].
 static void score_codes(const KvCache *cache, const BinaryIndex *index, const Decode *decode, int list,
                         float *projections, float *scores) {
     const ListOwner owner = list_owner(cache, decode->rule, list);

@@ -1,4 +1,8 @@
-// score = k_scale * sum_h weight_h * relu(q_h . k), in fp32, with channels and heads added in order.
+// The reference for the indexer, which scores every visible key and keeps each row's best. The score is
+//
+//     k_scale * sum_h weight_h * relu(q_h . k),
+//
+// in fp32, with the channels and the heads added in order.
 #include "engine/base/limits.h"
 #include "engine/kernels/reference/kernels.h"
 

@@ -1,4 +1,5 @@
-// Quest: no key of a page can score more than the sum over channels of max(q * minimum, q * maximum).
+// The reference for Quest. It keeps each channel's minimum and maximum over every page of keys. No key of a page can
+// score more than the sum over channels of max(q * minimum, q * maximum), so a step ranks pages by that sum.
 #include "engine/base/limits.h"
 #include "engine/base/numbers.h"
 #include "engine/kernels/lists.h"

@@ -1,3 +1,4 @@
+// The reference back end's tables of kernels.
 #include "engine/kernels/reference/reference.h"
 
 #include "engine/kernels/host/matrix.h"
@@ -29,7 +30,7 @@ static const AttentionKernels ATTENTION = {
     .page_step = reference_page_step,
 };
 
-// A screening has no meaning of its own to specify: it must select what select_full does.
+// Screening needs no reference of its own, because it must select exactly what select_full does.
 static const IndexerKernels INDEXER = {
     .select_full = reference_select_full,
     .select_screened = host_select_screened,

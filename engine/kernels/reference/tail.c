@@ -1,4 +1,5 @@
-// The step of binarypc-tail, in the order and the words of engine/kernels/tail.h.
+// The reference for binarypc-tail's step, which attends exactly to the best keys and estimates the rest of the softmax
+// from the other keys' codes. It follows the stages and the symbols of engine/kernels/tail.h.
 #include "engine/kernels/host/tail.h"
 #include "engine/base/limits.h"
 #include "engine/base/linalg.h"

@@ -1,5 +1,6 @@
-// BinaryPC: k is close to h P with h all +1 or -1, so a scan of (P q).h over short codes finds the keys to attend to.
-// A share of the budget protects the prompt's keys whose codes are worst.
+// BinaryPC gives each key a short binary code, and scans the codes to find the keys to attend to. A key k is close to h
+// P, where the code h holds only +1 and -1 and P is a basis, so q.k is close to (P q).h. A safeguard spends a share of
+// the budget on the prompt's keys whose codes fit them worst.
 #include <math.h>
 
 #include "engine/base/bitmap.h"

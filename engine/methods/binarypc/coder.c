@@ -1,3 +1,4 @@
+// Keeps a basis on the host and its index on the back end in step with each other.
 #include "engine/methods/binarypc/coder.h"
 
 #include "engine/base/linalg.h"

@@ -6,7 +6,7 @@
 
 #include "engine/methods/method.h"
 
-// Host.
+// Its arrays are in host memory.
 typedef struct {
     int sequences, bits, dim;
     bool refined;
@@ -34,19 +34,19 @@ void basis_allocate(Basis *basis, Arena *arena);
 // Places the arrays of an index. `shape` gives the basis's sizes, and a slot holds `kv_heads` of its sequences.
 BinaryIndex index_locate(const Backend *backend, const Basis *shape, int kv_heads, int capacity, SlotArrays *arrays);
 
-// Starts on an index afresh, with an empty basis in the arena.
+// Starts a coder for a new index, with an empty basis in the arena.
 Status coder_start(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error);
 
 // Reads the rows and the center of an index that exists back into the arena.
 Status coder_resume(Backend *backend, const BinaryIndex *index, Arena *arena, Coder *coder, Error *error);
 
-// Takes up the basis that the caller has written into coder->basis.
+// Makes the index use the basis that the caller has written into coder->basis.
 Status coder_adopt(Coder *coder, Error *error);
 
 // Uploads host `rows` [sequences, bits, dim] as the basis in the space of the fit, with their Gram matrix.
 Status coder_set_fitted(const Coder *coder, const float *rows, Error *error);
 
-// The index as it takes keys that are whitened already.
+// A view of the index for keys that have been whitened already.
 BinaryIndex coder_whitened(const Coder *coder);
 
 // Draws the random directions and runs the back end's fit.

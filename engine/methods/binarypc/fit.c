@@ -31,11 +31,11 @@ static void second_moment(const FitOptions *options, size_t sequence, size_t dim
 static Status find_whitening(const Basis *basis, const FitOptions *options, float *inverses, Error *error) {
     SCOPED_ARENA(arena);
     const size_t dim = (size_t)basis->dim, square = dim * dim;
-    double *room = ARENA_NEW(&arena, double, 2 * square * basis->sequences);
+    double *scratch = ARENA_NEW(&arena, double, 2 * square * basis->sequences);
     TRY(arena_check(&arena, error));
 #pragma omp parallel for
     for (int sequence = 0; sequence < basis->sequences; sequence++) {
-        double *moment = room + 2 * square * sequence, *vectors = moment + square;
+        double *moment = scratch + 2 * square * sequence, *vectors = moment + square;
         second_moment(options, (size_t)sequence, dim, moment);
         diagonalise(moment, basis->dim, vectors);
         for (size_t e = 0; e < dim; e++) {

@@ -143,7 +143,7 @@ static Status refit(const Prompt *prompt, int end, Error *error) {
     return fit_keys(prompt, end, error);
 }
 
-// A fit on few keys is a poor one, so under auto it also lasts only until they have doubled.
+// A fit on few keys is a poor one, so under --refit auto it is also redone once their number has doubled.
 static int refit_interval(const Prompt *prompt, int fitted) {
     if (settings_is(prompt->settings, "refit", "never")) return 0;
     if (!settings_is(prompt->settings, "refit", "auto")) return settings_int(prompt->settings, "refit", 0);

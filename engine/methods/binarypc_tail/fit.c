@@ -1,7 +1,8 @@
 // The fit is BinaryPC's refined one on a sample, followed by three regressions on the sample's codes. With K the
 // sampled keys less their mean, V their values, and H their codes as +1 and -1:
 //
-// 1. The whitening is Cholesky's factor U of the queries' second moment, and X = K U^T. An error of X is one of logits.
+// 1. The whitening is Cholesky's factor U of the queries' second moment, and X = K U^T. So an error in X has the size
+//    of the error that it causes in the logits.
 // 2. A greedy fit of X gives the first H. Then each round solves X ~ H P by least squares, and encodes X again just as
 //    every other key will be encoded, so that P suits the encoder and the sample's errors are those of all keys.
 // 3. K ~ H B gives the scan basis B, and the second moment of K - H B the error factor.
@@ -48,19 +49,19 @@ typedef struct {
     Matrix sign_gram;    // of those
     Matrix cross;        // their products with X, K or V
     Matrix moment;       // of the queries, and later of the errors
-} Fit;
+} TailFit;
 
-static int fitted_bits(const Fit *fit) {
+static int fitted_bits(const TailFit *fit) {
     return fit->index->binary.bits - ERROR_BITS;
 }
 
-static size_t direction_floats(const Fit *fit) {
+static size_t direction_floats(const TailFit *fit) {
     return (size_t)fit->sequences * fitted_bits(fit) * fit->index->binary.dim;
 }
 
 // The newest keys draw the most attention, and the keys to come will be like them, so the sample ends with a run of
 // them. A wide spacing of the rest is odd, so that it does not fall in step with tokens that come in pairs.
-static void choose_sample(Fit *fit, int first, int end) {
+static void choose_sample(TailFit *fit, int first, int end) {
     const Settings *settings = fit->prompt->settings;
     const int rows = MAX(fit->prompt->cache.dim, settings_int(settings, "bits", 0));
     const int wanted = settings_int(settings, "fit-sample", SAMPLED_KEYS_PER_ROW * rows);
@@ -74,11 +75,11 @@ static void choose_sample(Fit *fit, int first, int end) {
     fit->newest = (RowSample){.first = older_end, .count = newest, .spacing = 1, .gap = older};
 }
 
-static Matrix place_matrix(const Fit *fit, SlotArrays *arrays, DType type, int rows, int columns) {
+static Matrix place_matrix(const TailFit *fit, SlotArrays *arrays, DType type, int rows, int columns) {
     return matrix_of(slot_array(arrays, dtype_size(type) * fit->sequences * rows * columns), type, rows, columns);
 }
 
-static void place_arrays(Fit *fit, SlotArrays *arrays) {
+static void place_arrays(TailFit *fit, SlotArrays *arrays) {
     const KvCache *cache = &fit->prompt->cache;
     const int count = fit->count, dim = cache->dim, bits = fit->index->binary.bits;
     fit->constants = slot_array(arrays, (1 + direction_floats(fit)) * sizeof(float));
@@ -95,7 +96,7 @@ static void place_arrays(Fit *fit, SlotArrays *arrays) {
     fit->moment = place_matrix(fit, arrays, DTYPE_F32, dim, dim);
 }
 
-static Status upload_constants(const Fit *fit, Error *error) {
+static Status upload_constants(const TailFit *fit, Error *error) {
     SCOPED_ARENA(arena);
     const int seed = settings_int(fit->prompt->settings, "fit-seed", 0), bits = fitted_bits(fit);
     const int dim = fit->index->binary.dim, kv_heads = fit->prompt->cache.kv_heads;
@@ -108,24 +109,24 @@ static Status upload_constants(const Fit *fit, Error *error) {
     return backend->upload(backend, fit->constants, host, (direction_floats(fit) + 1) * sizeof *host, error);
 }
 
-static Matrix ones(const Fit *fit, int rows, int columns) {
+static Matrix ones(const TailFit *fit, int rows, int columns) {
     return (Matrix){
         .data = fit->constants + direction_floats(fit), .type = DTYPE_F32, .rows = rows, .columns = columns};
 }
 
 // A scale of 0 stands for 1.
-static Status multiply(const Fit *fit, Product product, Error *error) {
+static Status multiply(const TailFit *fit, Product product, Error *error) {
     product.sequences = fit->sequences;
     if (product.scale == 0) product.scale = 1;
     return fit->prompt->backend->attention->multiply(fit->prompt->backend, &product, error);
 }
 
-static Status eliminate(const Fit *fit, Elimination job, Error *error) {
+static Status eliminate(const TailFit *fit, Elimination job, Error *error) {
     job.sequences = fit->sequences;
     return fit->prompt->backend->attention->eliminate(fit->prompt->backend, &job, error);
 }
 
-static Status average_rows(const Fit *fit, Matrix rows, float factor, float *to, Error *error) {
+static Status average_rows(const TailFit *fit, Matrix rows, float factor, float *to, Error *error) {
     const Product mean = {.left = ones(fit, 1, rows.rows),
                           .right = rows,
                           .scale = factor / (float)rows.rows,
@@ -133,13 +134,13 @@ static Status average_rows(const Fit *fit, Matrix rows, float factor, float *to,
     return multiply(fit, mean, error);
 }
 
-static Status find_moment(const Fit *fit, Matrix rows, float factor, Error *error) {
+static Status find_moment(const TailFit *fit, Matrix rows, float factor, Error *error) {
     const Product moment = {
         .left = matrix_transposed(rows), .right = rows, .scale = factor / (float)rows.rows, .to = fit->moment};
     return multiply(fit, moment, error);
 }
 
-static Status gather_sample(const Fit *fit, bool values, Error *error) {
+static Status gather_sample(const TailFit *fit, bool values, Error *error) {
     Backend *backend = fit->prompt->backend;
     const Matrix *to = values ? &fit->values : &fit->keys;
     RowSample older = fit->older, newest = fit->newest;
@@ -149,7 +150,7 @@ static Status gather_sample(const Fit *fit, bool values, Error *error) {
     return backend->attention->gather_rows(backend, &fit->prompt->cache, &newest, after_older, error);
 }
 
-static Status whiten_sample(const Fit *fit, Error *error) {
+static Status whiten_sample(const TailFit *fit, Error *error) {
     const BinaryIndex *binary = &fit->index->binary;
     const int dim = binary->dim, queries = fit->prompt->cache.group * fit->index->query_ring;
     const Matrix whitening = matrix_of(binary->whitening, DTYPE_F32, dim, dim);
@@ -169,7 +170,7 @@ static Status whiten_sample(const Fit *fit, Error *error) {
 }
 
 // An index of the whitened sample alone, under the basis that is being fitted.
-static BinaryIndex sample_index(const Fit *fit) {
+static BinaryIndex sample_index(const TailFit *fit) {
     const BinaryIndex *binary = &fit->index->binary;
     return (BinaryIndex){.sequences = fit->sequences,
                          .dim = binary->dim,
@@ -181,7 +182,7 @@ static BinaryIndex sample_index(const Fit *fit) {
                          .errors = fit->errors.data};
 }
 
-static KeyRange whitened_keys(const Fit *fit) {
+static KeyRange whitened_keys(const TailFit *fit) {
     return (KeyRange){.type = DTYPE_F32,
                       .sequences = fit->sequences,
                       .dim = fit->whitened.columns,
@@ -191,7 +192,7 @@ static KeyRange whitened_keys(const Fit *fit) {
 }
 
 // Brings `signs` and `sign_gram` up to date with the codes.
-static Status read_signs(const Fit *fit, const BinaryIndex *coded, Error *error) {
+static Status read_signs(const TailFit *fit, const BinaryIndex *coded, Error *error) {
     Backend *backend = fit->prompt->backend;
     const Matrix fitted = matrix_corner(fit->signs, fit->count, fitted_bits(fit));
     TRY(backend->attention->code_signs(backend, coded, &fitted, error));
@@ -199,7 +200,7 @@ static Status read_signs(const Fit *fit, const BinaryIndex *coded, Error *error)
                     error);
 }
 
-static Status fit_greedily(const Fit *fit, Error *error) {
+static Status fit_greedily(const TailFit *fit, Error *error) {
     Backend *backend = fit->prompt->backend;
     const KeyRange keys = whitened_keys(fit);
     BinaryIndex greedy = sample_index(fit);
@@ -214,7 +215,7 @@ static Status fit_greedily(const Fit *fit, Error *error) {
 }
 
 // Regresses `targets` on as many columns of the signs as `to` has rows. The constant one has no ridge.
-static Status regress(const Fit *fit, Matrix targets, float ridge, Matrix to, Error *error) {
+static Status regress(const TailFit *fit, Matrix targets, float ridge, Matrix to, Error *error) {
     const Matrix signs = matrix_corner(fit->signs, fit->count, to.rows);
     const Matrix cross = matrix_corner(fit->cross, to.rows, to.columns);
     TRY(multiply(fit, (Product){.left = matrix_transposed(signs), .right = targets, .to = cross}, error));
@@ -226,7 +227,7 @@ static Status regress(const Fit *fit, Matrix targets, float ridge, Matrix to, Er
     return eliminate(fit, system, error);
 }
 
-static Status refine_basis(const Fit *fit, Error *error) {
+static Status refine_basis(const TailFit *fit, Error *error) {
     Backend *backend = fit->prompt->backend;
     const KeyRange keys = whitened_keys(fit);
     const BinaryIndex index = sample_index(fit);
@@ -239,7 +240,7 @@ static Status refine_basis(const Fit *fit, Error *error) {
     return read_signs(fit, &index, error);
 }
 
-static Status fit_estimates(const Fit *fit, Error *error) {
+static Status fit_estimates(const TailFit *fit, Error *error) {
     const TailIndex *index = fit->index;
     const int bits = index->binary.bits, dim = index->binary.dim, count = fit->count;
     const Matrix scan_basis = matrix_of(index->binary.scan_basis, DTYPE_F32, bits, dim);
@@ -262,7 +263,7 @@ static Status fit_estimates(const Fit *fit, Error *error) {
 
 Status tail_fit(const Prompt *prompt, const TailIndex *index, int first, int end, Error *error) {
     SCOPED_ARENA(arena);
-    Fit fit = {.prompt = prompt, .index = index, .sequences = prompt->cache.sequences};
+    TailFit fit = {.prompt = prompt, .index = index, .sequences = prompt->cache.sequences};
     choose_sample(&fit, first, end);
     SlotArrays arrays = {.slots = 1};
     place_arrays(&fit, &arrays);

@@ -1,5 +1,6 @@
-// DoSA: a key whose bound U >= s, from a few of the heads, is below a threshold that top-k keys reach cannot win, and
-// so is never scored in full. No setting changes the selection.
+// DoSA speeds up an indexer's exact top-k. It computes an upper bound on each key's score from a few of the heads. If
+// that bound is below a threshold that at least top-k keys reach, the key cannot be chosen, and is never scored in
+// full. No setting changes the selection.
 #include "engine/base/numbers.h"
 #include "engine/methods/dosa/slack.h"
 #include "engine/methods/dosa/threshold.h"
@@ -44,7 +45,7 @@ static Status read_settings(const IndexerJob *job, Screening *screening, Setting
     return STATUS_OK;
 }
 
-// Settings that cannot be read are for `plan` to refuse.
+// Invalid settings are ignored here, because `plan` reports them.
 static bool wants_tuning(const IndexerJob *job) {
     Screening given;
     return read_settings(job, &given, NULL, &(Error){0}) == STATUS_OK && tuning_could_pay(job, &given);

@@ -31,8 +31,8 @@ Status record_choice(const IndexerJob *job, const char *name, const char *words,
     return settings_set(choices, fact, word, error);
 }
 
-// A sample lets about twice top-k keys through. Seeds can let through many more, and the last step's winners any
-// number.
+// A sampled threshold lets about twice top-k keys through. One from seeds can let through many more, and one from the
+// last step's selection any number.
 static int default_capacity(const IndexerChunk *chunk, ThresholdRule rule) {
     const int64_t wanted = rule == THRESHOLD_SAMPLE ? 4L * chunk->top_k
                            : chunk->decode          ? chunk->keys

@@ -4,7 +4,8 @@
 
 #include "engine/base/numbers.h"
 
-// With the auxiliary rows these fill tiles of eight, or the widths between that only wgmma has.
+// Together with a bound's two auxiliary rows, these numbers of heads fill tiles of eight rows, or the widths in between
+// that only Hopper's wgmma instruction has.
 static const int RETAINED_CANDIDATES[] = {46, 30, 26, 22, 14, 12, 6};
 
 // Trials rest on a sample and may go stale. So a later bound, which has fewer heads or needs a centre, must promise a
@@ -51,13 +52,13 @@ static double cost_of(const IndexerJob *job, const Screening *screening, const s
     return job->backend->indexer->cost(job->backend, &job->chunk, screening, forecast);
 }
 
-// Any setting that only screening has asks for screening.
+// A user who sets a parameter that only screening has is asking for screening.
 static bool may_skip_screening(const IndexerJob *job, const Screening *given) {
     return is_auto(job, "retained") && is_auto(job, "threshold") && is_auto(job, "capacity") && !given->dense_writeback;
 }
 
 static Screening cheapest(const IndexerJob *job, const Screening *given, const Tuning *tuning) {
-    // Rows are redone for their thresholds' sake, so as many are without a bound as with one.
+    // A row is redone because its threshold was wrong, so as many are redone without a bound as with one.
     const struct Trial unbounded = {.exponent = 1, .seen.redone = tuning->trials[0].seen.redone};
     Screening best = *given;
     double cost_to_beat = is_auto(job, "retained") ? cost_of(job, given, &unbounded) : INFINITY;
@@ -83,7 +84,7 @@ bool tuning_could_pay(const IndexerJob *job, const Screening *given) {
     return ideal.count > 0 && cheapest(job, given, &ideal).retained < job->chunk.heads;
 }
 
-// A back end that pads a bound to the size of the one before has no use for the smaller.
+// If the back end pads a bound to the size of the next larger one, the smaller bound saves nothing.
 static bool is_padded(const IndexerJob *job, const Screening *given, const Tuning *open, int place) {
     const struct Trial *trial = &open->trials[place];
     while (place >= 0 && open->trials[place].retained == trial->retained) place--;

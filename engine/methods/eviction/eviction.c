@@ -1,3 +1,4 @@
+// Counts the votes of the prompt's last queries, keeps the keys with the most, and attends to those at each step.
 #include "engine/methods/eviction/eviction.h"
 
 #include "engine/base/numbers.h"
@@ -9,10 +10,10 @@ enum { POOL_REACH = 3 };
 typedef struct {
     int kept;
     int32_t *keys;  // [sequences, kept]
-    int32_t *lists; // [sequences, width], room for one step's
-} Survivors;
+    int32_t *lists; // [sequences, width], scratch for one step
+} KeptKeys;
 
-// `products` are one head's, and are spoilt.
+// Adds one head's softmax to `votes`, and overwrites its `products`.
 static void add_softmax(const KvCache *cache, const Decode *decode, float *products, int open, float *votes) {
     float top = -INFINITY;
     double total = 0;
@@ -100,13 +101,13 @@ Status eviction_plan(const Prompt *prompt, const Ballot *ballot, int budget, Are
             error, STATUS_BAD_INPUT,
             "this method votes with the queries before the evaluated ones, and there are none: lower --queries");
     allotment->budget.keys = kept + prompt->cache.capacity - prompt->count;
-    Survivors *survivors = allotment->state = ARENA_NEW(arena, Survivors, 1);
+    KeptKeys *survivors = allotment->state = ARENA_NEW(arena, KeptKeys, 1);
     int32_t *keys = ARENA_NEW(arena, int32_t, sequences * kept);
     int32_t *lists = ARENA_NEW(arena, int32_t, sequences * allotment->budget.keys);
     Rank *ranks = ARENA_NEW(&scratch, Rank, ballot->open);
     TRY(arena_check(arena, error));
     TRY(arena_check(&scratch, error));
-    *survivors = (Survivors){kept, keys, lists};
+    *survivors = (KeptKeys){kept, keys, lists};
     for (size_t sequence = 0; sequence < sequences; sequence++, keys += kept) {
         for (int key = 0; key < ballot->open; key++)
             ranks[key] = rank_of(ballot->merit[sequence * ballot->open + key], key);
@@ -121,7 +122,7 @@ Status eviction_step(const Prompt *prompt, const void *index, const Allotment *a
                      int number, Error *error) {
     (void)index, (void)number;
     Backend *backend = prompt->backend;
-    const Survivors *survivors = allotment->state;
+    const KeptKeys *survivors = allotment->state;
     const size_t sequences = (size_t)prompt->cache.sequences;
     for (size_t sequence = 0; sequence < sequences; sequence++) {
         const int32_t *keys = survivors->keys + sequence * survivors->kept;

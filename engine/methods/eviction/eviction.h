@@ -4,7 +4,7 @@
 
 #include "engine/methods/method.h"
 
-// Host.
+// Its arrays are in host memory.
 typedef struct {
     int window;   // the prompt's last keys, which stay without a vote
     int open;     // the keys before those

@@ -22,29 +22,29 @@ static const Param PARAMS[] = {
     {0},
 };
 
-// Host.
+// Its arrays are in host memory.
 typedef struct {
     const Primitives *math;
     int tables, bits, dim;
     float *directions; // [tables, bits, dim]
     float *keys;       // [sequences, prompt, dim], centered
     uint16_t *buckets; // [sequences, prompt, tables]
-} Index;
+} SimHashIndex;
 
 // The buffers of one step.
 typedef struct {
     float *q;                  // host [heads, dim]
     int32_t *lists;            // host [heads, capacity]
     float *bias, *placed_bias; // the same, on the host and on the back end
-} Buffers;
+} SampleBuffers;
 
 double magicpig_probability(double cosine, int tables, int bits) {
     const double p = pow(1 - acos(fmax(fmin(cosine, 1), -1)) / M_PI, bits);
     return 1 - pow(1 - p, tables) - tables * p * pow(1 - p, tables - 1);
 }
 
-// At most HASHED_ROWS at a time.
-static void hash_rows(const Index *index, const float *rows, int count, uint16_t *buckets) {
+// Hashes at most HASHED_ROWS rows.
+static void hash_rows(const SimHashIndex *index, const float *rows, int count, uint16_t *buckets) {
     const int planes = index->tables * index->bits;
     float products[HASHED_ROWS * MOST_TABLES * MOST_TABLE_BITS];
     index->math->multiply(rows, count, index->directions, planes, index->dim, products, planes);
@@ -80,8 +80,8 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
     const int tables = settings_int(prompt->settings, "tables", 2);
     const int bits = settings_int(prompt->settings, "table-bits", 1);
     const size_t dim = (size_t)cache->dim, count = (size_t)prompt->count, rows = cache->sequences * count;
-    Index *index = *built = ARENA_NEW(arena, Index, 1);
-    const Index made = {
+    SimHashIndex *index = *built = ARENA_NEW(arena, SimHashIndex, 1);
+    const SimHashIndex made = {
         .math = cpu_primitives(),
         .tables = tables,
         .bits = bits,
@@ -113,19 +113,19 @@ static Status build_index(const Prompt *prompt, Arena *arena, void **built, Erro
 
 static Status make_plan(const Prompt *prompt, const void *built, const Needs *needs, Arena *arena, Allotment *allotment,
                         Error *error) {
-    const Index *index = built;
+    const SimHashIndex *index = built;
     const size_t heads = (size_t)prompt->cache.sequences * prompt->cache.group, size = heads * prompt->cache.capacity;
     allotment->budget.keys = needs->list_length;
-    Buffers *buffers = allotment->state = ARENA_NEW(arena, Buffers, 1);
-    const Buffers made = {ARENA_NEW(arena, float, heads * index->dim), ARENA_NEW(arena, int32_t, size),
-                          ARENA_NEW(arena, float, size), BACKEND_NEW(prompt->backend, arena, float, size)};
+    SampleBuffers *buffers = allotment->state = ARENA_NEW(arena, SampleBuffers, 1);
+    const SampleBuffers made = {ARENA_NEW(arena, float, heads * index->dim), ARENA_NEW(arena, int32_t, size),
+                                ARENA_NEW(arena, float, size), BACKEND_NEW(prompt->backend, arena, float, size)};
     TRY(arena_check(arena, error));
     *buffers = made;
     return STATUS_OK;
 }
 
 // Says whether the key in `row` of the index is sampled, and if so what its logit gains.
-static bool sample_key(const Index *index, const float *q, const uint16_t *buckets, size_t row, float *bias) {
+static bool sample_key(const SimHashIndex *index, const float *q, const uint16_t *buckets, size_t row, float *bias) {
     const uint16_t *own = index->buckets + row * index->tables;
     int meetings = 0;
 #pragma omp simd reduction(+ : meetings)
@@ -138,8 +138,8 @@ static bool sample_key(const Index *index, const float *q, const uint16_t *bucke
     return true;
 }
 
-static void sample_head(const Prompt *prompt, const Index *index, const Buffers *buffers, const Decode *decode,
-                        int head) {
+static void sample_head(const Prompt *prompt, const SimHashIndex *index, const SampleBuffers *buffers,
+                        const Decode *decode, int head) {
     const float *q = buffers->q + (size_t)head * index->dim;
     int32_t *list = buffers->lists + (size_t)head * decode->budget;
     float *bias = buffers->bias + (size_t)head * decode->budget;
@@ -160,7 +160,7 @@ static Status step(const Prompt *prompt, const void *index, const Allotment *all
                    int number, Error *error) {
     (void)number;
     Backend *backend = prompt->backend;
-    const Buffers *buffers = allotment->state;
+    const SampleBuffers *buffers = allotment->state;
     const int heads = prompt->cache.sequences * prompt->cache.group;
     const size_t size = (size_t)heads * decode->budget;
     TRY(download_rows(prompt, decode->q, 0, (size_t)heads, buffers->q, error));
@@ -173,7 +173,7 @@ static Status step(const Prompt *prompt, const void *index, const Allotment *all
 
 static Status diagnose(const Prompt *prompt, const void *index, int end, Result *result, Error *error) {
     (void)end, (void)error;
-    const size_t entries = (size_t)prompt->cache.sequences * prompt->count * ((const Index *)index)->tables;
+    const size_t entries = (size_t)prompt->cache.sequences * prompt->count * ((const SimHashIndex *)index)->tables;
     values_set(&result->metrics, "index_bytes", (double)(entries * sizeof(uint16_t)));
     return STATUS_OK;
 }

@@ -31,13 +31,13 @@ typedef enum {
     CALL,
     BUILD, // gives the value under the operand that as its state
     PERSISTENT,
-} Action;
+} Effect;
 
 enum { TO_MARK = -1 };
 
 // What each opcode does, how many bytes its argument has, and how many values it takes off the stack.
 // clang-format off
-static const struct { Action action; int width, operands; } OPCODES[256] = {
+static const struct { Effect action; int width, operands; } OPCODES[256] = {
     [0x80] = {IGNORE, 1}, [0x95] = {IGNORE, 8}, [0x98] = {IGNORE}, ['.'] = {STOP, 0, 1}, ['('] = {MARK},
     ['0'] = {DISCARD, 0, 1}, ['1'] = {DISCARD, 0, TO_MARK}, ['b'] = {BUILD, 0, 1}, ['2'] = {DUPLICATE},
     ['q'] = {PUT, 1}, ['r'] = {PUT, 4}, [0x94] = {MEMOIZE}, ['h'] = {GET, 1}, ['j'] = {GET, 4},
@@ -67,7 +67,7 @@ typedef struct {
 } Machine;
 
 typedef struct {
-    Action action;
+    Effect action;
     uint64_t argument;
     Pickled **operands;
     size_t count;
@@ -115,7 +115,7 @@ static bool read_line(Machine *machine, Pickled *value) {
 }
 
 // Reads the `size` bytes that follow a LONG, TEXT or BYTES.
-static bool read_sized(Machine *machine, Action action, uint64_t size, Pickled *value) {
+static bool read_sized(Machine *machine, Effect action, uint64_t size, Pickled *value) {
     const uint8_t *bytes = take(machine, size);
     if (!bytes) return false;
     if (action == TEXT) *value = (Pickled){.kind = PICKLED_TEXT, .length = (int)size, .text = (const char *)bytes};

@@ -51,7 +51,7 @@ typedef struct {
     float head_weights[MOST_HEADS], head_shifts[MOST_HEADS];
     uint8_t *q, *k;
     float *weights, *k_scale;
-} Recipe;
+} IndexerRecipe;
 
 static IndexerLayer read_shape(const Settings *settings) {
     const int keys = settings_int(settings, "keys", 0);
@@ -72,7 +72,7 @@ static Status check(const Settings *settings, double *bytes, Error *error) {
     return STATUS_OK;
 }
 
-static void draw_heads(Recipe *recipe, const Settings *settings) {
+static void draw_heads(IndexerRecipe *recipe, const Settings *settings) {
     const int heads = recipe->shape.heads, dim = recipe->shape.dim;
     const int positives = (int)lround(settings_number(settings, "positive-heads", 0) * heads);
     const float spread = (float)settings_number(settings, "weight-spread", 0);
@@ -92,7 +92,7 @@ static void draw_heads(Recipe *recipe, const Settings *settings) {
     vector_set_norm(recipe->lure, 0.5F, dim);
 }
 
-static void prepare(Recipe *recipe, const Settings *settings) {
+static void prepare(IndexerRecipe *recipe, const Settings *settings) {
     const IndexerLayer shape = recipe->shape = read_shape(settings);
     recipe->seed = noise_key(0, settings_int(settings, "seed", 0));
     recipe->gaussian = settings_is(settings, "inputs", "gaussian");
@@ -117,7 +117,7 @@ static float store_row(float *row, int dim, uint8_t *to, int64_t index) {
 }
 
 static void make_key(const void *context, int64_t index) {
-    const Recipe *recipe = context;
+    const IndexerRecipe *recipe = context;
     const int dim = recipe->shape.dim;
     float key[MOST_DIM];
     noise_fill(noise_at(recipe->seed, DRAW_KEY, index), dim, key);
@@ -130,7 +130,7 @@ static void make_key(const void *context, int64_t index) {
 }
 
 static void make_query(const void *context, int64_t index) {
-    const Recipe *recipe = context;
+    const IndexerRecipe *recipe = context;
     const int dim = recipe->shape.dim, head = (int)(index % recipe->shape.heads);
     float query[MOST_DIM], direction[MOST_DIM];
     noise_fill(noise_at(recipe->seed, DRAW_QUERY, index), dim, query);
@@ -150,7 +150,7 @@ static void make_query(const void *context, int64_t index) {
 }
 
 static Status generate(const Settings *settings, const Progress *progress, Layer *layer, Error *error) {
-    Recipe recipe = {0};
+    IndexerRecipe recipe = {0};
     prepare(&recipe, settings);
     IndexerLayer made = recipe.shape;
     const int64_t rows = (int64_t)made.batch * made.queries, keys = (int64_t)made.batch * made.keys;

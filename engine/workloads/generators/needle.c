@@ -60,7 +60,7 @@ typedef struct {
     float level, strength, needle_norm, rarity, cue, focus;
     float *questions; // [streams, dim]: its product with each needle that is asked for is about 1
     uint16_t *q;
-} Recipe;
+} NeedleRecipe;
 
 static Status plan(const Settings *settings, AttentionLayer *shape, NeedleTask *task, Error *error) {
     const int keys = settings_int(settings, "keys", 0), dim = settings_int(settings, "dim", 0);
@@ -92,7 +92,7 @@ static Status check(const Settings *settings, double *bytes, Error *error) {
 }
 
 // A direction in the still channels. Rarity 0 draws it like a key, and rarity 1 favours the weakest channels.
-static void draw_direction(const Recipe *recipe, int stream, int number, const float *offset, float *direction) {
+static void draw_direction(const NeedleRecipe *recipe, int stream, int number, const float *offset, float *direction) {
     const Haystack *haystack = &recipe->haystack;
     const int turning = haystack->turning, dim = haystack->dim;
     noise_fill(noise_at(haystack_stream_seed(haystack, stream), DRAW_NEEDLE, number), dim, direction);
@@ -103,7 +103,7 @@ static void draw_direction(const Recipe *recipe, int stream, int number, const f
 }
 
 static void plant_needles(const void *context, int64_t stream) {
-    const Recipe *recipe = context;
+    const NeedleRecipe *recipe = context;
     const NeedleTask *task = &recipe->task;
     const int dim = recipe->shape.dim;
     const float norm = recipe->needle_norm * sqrtf((float)dim);
@@ -129,7 +129,7 @@ static void plant_needles(const void *context, int64_t stream) {
 }
 
 static void make_query(const void *context, int64_t index) {
-    const Recipe *recipe = context;
+    const NeedleRecipe *recipe = context;
     const AttentionLayer *shape = &recipe->shape;
     const Haystack *haystack = &recipe->haystack;
     const int dim = shape->dim, turning = haystack->turning, group = shape->heads / shape->kv_heads;
@@ -155,7 +155,7 @@ static void make_query(const void *context, int64_t index) {
     dtype_from_float(DTYPE_BF16, query, dim, recipe->q, index * dim);
 }
 
-static void read_knobs(Recipe *recipe, const Settings *settings) {
+static void read_knobs(NeedleRecipe *recipe, const Settings *settings) {
     recipe->strength = (float)settings_number(settings, "strength", 0);
     recipe->needle_norm = (float)settings_number(settings, "needle-norm", 0);
     recipe->rarity = recipe->task.rare ? 1 : (float)settings_number(settings, "rarity", 0);
@@ -165,7 +165,7 @@ static void read_knobs(Recipe *recipe, const Settings *settings) {
 }
 
 static Status generate(const Settings *settings, const Progress *progress, Layer *layer, Error *error) {
-    Recipe recipe = {0};
+    NeedleRecipe recipe = {0};
     AttentionLayer *made = &recipe.shape;
     TRY(plan(settings, made, &recipe.task, error));
     read_knobs(&recipe, settings);

@@ -47,11 +47,11 @@ class Reference:
     def __init__(self, model: Any, tokenizer: Any, switch: Switch, prompt: Prompt) -> None:
         self.prompt = prompt
         self._tokenizer = tokenizer
-        room = len(prompt.continuation) or prompt.answer_tokens
+        new_tokens = len(prompt.continuation) or prompt.answer_tokens
         self.prefilled = PrefilledPrompt(
-            model, prompt.tokens, room, lambda cache: switch.set_prompt(cache, len(prompt.tokens))
+            model, prompt.tokens, new_tokens, lambda cache: switch.set_prompt(cache, len(prompt.tokens))
         )
-        self.tokens = prompt.continuation or self.prefilled.reply(room, self._has_stopped)
+        self.tokens = prompt.continuation or self.prefilled.reply(new_tokens, self._has_stopped)
         # The reply's own steps gave these logits too, but a pass of the same shape as the method's rounds as it does.
         self.logits = self.prefilled.force(self.tokens)
 

@@ -146,8 +146,8 @@ def _chain(draws: random.Random, letters: int, filler_lines: int) -> Draft:
 def variable_tracking(parts: Ingredients, size: int) -> Draft:
     """A value is handed down a chain of five variables. A solved example comes first."""
     bare_example = parts.count_tokens(_chain(random.Random(0), 3, 0).solved())
-    room = min(EXAMPLE_TOKENS, parts.length // 4) - bare_example
-    example = _chain(parts.draws, 3, max(0, room // parts.count_tokens(f"{FILLER_LINE}\n") - 1))
+    filler_tokens = min(EXAMPLE_TOKENS, parts.length // 4) - bare_example
+    example = _chain(parts.draws, 3, max(0, filler_tokens // parts.count_tokens(f"{FILLER_LINE}\n") - 1))
     task = _chain(parts.draws, 5, size)
     return Draft(example.solved() + task.question, task.opening, task.answers)
 

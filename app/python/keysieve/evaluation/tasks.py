@@ -58,7 +58,7 @@ def _limit(lists: Lists) -> int:
     return model_files.context_limit(model_files.read_config(model_name(lists["source"][0])))
 
 
-def _check_room(keys: int, reply_tokens: int, limit: int) -> None:
+def _check_length(keys: int, reply_tokens: int, limit: int) -> None:
     if keys > limit:
         raise BadInputError(f"--keys must be from 1 to {limit}, the most that this model takes")
     if keys + reply_tokens > limit:
@@ -97,7 +97,7 @@ def _judge(session: Session, settings: Settings, method: Method) -> Result:
 def _expand_needles(lists: Lists) -> Iterator[Settings]:
     depths = ["0%", "25%", "50%", "75%", "100%"]
     for settings in _seeded(lists, {"text": [], "new-tokens": [], "keys": [1024, 2048, 4096], "depth": depths}):
-        _check_room(int(settings["keys"]), 1, _limit(lists))
+        _check_length(int(settings["keys"]), 1, _limit(lists))
         yield settings
 
 
@@ -106,25 +106,25 @@ def _needle_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
     prompt = NeedlePrompts(tokenizer, settings["task"], texts).make(
         keys, share(settings["depth"]), int(settings["seed"])
     )
-    _check_room(keys, int(settings.get("new-tokens", prompt.answer_tokens)), limit)
-    room = int(settings.get("new-tokens", min(USUAL_NEW_TOKENS, limit - keys)))
-    return dataclasses.replace(prompt, answer_tokens=room, facts=_text_fact(settings))
+    _check_length(keys, int(settings.get("new-tokens", prompt.answer_tokens)), limit)
+    reply_tokens = int(settings.get("new-tokens", min(USUAL_NEW_TOKENS, limit - keys)))
+    return dataclasses.replace(prompt, answer_tokens=reply_tokens, facts=_text_fact(settings))
 
 
 def _expand_ruler(task: ruler.RulerTask, lists: Lists) -> Iterator[Settings]:
     limit = _limit(lists)
     text: dict[str, Sequence[object]] = {"text": []} if task.takes_text else {}
     for settings in _seeded(lists, text | {"new-tokens": [], "keys": [min(USUAL_KEYS, limit)]}):
-        _check_room(int(settings["keys"]), 0, limit)
+        _check_length(int(settings["keys"]), 0, limit)
         yield settings
 
 
 def _ruler_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
     name, keys = settings["task"], int(settings["keys"])
-    _check_room(keys, 0, limit)
-    room = int(settings.get("new-tokens", ruler.RULER_TASKS[name].reply_tokens))
+    _check_length(keys, 0, limit)
+    reply_tokens = int(settings.get("new-tokens", ruler.RULER_TASKS[name].reply_tokens))
     essay = read_text(Path(settings["text"])) if "text" in settings else ""
-    prompt = ruler.make_prompt(tokenizer, name, keys, room, int(settings["seed"]), essay)
+    prompt = ruler.make_prompt(tokenizer, name, keys, reply_tokens, int(settings["seed"]), essay)
     facts = _text_fact(settings) if ruler.RULER_TASKS[name].takes_text else {}
     return dataclasses.replace(prompt, facts=facts | {"benchmark": "RULER-style"})
 
@@ -152,7 +152,7 @@ def _continue_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
     path, scored, passage = Path(settings["text"]), int(settings["new-tokens"]), int(settings["sample"])
     tokens = tokenizer(read_text(path), verbose=False)["input_ids"]
     keys = int(settings.get("keys", max(1, min(USUAL_KEYS, limit - scored, len(tokens) - scored))))
-    _check_room(keys, scored, limit)
+    _check_length(keys, scored, limit)
     start, end = (passage - 1) * (keys + scored), passage * (keys + scored)
     if end > len(tokens):
         raise BadInputError(
@@ -186,11 +186,13 @@ def _row_of(settings: Settings) -> rows.FileRow:
 def _row_prompt(settings: Settings, tokenizer: Any, limit: int) -> Prompt:
     found = _row_of(settings)
     # Unless it is asked for, a reply never takes over half of what a small model can hold.
-    room = int(settings.get("new-tokens", min(found.row.reply_tokens, limit // 2)))
-    if room >= limit:
-        raise BadInputError(f"--new-tokens {room} leaves no room for a prompt within {limit} tokens")
+    reply_tokens = int(settings.get("new-tokens", min(found.row.reply_tokens, limit // 2)))
+    if reply_tokens >= limit:
+        raise BadInputError(f"--new-tokens {reply_tokens} leaves no room for a prompt within {limit} tokens")
     try:
-        return rows.make_prompt(tokenizer, found.row, min(int(settings.get("keys", limit)), limit - room), room)
+        return rows.make_prompt(
+            tokenizer, found.row, min(int(settings.get("keys", limit)), limit - reply_tokens), reply_tokens
+        )
     except BadInputError as error:
         raise BadInputError(f"{settings['prompts']}, {found.place}: {error}") from error
 
