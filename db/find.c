@@ -95,7 +95,8 @@ static Status mark_model(RunSearch *search, const char *source, Error *error) {
                 realpath(name, path) ? path : name, NAN, error);
 }
 
-// What was typed goes first. Only if no run has that is a looser reading tried, so that no filter loses its meaning.
+// The value is first looked for exactly as it was typed. A looser reading is tried only if no run has it, so an exact
+// filter never changes its meaning.
 static Status mark_item(RunSearch *search, const Filter *filter, char *item, Error *error) {
     const ParamList params = catalog_all();
     const Param *param = catalog_find(&params, filter->name);

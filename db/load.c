@@ -46,7 +46,8 @@ static Status load_points(Store *store, Result *result, Error *error) {
 }
 
 static Status load(Store *store, int64_t id, Result *result, bool with_series, Error *error) {
-    // While this statement stands on its row, the reads below see the same state of the database.
+    // Until this statement is stepped past its row, it holds a read lock, so the reads below see the same state of the
+    // database.
     SCOPED_STATEMENT(select);
     TRY(sql_prepare(store, "SELECT created FROM runs WHERE id = ? AND deleted IS NULL", &select, error));
     sql_bind(select, "i", id);

@@ -3,8 +3,9 @@
 
 #include "db/sql.h"
 
-// A run keeps its token wherever it goes. A sweep's run is also left out if the same point has been run here, and that
-// run then stands for it. `pairs` has each of their runs beside its counterpart here, if there is one.
+// A run is recognised by its token, which is the same in every database. A sweep's run is also left out if the same
+// point has been run in this database, and that run then stands for it. The table `pairs` matches each run of the other
+// database with its counterpart in this one, if it has one.
 static const char PAIR[] =
     "CREATE TEMP TABLE pairs AS SELECT id AS old, token, note, 0 AS is_added, coalesce("
     "  (SELECT id FROM main.runs WHERE token = theirs.token),"

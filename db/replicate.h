@@ -3,5 +3,5 @@
 
 #include "db/store.h"
 
-// Copies the runs round and round, without their series, until there are `total`. The copies' origin is "copy".
+// Copies the runs repeatedly, without their series, until there are `total`. The copies' origin is "copy".
 Status store_replicate(Store *store, int64_t total, Error *error);

@@ -3,7 +3,7 @@
 
 #include "db/store.h"
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     int count, capacity;
     Result **items;

@@ -14,14 +14,6 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
     return XXH3_64bits_withSeed(text, strlen(text), hash);
 }
 
-static bool is_visible(const char *name) {
-    return *name != '.';
-}
-
-uint64_t point_hash_files(uint64_t hash, const char *path) {
-    return key_with_chosen_files(hash, path, is_visible);
-}
-
 static uint64_t hash_input(uint64_t hash, const ParamList *params, const Settings *settings, Setting setting) {
     for (int layer = -1; strcmp(setting.name, "by-layer") == 0 && (layer = by_layer_next(settings, layer)) >= 0;) {
         Settings own;

@@ -14,9 +14,6 @@ typedef struct {
 // `salt` is whatever else sets the run apart, such as the device. The value of "backend" is left to it.
 PointId point_id(const Settings *resolved, const char *salt);
 
-// Folds the state of a file, or of each file in a folder, into a hash.
-uint64_t point_hash_files(uint64_t hash, const char *path);
-
 // Folds in the state of all the files that the settings name.
 uint64_t point_hash_inputs(uint64_t hash, const Settings *settings);
 

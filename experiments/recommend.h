@@ -39,7 +39,7 @@ double recommend_cost(const RecommendRequest *request, const Result *run);
 Status recommend_run(Workbench *workbench, const RecommendRequest *request, const Settings *settings,
                      const Settings *labels, bool confirms, Result *result, Error *error);
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     RunList frontier;     // each candidate that met the requirement, at its smallest budget, on the first workload
     RunList confirmation; // the choice on the unseen queries of each workload; empty if nothing qualifies

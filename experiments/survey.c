@@ -55,7 +55,8 @@ static int by_falling_share(const void *a, const void *b) {
     return (*(const float *)a < *(const float *)b) - (*(const float *)a > *(const float *)b);
 }
 
-// Keys below an even part of the rest cannot be needed, which leaves few to sort.
+// A key whose share is below an even split of the mass that may be left out cannot be needed. Dropping those keys
+// leaves few to sort.
 static int count_for_most_mass(const Row *row) {
     int kept = 0, count = 0;
     double total = 0; // below 1 by what a sink takes

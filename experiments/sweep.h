@@ -5,7 +5,7 @@
 
 enum { MOST_POINTS = 100000 };
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     bool includes_dense; // each of a model's prompts also gets a run of its own attention; the caller sets this
     int count;

@@ -63,7 +63,8 @@ static bool find_changes(const Settings *base, const Settings *settings, Setting
     return !settings_next(base, &theirs);
 }
 
-// The place of a whole point that a recent one rests on and these settings can rest on too, or -1.
+// Finds a point that stores all its settings, that a recent point uses as its base, and that can be the base of these
+// settings too. Returns its place, or -1.
 static int find_base(const Sweep *sweep, const Settings *settings, Settings *changes) {
     for (int place = sweep->count - 1; place >= MAX(0, sweep->count - BASES_SEARCHED); place--) {
         const int base = sweep->points[place].base < 0 ? place : sweep->points[place].base;

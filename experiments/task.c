@@ -81,7 +81,7 @@ static Status perform_on_model(const Task *task, Workbench *workbench, const Pro
     TRY(point_find(workbench->store, "point", id, result, error));
     if (!result->id)
         return workbench_run(workbench, &task->settings, &labels, &(RunOptions){.progress = progress}, result, error);
-    // A run that stood behind a chart is folded away in Runs, so the one on show needs an entry of its own.
+    // The Runs screen hides runs that were made only for a chart, so the run on show needs an entry of its own.
     const bool surfaces =
         settings_is(&result->facts, "origin", ORIGIN_DETAIL) && strcmp(task->origin, ORIGIN_MAIN) == 0;
     return surfaces ? workbench_store_again(workbench, &labels, result, error) : STATUS_OK;

@@ -88,7 +88,7 @@ static void strike(Queue *queue, uint64_t key) {
     queue->count = kept;
 }
 
-// Called with the lock held, which it lets go of meanwhile.
+// The caller holds the lock, which this releases while it works.
 static void perform_next(Worker *worker) {
     worker->running = worker->queue.tasks[worker->queue.next];
     const uint64_t key = worker->running_key = worker->queue.keys[worker->queue.next];

@@ -35,7 +35,7 @@ typedef struct {
 
 enum { MOST_TRACES = 24 };
 
-// {0} is empty. Bars and heatmaps name their rows on the y axis, from the top.
+// A zeroed one is empty. Bars and heatmaps name their rows on the y axis, from the top.
 typedef struct {
     ChartKind kind;
     const char *title;

@@ -5,7 +5,8 @@
 #include "engine/base/numbers.h"
 
 uint32_t palette_trace(int colour) {
-    // Their yellow and black would each vanish on one background, so a violet, an olive and a plum stand in.
+    // Okabe and Ito's yellow and black would each vanish on one background, so a violet, an olive and a plum replace
+    // them.
     static const uint32_t COLOURS[TRACE_COLOURS] = {0x0072B2, 0xE69F00, 0x009E73, 0xD55E00, 0xCC79A7,
                                                     0x56B4E9, 0x785EF0, 0x999933, 0xAA3377};
     return colour == TRACE_GREY ? 0x8A8A8A : COLOURS[colour % TRACE_COLOURS];

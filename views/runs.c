@@ -194,7 +194,8 @@ static const char *shared_model(Runs runs) {
     return model;
 }
 
-// A figure of the refined fit, or of one layer, must not pass for one of the defaults.
+// Names what is not at its default, so that a figure of the refined fit or of one layer is not mistaken for one of the
+// defaults.
 static void add_changed_settings(const Result *run, Names *names) {
     const ParamList rows =
         catalog_for(&run->params, settings_is(&run->facts, "kind", "indexer") ? KIND_INDEXER : KIND_ATTENTION);

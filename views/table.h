@@ -13,7 +13,7 @@ typedef struct {
     bool is_number;
 } Field;
 
-// {0} is empty. Row 0 holds the headings.
+// A zeroed one is empty. Row 0 holds the headings.
 typedef struct {
     int rows, columns;
     Field *fields;
@@ -38,7 +38,7 @@ bool table_column_is_numeric(const Table *table, int column);
 
 enum { MOST_COLUMNS = 2 * MOST_NAMES + 1 };
 
-// For a table that is written in parts, each with the same headings. {0} has measured nothing.
+// For a table that is written in parts, each with the same headings. A zeroed one has measured nothing.
 typedef struct {
     int widths[MOST_COLUMNS];
     bool has_text[MOST_COLUMNS];

@@ -34,7 +34,7 @@ typedef struct {
     int fewest, most; // operands
     const Flag *flags;
     bool takes_params;
-    // If it takes only some of the catalog's parameters, these are they. Its help lists no others. May be NULL.
+    // The catalog's parameters that the command takes and that its help lists. NULL if it takes all or none.
     ParamList (*own_params)(void);
     bool is_delegated; // another program parses its words, which all arrive as operands
     Status (*run)(const Arguments *, Error *);

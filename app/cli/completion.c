@@ -48,7 +48,8 @@ static void write_command(const Command *command) {
 static Status completion(const Arguments *arguments, Error *error) {
     (void)arguments, (void)error;
     const ParamList params = catalog_all();
-    // Bash splits words at colons, so the word in hand comes from the line, and what it has split off is dropped again.
+    // Bash splits words at colons. So the script reads the whole current word from the line, and then removes from each
+    // completion the part that Bash has split off.
     fputs("_keysieve() {\n"
           "    local line=${COMP_LINE:0:COMP_POINT} files=yes flags words params previous\n"
           "    local word=${line##* }\n"

@@ -155,7 +155,7 @@ Status select_for_figure(const Arguments *arguments, int first, Store *store, co
     SCOPED_RUN_LIST(found);
     TRY(arguments->count > first ? select_runs(arguments, first, store, &found, error)
                                  : select_latest(store, figure, axes, &found, error));
-    // Of several grids the newest is meant, and one run stands for its grid.
+    // If there are several grids, this takes the newest. A single run stands for the grid that it belongs to.
     const Result *cell = NULL;
     for (int i = 0; i < found.count && figure->related == RELATED_GRID; i++)
         if (run_text(found.items[i], "grid") && figure->shows(found.items[i], axes)) cell = found.items[i];

@@ -1,4 +1,4 @@
-// From runs and a typed requirement to a verdict, and the verdict on standard output.
+// Reaches a verdict from runs and a typed requirement, and prints it on standard output.
 #pragma once
 
 #include "views/verdict/verdict.h"

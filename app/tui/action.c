@@ -77,7 +77,8 @@ static Status show_view(Ui *ui) {
     return ui_show(ui, SCREENS[ui->amount - 1]);
 }
 
-// One step at a time: out of a zoom, out of a chart, out of a screen, and last of all out of the work in hand.
+// Backs out by one level at each call: out of a zoom, then a chart, then a screen, and at last it cancels the running
+// work.
 Status back_out(Ui *ui) {
     PaneSet *pane_set = ui_pane_set(ui);
     if (pane_set && pane_set->zoomed) {

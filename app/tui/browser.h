@@ -9,7 +9,7 @@
 
 enum { MOST_MARKED = 24, MOST_DELETIONS = 32 };
 
-// What is folded away.
+// Which runs the table hides.
 typedef enum { HIDE_DETAILS, HIDE_EXPLORATION, HIDE_NOTHING, HIDING_COUNT } Hiding;
 
 typedef struct {
@@ -54,7 +54,7 @@ Status browser_load(Browser *browser, Store *store, int first, int count, Error 
 // The marked runs, or else the one under the cursor. There may be none.
 MarkedRuns browser_chosen(const Browser *browser);
 
-// The place of a run among the marks, or -1.
+// The place of a run among the marked ones, or -1.
 int marked_find(const MarkedRuns *marks, int64_t id);
 int browser_column(const Browser *browser);
 void browser_draw(Ui *ui, Area body, Area help);

@@ -10,7 +10,7 @@ enum { PAGE_MARGIN = 16, LEADING_PARAMETERS = 4 };
 
 static const double MICROSECONDS_BETWEEN_LOOKS = 5e5;
 
-// Whoever asks for runs by one of these wants them, folded or not.
+// A filter on one of these names also finds the runs that would be hidden.
 static bool lifts_fold(const char *text) {
     Filter filter;
     return filter_parse(text, &filter, &(Error){0}) == STATUS_OK &&
@@ -47,7 +47,8 @@ Status browser_search(Ui *ui) {
     browser->found = found;
     browser->columns.count = 0;
     run_list_free(&browser->page);
-    // A large database that is written all the time must still leave the keyboard most of this thread.
+    // Reloading is limited, so that a large database that is written all the time leaves most of this thread to the
+    // keyboard.
     browser->next_look = clock_microseconds() + fmax(MICROSECONDS_BETWEEN_LOOKS, 20 * (clock_microseconds() - start));
     return STATUS_OK;
 }

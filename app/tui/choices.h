@@ -8,5 +8,5 @@
 // Appends the run's series that have a third coordinate, or those that have none.
 void list_series(const Result *run, bool grouped, char *words, size_t size);
 
-// Moves `name` on to the word after it, round and round. A name that is not there counts as the first.
+// Moves `name` on to the next word, and from the last to the first. A name that is not in the list counts as the first.
 void cycle_word(const char *words, char name[NAME_SIZE]);

@@ -1,4 +1,4 @@
-// From the outcomes that have arrived to Explore's numbers and charts.
+// Builds Explore's numbers and charts from the outcomes that have arrived.
 #include <inttypes.h>
 #include <string.h>
 
@@ -40,7 +40,7 @@ static Status build_tiles(const Explore *explore, const Harvest *found, Chart *c
     MapSpec spec = {plan->tile_x, plan->tile_y, plan->plotted};
     if (strcmp(plan->map, NEEDLE_MAP) == 0) spec = needle_map_spec(found->runs);
     if (explore_has_model(explore)) spec.value = "accuracy";
-    // The tiles are untimed, so a timing gives way to the mass.
+    // The runs behind the tiles are not timed, so the map shows the mass in place of a timing.
     if (isnan(values_get(&explore->shown.metrics, spec.value)) && strcmp(plan->map, NEEDLE_MAP) != 0)
         spec.value = "mass";
     spec.gaps = found->gaps;
@@ -138,7 +138,7 @@ static void show_curve(Ui *ui, Pane *pane) {
         pane_wait(pane);
     else
         pane_clear(pane, found.failure ? found.failure->message : "This parameter has no values to sweep.");
-    // Until the user takes hold of it, the cursor waits on the present value.
+    // Until the user moves the cursor, it stays on the parameter's present value.
     const Trace *line = &pane->chart.traces[0];
     for (int i = 0; i < line->count && ui->explore.pane_set.focus != PANE_CURVE; i++)
         if (pane->chart.mark_name && line->points[i].x == pane->chart.mark) pane->cursor = (ChartCursor){i, 0};

@@ -114,7 +114,8 @@ Status explore_switch_kind(Explore *explore, Error *error) {
     return explore_adopt(explore, &given, error);
 }
 
-// The old source's parameters go with it, and the method's stay if the new one is of the same kind.
+// Changing the source drops the old source's parameters. The method's parameters stay if the new source is of the same
+// kind.
 static Status change_source(Explore *explore, const char *source, Error *error) {
     const ParamList all = catalog_all();
     Settings given = {0}, last;

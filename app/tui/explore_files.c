@@ -42,7 +42,7 @@ Status explore_spread_files(Explore *explore, Settings *given, Error *error) {
     TRY(arena_check(&files.arena, error));
     if (files.paths.count < 2) return STATUS_OK;
     files.are_needles = !is_model && grid_place_recording(given, &(Settings){0}, &(Error){0}) == STATUS_OK;
-    files.are_needles &= files.paths.count <= MOST_PLANNED_TASKS - 2 * MOST_TRACES - 4; // The curves need room too.
+    files.are_needles &= files.paths.count <= MOST_PLANNED_TASKS - 2 * MOST_TRACES - 4; // The curves need tasks too.
     if (!*explore->notice.message)
         error_describe(&explore->notice, "this is the first of %d files; left and right on '%s' step through them",
                        files.paths.count, files.name);

@@ -1,4 +1,4 @@
-// From Explore's settings to the tasks that its numbers and charts need.
+// Works out from Explore's settings which tasks its numbers and charts need.
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-// Where things go, as a pure function of the size. A part that has no room gets an empty rectangle.
+// Computes where the parts of a screen go, from the terminal's size alone. A part that does not fit gets an empty
+// rectangle.
 #pragma once
 
 #include "views/terminal/canvas.h"

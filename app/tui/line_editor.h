@@ -11,12 +11,12 @@ typedef struct LineEditor LineEditor;
 
 enum { MOST_OFFERS = 400 };
 
-// {0} is closed.
+// A zeroed one is closed.
 struct LineEditor {
     const struct Action *action; // that takes the text
     Label label;
     const char *help;                                   // may be NULL
-    void (*complete)(const Ui *ui, LineEditor *editor); // calls prompt_offer; may be NULL
+    void (*complete)(const Ui *ui, LineEditor *editor); // calls line_editor_offer; may be NULL
     char text[PATH_MAX];
     int cursor;              // in bytes
     bool suggested;          // the text is still the suggestion, which typing replaces

@@ -3,7 +3,7 @@
 
 #include "experiments/worker.h"
 
-// {0} is empty. The most recently used outcome comes first.
+// A zeroed one is empty. The most recently used outcome comes first.
 typedef struct {
     TaskOutcome *first;
 } OutcomeCache;
@@ -11,7 +11,7 @@ typedef struct {
 // Takes over the outcome, and forgets the least recently used one if there are too many.
 void outcome_cache_add(OutcomeCache *outcomes, TaskOutcome *outcome);
 
-// NULL if it has none. It lasts until the next memo_add or memo_clear.
+// NULL if it has none. It lasts until the next change to the cache.
 const TaskOutcome *outcome_cache_find(OutcomeCache *outcomes, uint64_t key);
 
 // The same, but only the result of a task that succeeded.

@@ -54,6 +54,6 @@ void pane_set_settle(PaneSet *pane_set);
 Pane *pane_set_focused(PaneSet *pane_set);
 void pane_set_focus(PaneSet *pane_set, int focus);
 
-// Draws the charts, and returns the room for the side pane. `palette` colours maps of shares.
+// Draws the charts, and returns the area for the side pane. `palette` colours maps of shares.
 Area pane_set_draw(PaneSet *pane_set, Area body, int side_width, HeatScale palette);
 void pane_set_free(PaneSet *pane_set);

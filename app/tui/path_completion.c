@@ -1,4 +1,4 @@
-// What a prompt offers to complete its text with.
+// Offers files and folders to complete a path in the line editor.
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>

@@ -58,7 +58,7 @@ static int draw_hint(Area line, int x, const char *hint) {
     return area_text(line, x, 0, PLAIN, hint + key_length) + 2;
 }
 
-// Each table lists its most useful hints first, so where room is short the tables take turns.
+// Each table lists its most useful hints first, so on a narrow screen the hints are taken from the tables in turn.
 static int choose_hints(const Ui *ui, int free_width, const Action *chosen[MOST_HINTS]) {
     const Action *tables[MOST_TABLES], *hinted[MOST_TABLES][MOST_HINTS] = {0};
     const int table_count = action_tables(ui, tables);

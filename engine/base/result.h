@@ -26,7 +26,7 @@ typedef struct {
     double *group; // a third coordinate, such as the layer of a layer by head map; usually NULL
 } Series;
 
-// {0} is empty. Moving by assignment is fine; use result_copy for a second owner.
+// A zeroed one is empty. Moving by assignment is fine; use result_copy for a second owner.
 typedef struct {
     int64_t id;      // 0 until it is stored
     int64_t created; // seconds since 1970

@@ -7,7 +7,7 @@
 
 #include "engine/base/error.h"
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     int used;
     char text[12284]; // name, NUL, value, NUL, and so on

@@ -7,7 +7,7 @@
 
 enum { MOST_TENSORS = 1 << 18 };
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     int count, capacity;
     Tensor *tensors;

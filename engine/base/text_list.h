@@ -3,7 +3,7 @@
 
 #include "engine/base/arena.h"
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     int count;
     const char **items;

@@ -127,7 +127,8 @@ typedef struct {
     bool estimates_tail; // its log-sums include an estimate of the keys that it does not choose
 } AttentionStages;
 
-// What trials on one chunk showed of a layer. It holds for chunks of any size, and {0} is a layer that was never tried.
+// What trials on one chunk showed of a layer. It holds for chunks of any size, and a zeroed one is a layer that was
+// never tried.
 enum { MOST_TRIALS = 14 };
 typedef struct {
     int count;

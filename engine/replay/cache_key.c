@@ -26,31 +26,31 @@ static uint64_t key_with_state(uint64_t key, const struct stat *file) {
     return key_with_number(key_with_number(key, file->st_mtim.tv_sec), file->st_mtim.tv_nsec);
 }
 
-// Rewriting a file leaves its folder's time as it was. The files' keys are added up, since they come in any order.
-uint64_t key_with_chosen_files(uint64_t key, const char *path, bool (*counts)(const char *name)) {
-    struct stat file;
-    if (!path || stat(path, &file) != 0) return key;
-    DIR *folder = S_ISDIR(file.st_mode) ? opendir(path) : NULL;
-    if (!folder) return key_with_state(key, &file);
-    uint64_t files = 0;
-    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
-        if (counts(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
-            files += key_with_state(key_with_text(0, entry->d_name), &file);
-    closedir(folder);
-    return key_with_number(key, (int64_t)files);
-}
-
 // PyTorch's shards end in .bin, and count only through their index.
 static bool may_be_read(const char *name) {
     const char *dot = strrchr(name, '.');
     return folder_reads_file(name) || (dot && strcmp(dot, ".bin") == 0);
 }
 
+// Rewriting a file leaves its folder's time as it was. The files' keys are added up, since they come in any order.
+static uint64_t key_with_path(uint64_t key, const char *path) {
+    struct stat file;
+    if (!path || stat(path, &file) != 0) return key;
+    DIR *folder = S_ISDIR(file.st_mode) ? opendir(path) : NULL;
+    if (!folder) return key_with_state(key, &file);
+    uint64_t files = 0;
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
+        if (may_be_read(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &file, 0) == 0)
+            files += key_with_state(key_with_text(0, entry->d_name), &file);
+    closedir(folder);
+    return key_with_number(key, (int64_t)files);
+}
+
 uint64_t key_with_file(uint64_t key, const char *path) {
-    if (!path || !container_is_index(path)) return key_with_chosen_files(key, path, may_be_read);
+    if (!path || !container_is_index(path)) return key_with_path(key, path);
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", path);
-    return key_with_chosen_files(key, dirname(copy), may_be_read);
+    return key_with_path(key, dirname(copy));
 }
 
 static uint64_t key_with_params(uint64_t key, const Param *table, const Settings *settings, Stage last) {

@@ -9,9 +9,6 @@ uint64_t key_with_number(uint64_t key, int64_t number);
 // The inode, size and times of a file, or of each tensor file in a folder. `path` may be NULL or name nothing.
 uint64_t key_with_file(uint64_t key, const char *path);
 
-// The same for those files of a folder that count.
-uint64_t key_with_chosen_files(uint64_t key, const char *path, bool (*counts)(const char *name));
-
 // The method's name, its settings up to a stage, and the files that those name.
 uint64_t key_with_method(uint64_t key, const Method *method, const Settings *settings, Stage last);
 

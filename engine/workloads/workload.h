@@ -129,7 +129,7 @@ static inline void layer_release(Layer *layer) {
 #define SCOPED_WORKLOAD(name) SCOPED(workload_release) Workload *(name) = NULL
 #define SCOPED_LAYER(name) SCOPED(layer_release) Layer name = {0}
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     TextList names;
     TextList skipped; // files that lie beside those and are no workloads, each with the reason

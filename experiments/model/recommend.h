@@ -12,7 +12,7 @@
 
 #include "experiments/recommend.h"
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     PointId id;           // the value of its runs' fact "sweep"
     int replayed;         // settings

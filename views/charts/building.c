@@ -33,7 +33,7 @@ Status chart_finish(Chart *chart, const char *title, Runs runs, bool timed, Erro
     return STATUS_OK;
 }
 
-// A table's "step" and "vs dense" lean on their column's values, which an axis's title cannot.
+// In a table, the values make short labels such as "step" and "vs dense" clear. An axis needs a fuller title.
 static const char *axis_label(Arena *arena, const Metric *metric) {
     if (strcmp(metric->name, "speedup") == 0) return "speedup over dense";
     return arena_print(arena, "%s%s", metric->label, metric->unit == UNIT_MICROSECONDS ? " time" : "");

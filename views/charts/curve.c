@@ -173,7 +173,7 @@ static Status read_over(Curve *curve, Arena *scratch, Error *error) {
     return STATUS_OK;
 }
 
-// The first level at which runs that differ in this name part.
+// The first level at which runs that differ in this name are separated.
 static Level parting_level(const Curve *curve, const char *name) {
     const CurveSpec *spec = curve->spec;
     if (names_have(&curve->by, name) || name_is_version(name)) return LEVEL_LINE;
@@ -181,7 +181,7 @@ static Level parting_level(const Curve *curve, const char *name) {
     if (names_have(&curve->over, name)) return LEVEL_SAMPLE;
     if (name_is_seed(name)) return curve->over.count ? LEVEL_REPEAT : LEVEL_SAMPLE;
     if (curve->x_is_parameter && !spec->joined) return LEVEL_LINE;
-    // Along a metric the method's parameters trace out the line. Other data, or another device, is another line.
+    // If x is a metric, the method's parameters vary along one line. Other data or another device gets another line.
     const ParamList all = catalog_all();
     const Param *row = catalog_find(&all, name);
     const bool is_of_data = !row || (row->stage == STAGE_WORKLOAD && (!row->initial || row->type >= PARAM_CHOICE));

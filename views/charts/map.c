@@ -63,7 +63,7 @@ static Names find_differences(Runs runs, const MapSpec *spec, const Chart *chart
     return differences;
 }
 
-// A cell has room for one value. Runs on other data are refused. A mean over a method's settings can be asked for with
+// A cell shows only one value. Runs on other data are refused. A mean over a method's settings can be asked for with
 // a filter, but must not pass for the result of one setting.
 static Status check_cells(Runs runs, const MapSpec *spec, Chart *chart, Error *error) {
     if (!runs.count) return STATUS_OK;

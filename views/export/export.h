@@ -21,7 +21,7 @@ Status export_table_format(const char *path, TableFormat *format, Error *error);
 // Whether export_chart draws a figure for this path.
 bool export_is_figure(const char *path);
 
-// export_chart in two halves, so that the caller can carry on while gnuplot draws. {0} is idle.
+// export_chart in two halves, so that the caller can carry on while gnuplot draws. A zeroed one is idle.
 typedef struct {
     pid_t child;
     FILE *messages;

@@ -27,7 +27,7 @@ typedef struct {
 
 enum { MOST_SETTINGS = 1024, MOST_TASK_GROUPS = 150, ALL_GROUPS = -1 };
 
-// {0} is empty.
+// A zeroed one is empty.
 typedef struct {
     int setting_count, group_count;
     Result *settings[MOST_SETTINGS]; // in order of arrival; each is a run without its prompt and its values

@@ -86,7 +86,7 @@ Status chart_throughput(Runs runs, const char *x, Chart *chart, Error *error) {
                         runs, true, error);
 }
 
-// A step that was timed below the floor, by noise, is drawn as all rest.
+// Noise can make a step faster than the one without attention. Its bar then shows no time for attention.
 static void add_bar(Chart *chart, const char *name, const Result *run, const char *timing) {
     const double whole = run_number(run, timing);
     const double rest = fmin(run_number(run, "floor_token_us"), whole);

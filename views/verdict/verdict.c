@@ -35,7 +35,7 @@ static bool is_of_search(const Result *run) {
     return settings_is(&run->facts, "origin", "recommend") && !run_text(run, "require");
 }
 
-// How much a run deserves to be spoken of. Among equals, the newest does.
+// Ranks runs for being the subject of the verdict. Among equals, the newest is taken.
 static int precedence(const Result *run) {
     const VerdictSubject subject = subject_of(run);
     if (subject == SUBJECT_NONE) return 0;

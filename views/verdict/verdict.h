@@ -24,7 +24,7 @@ typedef struct {
     MetricLimit bounds[MOST_BOUNDS];
 } Requirement;
 
-// {0} is empty. It borrows the runs and the requirement's texts.
+// A zeroed one is empty. It borrows the runs and the requirement's texts.
 typedef struct {
     VerdictSubject subject;
     Requirement requirement;

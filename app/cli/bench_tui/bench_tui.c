@@ -26,7 +26,8 @@ typedef enum {
     MEASURES
 } Measure;
 
-// ncurses sends only what has changed, and this is all that is sure to when a run is stored and gets its number.
+// ncurses sends only what has changed. This is the only text that is sure to change when a run is stored and gets its
+// number.
 static const char NUMBERED[] = "#";
 
 static const char *const NAMES[MEASURES][2] = {

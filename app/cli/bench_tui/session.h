@@ -5,7 +5,7 @@
 
 #include "engine/base/error.h"
 
-// {0} is closed.
+// A zeroed one is closed.
 typedef struct {
     pid_t child;
     int terminal;
@@ -22,6 +22,6 @@ Status session_time(Session *session, const char *keys, const char *text, double
 // Reads and drops what is drawn meanwhile.
 void session_pass(Session *session, int milliseconds);
 
-// Of all its threads, so far.
+// The processor time that all its threads have used so far.
 double session_cpu_milliseconds(const Session *session);
 void session_close(Session *session);
