@@ -60,7 +60,8 @@ static void a_partial_last_tile_adds_nothing(void) {
     static const int KEYS[] = {1, 31, 33, 65, 257};
     for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++)
         for (int i = 0; i < COUNT_OF(KEYS); i++) {
-            Inputs inputs = start_inputs((Shape){type, 1, 4, 128, KEYS[i]}, draw_grid);
+            Inputs inputs =
+                start_inputs((Shape){.type = type, .sequences = 1, .group = 4, .dim = 128, .keys = KEYS[i]}, draw_grid);
             inputs.scale = 1;
             int32_t *all = HOST_NEW(int32_t, KEYS[i]);
             for (int j = 0; j < KEYS[i] * 128; j++) {
@@ -99,7 +100,8 @@ static void listed_equals_the_reference(void) {
 
 static void masked_entries_are_skipped(void) {
     for (DType type = DTYPE_F32; type <= DTYPE_BF16; type++) {
-        Inputs inputs = start_inputs((Shape){type, 2, 1, 128, 40}, draw_grid);
+        Inputs inputs =
+            start_inputs((Shape){.type = type, .sequences = 2, .group = 1, .dim = 128, .keys = 40}, draw_grid);
         inputs.v = draw_grid((size_t)2 * 40 * 128);
         Side side = place_inputs(tested, &inputs);
         int32_t keys[2 * 17];

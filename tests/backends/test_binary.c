@@ -119,7 +119,11 @@ static void step_equals_the_reference(void) {
 
 // Random codes, all the same, a zero query, two codes with one of them at the end, and one in every 64 keys.
 static void step_is_exact_on_long_and_crowded_contexts(void) {
-    const Shape shape = {DTYPE_BF16, tested_is_gpu() ? 2 : 1, 4, 128, tested_is_gpu() ? 150001 : 12001};
+    const Shape shape = {.type = DTYPE_BF16,
+                         .sequences = tested_is_gpu() ? 2 : 1,
+                         .group = 4,
+                         .dim = 128,
+                         .keys = tested_is_gpu() ? 150001 : 12001};
     for (int pattern = 0; pattern < 5; pattern++) {
         const Inputs inputs = start_inputs(shape, draw_grid);
         uint8_t *codes = draw_codes(shape, 64);
@@ -136,7 +140,8 @@ static void step_is_exact_on_long_and_crowded_contexts(void) {
 
 // Codes of over 2 MB are shared by more blocks than one batch of polls covers.
 static void step_is_exact_in_a_team_of_many_blocks(void) {
-    const Shape shape = {DTYPE_BF16, 1, 2, 16, tested_is_gpu() ? 300001 : 3001};
+    const Shape shape = {
+        .type = DTYPE_BF16, .sequences = 1, .group = 2, .dim = 16, .keys = tested_is_gpu() ? 300001 : 3001};
     const Inputs inputs = start_inputs(shape, draw_grid);
     compare_steps(&inputs, 64, draw_codes(shape, 64), 2);
 }

@@ -210,7 +210,11 @@ static void step_equals_the_reference(void) {
 
 // Random codes, all the same, a zero query, and the same but for the last 3% of the keys.
 static void step_equals_the_reference_on_long_and_crowded_contexts(void) {
-    const Shape shape = {DTYPE_BF16, tested_is_gpu() ? 2 : 1, 4, 128, tested_is_gpu() ? 150001 : 12001};
+    const Shape shape = {.type = DTYPE_BF16,
+                         .sequences = tested_is_gpu() ? 2 : 1,
+                         .group = 4,
+                         .dim = 128,
+                         .keys = tested_is_gpu() ? 150001 : 12001};
     for (int pattern = 0; pattern < 4; pattern++) {
         Inputs inputs = start_inputs(shape, draw_grid);
         const DrawnIndex drawn = draw_index(shape, 64);
@@ -226,7 +230,7 @@ static void step_equals_the_reference_on_long_and_crowded_contexts(void) {
 // If keys and values are just what their codes say, the tail is exact but for the weights' rounding, and a step that
 // reads 4 of 200 rows gives dense attention's output.
 static void step_is_dense_attention_when_codes_are_exact(void) {
-    const Shape shape = {DTYPE_F32, 1, 3, 16, 200};
+    const Shape shape = {.type = DTYPE_F32, .sequences = 1, .group = 3, .dim = 16, .keys = 200};
     const size_t dim = (size_t)shape.dim, bits = 16;
     const Inputs inputs = start_inputs(shape, draw_grid);
     const DrawnIndex drawn = draw_index(shape, (int)bits);
