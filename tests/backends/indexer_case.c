@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-Rows start_rows(const char *what, Rows shape) {
+IndexerRows start_rows(const char *what, IndexerRows shape) {
     start_case("%s: %s, %d rows, %d heads, dim %d, %d keys, top-k %d", what, dtype_name(shape.type), shape.rows,
                shape.heads, shape.dim, shape.keys, shape.top_k);
     shape.q = HOST_NEW(float, ((size_t)shape.rows * shape.heads * shape.dim));
@@ -16,7 +16,7 @@ Rows start_rows(const char *what, Rows shape) {
     return shape;
 }
 
-void fill_structured(const Rows *rows, int positive) {
+void fill_structured(const IndexerRows *rows, int positive) {
     const size_t dim = (size_t)rows->dim, size = rows->heads * dim;
     const float *mean = draw_normal(dim), *heads = draw_normal(size), *strengths = draw_normal((size_t)rows->heads);
     const float *key_noise = draw_normal(rows->keys * dim), *query_noise = draw_normal(rows->rows * size);
@@ -36,7 +36,7 @@ void fill_structured(const Rows *rows, int positive) {
     }
 }
 
-void fill_independent(const Rows *rows, float *(*draw)(size_t)) {
+void fill_independent(const IndexerRows *rows, float *(*draw)(size_t)) {
     const size_t heads = (size_t)rows->rows * rows->heads, keys = (size_t)rows->keys * rows->dim;
     dtype_to_float(DTYPE_F32, draw(heads * rows->dim), 0, heads * rows->dim, rows->q);
     dtype_to_float(DTYPE_F32, draw(keys), 0, keys, rows->k);
@@ -44,7 +44,7 @@ void fill_independent(const Rows *rows, float *(*draw)(size_t)) {
     for (int key = 0; key < rows->keys; key++) rows->k_scale[key] = draw_below(2) ? 1 : 0.5F;
 }
 
-IndexerChunk place_rows(Backend *backend, const Rows *rows) {
+IndexerChunk place_rows(Backend *backend, const IndexerRows *rows) {
     const size_t heads = (size_t)rows->rows * rows->heads;
     return (IndexerChunk){
         .type = rows->type,

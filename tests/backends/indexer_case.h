@@ -10,19 +10,19 @@ typedef struct {
     float *q, *k, *weights, *k_scale;
     int32_t *ks, *ke;
     bool decode;
-} Rows;
+} IndexerRows;
 
 // Starts a case, named after `what` and the shape, and allocates the arrays of `shape`.
-Rows start_rows(const char *what, Rows shape);
+IndexerRows start_rows(const char *what, IndexerRows shape);
 
 // Keys around a mean direction with a falling spectrum, and related queries of which `positive` heads weigh above zero:
 // data on which a bound rejects most keys.
-void fill_structured(const Rows *rows, int positive);
+void fill_structured(const IndexerRows *rows, int positive);
 
 // Independent values from `draw`, and weights of both signs.
-void fill_independent(const Rows *rows, float *(*draw)(size_t));
+void fill_independent(const IndexerRows *rows, float *(*draw)(size_t));
 
-IndexerChunk place_rows(Backend *backend, const Rows *rows);
+IndexerChunk place_rows(Backend *backend, const IndexerRows *rows);
 
 // Selections, on the host. `report` may be NULL.
 int32_t *select_fully(Backend *backend, const IndexerChunk *chunk);

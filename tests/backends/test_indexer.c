@@ -5,7 +5,7 @@
 #include "engine/base/rank.h"
 #include "tests/backends/indexer_case.h"
 
-static const Rows SHAPES[] = {
+static const IndexerRows SHAPES[] = {
     {DTYPE_E4M3, 5, 32, 128, 3001, 128}, {DTYPE_E4M3, 3, 64, 128, 2100, 64}, {DTYPE_E4M3, 9, 16, 64, 700, 33},
     {DTYPE_BF16, 4, 32, 128, 900, 50},   {DTYPE_F16, 37, 5, 80, 300, 16},    {DTYPE_F32, 70, 3, 7, 60, 8},
 };
@@ -17,8 +17,9 @@ static int32_t *count_from(int first, int count) {
 }
 
 // One head whose weight and query are 1, so that the first channel of a key is its score.
-static Rows start_scores(const char *what, int rows, int keys, int top_k) {
-    const Rows scored = start_rows(what, (Rows){DTYPE_F32, rows, 1, 4, keys, top_k});
+static IndexerRows start_scores(const char *what, int rows, int keys, int top_k) {
+    const IndexerRows scored = start_rows(
+        what, (IndexerRows){.type = DTYPE_F32, .rows = rows, .heads = 1, .dim = 4, .keys = keys, .top_k = top_k});
     for (int row = 0; row < rows; row++) scored.q[row * 4] = scored.weights[row] = 1;
     return scored;
 }
@@ -26,7 +27,7 @@ static Rows start_scores(const char *what, int rows, int keys, int top_k) {
 // These products fit in 14 bits, so even FP8 tensor cores get them exactly.
 static void full_equals_the_reference_on_exact_inputs(void) {
     for (int i = 0; i < COUNT_OF(SHAPES); i++) {
-        const Rows rows = start_rows("grid", SHAPES[i]);
+        const IndexerRows rows = start_rows("grid", SHAPES[i]);
         fill_independent(&rows, draw_grid);
         for (int row = 0; row < rows.rows; row += 2) rows.ks[row] = rows.ke[row] / 3;
         const IndexerChunk chunk = place_rows(tested, &rows), plain = place_rows(reference, &rows);
@@ -34,7 +35,7 @@ static void full_equals_the_reference_on_exact_inputs(void) {
     }
 }
 
-static void check_row(const Rows *rows, int row, const float *scores, int32_t *ids) {
+static void check_row(const IndexerRows *rows, int row, const float *scores, int32_t *ids) {
     const double allowed = tested_is_gpu() && rows->type == DTYPE_E4M3 ? 0.015 : 1e-5;
     Rank *ranks = HOST_NEW(Rank, rows->keys);
     for (int key = 0; key < rows->ke[row]; key++) {
@@ -60,7 +61,7 @@ static void round_values(DType type, float *values, size_t count) {
 
 static void scores_follow_the_formula_and_decide_the_selection(void) {
     for (int i = 0; i < COUNT_OF(SHAPES); i++) {
-        const Rows rows = start_rows("structured", SHAPES[i]);
+        const IndexerRows rows = start_rows("structured", SHAPES[i]);
         fill_structured(&rows, CEIL_DIV(rows.heads, 3));
         round_values(rows.type, rows.q, (size_t)rows.rows * rows.heads * rows.dim);
         round_values(rows.type, rows.k, (size_t)rows.keys * rows.dim);
@@ -74,7 +75,7 @@ static void scores_follow_the_formula_and_decide_the_selection(void) {
 }
 
 static void top_k_may_exceed_the_context(void) {
-    const Rows rows = start_scores("short", 2, 5, 8);
+    const IndexerRows rows = start_scores("short", 2, 5, 8);
     rows.ke[0] = 5;
     rows.ks[1] = rows.ke[1] = 3;
     const IndexerChunk chunk = place_rows(tested, &rows);
@@ -85,10 +86,10 @@ static void close_scores_are_told_apart(void) {
     enum { KEYS = 32768, TOP_K = 2048 };
     static const int STRIDES[] = {1, KEYS - 1, 12345}; // ascending, descending and shuffled
     for (int order = 0; order < COUNT_OF(STRIDES); order++) {
-        const Rows rows = start_scores(order == 0   ? "ascending"
-                                       : order == 1 ? "descending"
-                                                    : "shuffled",
-                                       1, KEYS, TOP_K);
+        const IndexerRows rows = start_scores(order == 0   ? "ascending"
+                                              : order == 1 ? "descending"
+                                                           : "shuffled",
+                                              1, KEYS, TOP_K);
         int32_t *best = count_from(KEYS - TOP_K, TOP_K);
         for (int i = 0; i < KEYS; i++) rows.k[i * STRIDES[order] % KEYS * 4] = 1 + (float)i * 0x1p-20F;
         for (int i = 0; i < TOP_K; i++) best[i] = best[i] * STRIDES[order] % KEYS;
@@ -98,7 +99,7 @@ static void close_scores_are_told_apart(void) {
 }
 
 static void ties_go_to_the_lower_index(void) {
-    const Rows rows = start_scores("zeros", 1, 10000, 2048);
+    const IndexerRows rows = start_scores("zeros", 1, 10000, 2048);
     for (int i = 0; i < 10000; i++) rows.k[i * 4] = i == 9999 ? 1 : draw_below(2) ? 0.0F : -0.0F;
     int32_t *best = count_from(0, 2048);
     best[2047] = 9999;
@@ -107,7 +108,7 @@ static void ties_go_to_the_lower_index(void) {
 }
 
 static void negative_scores_are_ordered(void) {
-    const Rows rows = start_scores("negative", 1, 3000, 100);
+    const IndexerRows rows = start_scores("negative", 1, 3000, 100);
     rows.weights[0] = -1;
     for (int i = 0; i < 3000; i++) rows.k[i * 4] = (float)(3000 - i);
     const IndexerChunk chunk = place_rows(tested, &rows);
@@ -116,8 +117,11 @@ static void negative_scores_are_ordered(void) {
 
 static void an_overflow_is_recovered_and_counted(void) {
     for (int wide = 0; wide < 2; wide++) {
-        const Rows rows = wide ? start_rows("equal keys", (Rows){DTYPE_E4M3, 1, 32, 128, 5000, 16})
-                               : start_scores("equal keys", 1, 5000, 16);
+        const IndexerRows rows =
+            wide ? start_rows(
+                       "equal keys",
+                       (IndexerRows){.type = DTYPE_E4M3, .rows = 1, .heads = 32, .dim = 128, .keys = 5000, .top_k = 16})
+                 : start_scores("equal keys", 1, 5000, 16);
         if (wide) fill_structured(&rows, 11);
         for (int i = 0; i < 5000 * rows.dim; i++) {
             rows.k[i] = 1;
@@ -133,7 +137,7 @@ static void an_overflow_is_recovered_and_counted(void) {
 }
 
 static void repeated_seeds_count_once(void) {
-    const Rows rows = start_scores("seeds", 1, 3, 2);
+    const IndexerRows rows = start_scores("seeds", 1, 3, 2);
     rows.k[0] = 10;
     rows.k[4] = 7;
     rows.k[8] = 3;
@@ -154,7 +158,7 @@ static void repeated_seeds_count_once(void) {
 static void chunks_of_any_size_agree(void) {
     for (int size = 1; size <= 8; size += size == 1 ? 2 : 5)
         for (int first = 0; first < 8; first += size) {
-            const Rows rows = start_scores("chunk", MIN(size, 8 - first), 8, 2);
+            const IndexerRows rows = start_scores("chunk", MIN(size, 8 - first), 8, 2);
             int32_t *best = HOST_NEW(int32_t, 2 * rows.rows);
             for (int i = 0; i < 8; i++) rows.k[i * 4] = (float)i;
             for (int row = 0; row < rows.rows; row++) {
@@ -171,7 +175,9 @@ static void chunks_of_any_size_agree(void) {
 static void offsets_pass_32_bits(void) {
     enum { ROWS = 2049, KEYS = 1 << 20, TOP_K = 16 };
     if (!tested_is_gpu()) skip();
-    const Rows rows = start_rows("large", (Rows){DTYPE_E4M3, ROWS, 32, 128, KEYS, TOP_K});
+    const IndexerRows rows = start_rows(
+        "large",
+        (IndexerRows){.type = DTYPE_E4M3, .rows = ROWS, .heads = 32, .dim = 128, .keys = KEYS, .top_k = TOP_K});
     int32_t *best = HOST_NEW(int32_t, ROWS * TOP_K);
     for (int row = 0; row < ROWS; row++) {
         rows.q[row * 32 * 128 + row % 128] = rows.weights[row * 32] = 1;

@@ -13,7 +13,7 @@
 #define assert_succeeds(call) assert_string_equal((call) == KEYSIEVE_OK ? "" : keysieve_error(), "")
 #define PARAMS(...) ((const char *[]){"backend", tested->name, __VA_ARGS__, NULL})
 
-static KeysieveIndexer *plan_for(const Rows *rows, const char *const *params) {
+static KeysieveIndexer *plan_for(const IndexerRows *rows, const char *const *params) {
     const KeysieveIndexerShape shape = {
         .size = sizeof shape,
         .device = tested_is_gpu() ? 0 : KEYSIEVE_HOST,
@@ -49,8 +49,8 @@ static KeysieveChunkInfo describe(KeysieveIndexer *indexer, const KeysieveChunk 
 }
 
 // Full scoring over the rows' ranges, clamped, with each list in ascending order.
-static int32_t *expected_lists(const Rows *rows) {
-    Rows clamped = *rows;
+static int32_t *expected_lists(const IndexerRows *rows) {
+    IndexerRows clamped = *rows;
     clamped.ks = HOST_NEW(int32_t, rows->rows);
     clamped.ke = HOST_NEW(int32_t, rows->rows);
     for (int row = 0; row < rows->rows; row++) {
@@ -79,7 +79,7 @@ static void assert_selects(KeysieveIndexer *indexer, const KeysieveChunk *chunk,
     assert_indices(chunk, expected, top_k);
 }
 
-static void spoil_ranges(const Rows *rows) {
+static void spoil_ranges(const IndexerRows *rows) {
     const int32_t ranges[][2] = {{-5, INT32_MAX}, {rows->keys / 2, rows->keys / 3}, {INT32_MAX, INT32_MIN}, {7, 19}};
     for (int i = 0; i < MIN(COUNT_OF(ranges), rows->rows); i++) {
         rows->ks[i] = ranges[i][0];
@@ -88,15 +88,17 @@ static void spoil_ranges(const Rows *rows) {
 }
 
 static void every_method_clamps_and_sorts(void) {
-    const Rows shapes[] = {
-        tested_is_gpu() ? (Rows){DTYPE_E4M3, 90, 32, 128, 20001, 2048} : (Rows){DTYPE_E4M3, 5, 32, 32, 400, 16},
+    const IndexerRows shapes[] = {
+        tested_is_gpu()
+            ? (IndexerRows){.type = DTYPE_E4M3, .rows = 90, .heads = 32, .dim = 128, .keys = 20001, .top_k = 2048}
+            : (IndexerRows){.type = DTYPE_E4M3, .rows = 5, .heads = 32, .dim = 32, .keys = 400, .top_k = 16},
         {DTYPE_BF16, 6, 5, 32, 700, 33},
         {DTYPE_F32, 1, 3, 7, 60, 80},
         {DTYPE_F32, 5, 2, 4, 7000, 5000},
         {DTYPE_F16, 5, 1, 4, tested_is_gpu() ? 2200000 : 4000, 3000},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++) {
-        const Rows rows = start_rows("spoilt ranges", shapes[i]);
+        const IndexerRows rows = start_rows("spoilt ranges", shapes[i]);
         fill_structured(&rows, CEIL_DIV(rows.heads, 3));
         spoil_ranges(&rows);
         for (int key = 0; key < rows.keys; key += 5) rows.k_scale[key] *= -1;
@@ -118,7 +120,9 @@ static void every_method_clamps_and_sorts(void) {
 // With a capacity of top-k nearly every row overflows, so recovery needs all its batches.
 static void rows_take_turns_in_a_small_workspace(void) {
     if (!tested_is_gpu()) skip();
-    const Rows rows = start_rows("small workspace", (Rows){DTYPE_E4M3, 300, 32, 128, 40000, 256});
+    const IndexerRows rows = start_rows(
+        "small workspace",
+        (IndexerRows){.type = DTYPE_E4M3, .rows = 300, .heads = 32, .dim = 128, .keys = 40000, .top_k = 256});
     fill_structured(&rows, 11);
     const int32_t *expected = expected_lists(&rows);
     const IndexerChunk placed = place_rows(tested, &rows);
@@ -138,7 +142,7 @@ static void rows_take_turns_in_a_small_workspace(void) {
 }
 
 // The requests lie end to end in the rows' keys. Their pages are stored in reverse order, with a gap after each.
-static KeysieveChunk paged_chunk(const Rows *rows, int request_rows, int page_keys) {
+static KeysieveChunk paged_chunk(const IndexerRows *rows, int request_rows, int page_keys) {
     const int pages = rows->keys / page_keys, request_keys = rows->keys / (rows->rows / request_rows);
     const size_t key_bytes = (size_t)page_keys * rows->dim, stride = key_bytes + page_keys * sizeof(float) + 48;
     char *cache = HOST_NEW(char, (pages * stride));
@@ -175,8 +179,12 @@ static void paged_steps_equal_full_scoring(void) {
     for (int i = 0; i < COUNT_OF(STEPS); i++) {
         const int tokens = STEPS[i].tokens, requests = tested_is_gpu() ? STEPS[i].requests : MIN(STEPS[i].requests, 3);
         const int request_keys = STEPS[i].page_keys * (tested_is_gpu() ? STEPS[i].gpu_pages : 4);
-        const Rows rows = start_rows("paged", (Rows){DTYPE_E4M3, requests * tokens, STEPS[i].heads, STEPS[i].dim,
-                                                     requests * request_keys, request_keys / 10});
+        const IndexerRows rows = start_rows("paged", (IndexerRows){.type = DTYPE_E4M3,
+                                                                   .rows = requests * tokens,
+                                                                   .heads = STEPS[i].heads,
+                                                                   .dim = STEPS[i].dim,
+                                                                   .keys = requests * request_keys,
+                                                                   .top_k = request_keys / 10});
         fill_structured(&rows, rows.heads / 3);
         for (int request = 0; request < requests; request++) {
             const int length = request == 0   ? request_keys - tokens
@@ -200,7 +208,10 @@ static void paged_steps_equal_full_scoring(void) {
 }
 
 static void a_tuning_serves_chunks_of_other_sizes(void) {
-    const Rows rows = start_rows("tuning", (Rows){DTYPE_E4M3, tested_is_gpu() ? 64 : 2, 32, 128, 4096, 32});
+    const IndexerRows rows = start_rows(
+        "tuning",
+        (IndexerRows){
+            .type = DTYPE_E4M3, .rows = tested_is_gpu() ? 64 : 2, .heads = 32, .dim = 128, .keys = 4096, .top_k = 32});
     const KeysieveChunk large = {.size = sizeof large, .rows = 4096, .keys = 1 << 20};
     KeysieveIndexer *indexer = plan_for(&rows, PARAMS("method", "dosa"));
     assert_true(describe(indexer, &large).wants_tuning && describe(indexer, &large).retained == 32);
@@ -220,7 +231,8 @@ static void assert_chunk_refused(KeysieveIndexer *indexer, KeysieveChunk chunk, 
 }
 
 static void bad_chunks_are_refused_with_their_cause(void) {
-    const Rows rows = start_rows("refusals", (Rows){DTYPE_E4M3, 1, 2, 32, 64, 4});
+    const IndexerRows rows = start_rows(
+        "refusals", (IndexerRows){.type = DTYPE_E4M3, .rows = 1, .heads = 2, .dim = 32, .keys = 64, .top_k = 4});
     KeysieveIndexer *indexer = plan_for(&rows, PARAMS("method", "dosa"));
     const KeysieveChunk good = paged_chunk(&rows, 1, 32);
 #define REFUSED(member, value, cause)                                                                                  \
@@ -245,7 +257,7 @@ static void bad_chunks_are_refused_with_their_cause(void) {
 
 // Round 0 is the input that was tuned on. Later ones have other ranges, more and more positive heads, which defeat the
 // bound, and at last rows of ties, which overflow.
-static void draw_round(const Rows *rows, int round) {
+static void draw_round(const IndexerRows *rows, int round) {
     fill_structured(rows, MIN(11 + 7 * round, rows->heads));
     for (int row = 0; round > 0 && row < rows->rows; row++) {
         rows->ks[row] = draw_below(rows->keys / 2);
@@ -255,7 +267,7 @@ static void draw_round(const Rows *rows, int round) {
     }
 }
 
-static void overwrite_inputs(const IndexerChunk *to, const Rows *rows) {
+static void overwrite_inputs(const IndexerChunk *to, const IndexerRows *rows) {
     const IndexerChunk from = place_rows(tested, rows);
     const size_t heads = (size_t)rows->rows * rows->heads, keys = (size_t)rows->keys;
     assert_cuda(cudaMemcpy((void *)to->q, from.q, heads * rows->dim, cudaMemcpyDefault));
@@ -287,7 +299,9 @@ static cudaGraphExec_t capture(KeysieveIndexer *indexer, const KeysieveChunk *ch
 static void a_replayed_graph_equals_full_scoring(void) {
     if (!tested_is_gpu()) skip();
     for (int count = 1; count <= 600; count *= 600) {
-        const Rows rows = start_rows("graph", (Rows){DTYPE_E4M3, count, 32, 128, 50000, 512});
+        const IndexerRows rows = start_rows(
+            "graph",
+            (IndexerRows){.type = DTYPE_E4M3, .rows = count, .heads = 32, .dim = 128, .keys = 50000, .top_k = 512});
         draw_round(&rows, 0);
         const IndexerChunk placed = place_rows(tested, &rows);
         const KeysieveChunk chunk = public_chunk(&placed);

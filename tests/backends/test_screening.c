@@ -5,17 +5,19 @@
 #include "tests/backends/indexer_case.h"
 
 // The GPU gets enough rows and keys to fill its tiles; a CPU gets what it can do quickly.
-static Rows fp8_shape(int heads) {
-    return tested_is_gpu() ? (Rows){DTYPE_E4M3, 77, heads, 128, 9001, 128} : (Rows){DTYPE_E4M3, 2, heads, 128, 600, 16};
+static IndexerRows fp8_shape(int heads) {
+    return tested_is_gpu()
+               ? (IndexerRows){.type = DTYPE_E4M3, .rows = 77, .heads = heads, .dim = 128, .keys = 9001, .top_k = 128}
+               : (IndexerRows){.type = DTYPE_E4M3, .rows = 2, .heads = heads, .dim = 128, .keys = 600, .top_k = 16};
 }
 
-static void assert_rows_exact(const Rows *rows) {
+static void assert_rows_exact(const IndexerRows *rows) {
     const IndexerChunk chunk = place_rows(tested, rows);
     assert_screenings_exact(&chunk, NULL);
 }
 
 static void screening_is_exact_on_every_shape(void) {
-    const Rows shapes[] = {
+    const IndexerRows shapes[] = {
         fp8_shape(32),
         fp8_shape(64),
         {DTYPE_E4M3, 1, 32, 128, 4100, 2048},
@@ -25,7 +27,7 @@ static void screening_is_exact_on_every_shape(void) {
         {DTYPE_F32, 70, 3, 7, 60, 8},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++) {
-        const Rows rows = start_rows("structured", shapes[i]);
+        const IndexerRows rows = start_rows("structured", shapes[i]);
         fill_structured(&rows, CEIL_DIV(rows.heads, 3));
         assert_rows_exact(&rows);
     }
@@ -34,7 +36,7 @@ static void screening_is_exact_on_every_shape(void) {
 static void screening_is_exact_for_any_weights(void) {
     static const char *const NAMES[] = {"all negative", "half positive", "all positive", "all zero", "independent"};
     for (int kind = 0; kind < COUNT_OF(NAMES); kind++) {
-        const Rows rows = start_rows(NAMES[kind], fp8_shape(32));
+        const IndexerRows rows = start_rows(NAMES[kind], fp8_shape(32));
         fill_structured(&rows, 16 * kind);
         if (kind == 3) memset(rows.weights, 0, (size_t)rows.rows * rows.heads * sizeof(float));
         if (kind == 4) fill_independent(&rows, draw_normal);
@@ -44,10 +46,10 @@ static void screening_is_exact_for_any_weights(void) {
 
 // Three requests end to end, one of them shorter than top-k, with a window, an empty row and a zero query among them.
 static void screening_is_exact_on_packed_rows(void) {
-    const Rows shapes[] = {{DTYPE_E4M3, tested_is_gpu() ? 100 : 9, 32, 128, tested_is_gpu() ? 12000 : 900, 32},
-                           {DTYPE_F32, 100, 6, 16, 900, 32}};
+    const IndexerRows shapes[] = {{DTYPE_E4M3, tested_is_gpu() ? 100 : 9, 32, 128, tested_is_gpu() ? 12000 : 900, 32},
+                                  {DTYPE_F32, 100, 6, 16, 900, 32}};
     for (int i = 0; i < COUNT_OF(shapes); i++) {
-        const Rows rows = start_rows("packed", shapes[i]);
+        const IndexerRows rows = start_rows("packed", shapes[i]);
         fill_structured(&rows, rows.heads / 3);
         const int starts[] = {0, rows.keys / 3 + 1, rows.keys / 3 + 20, rows.keys};
         for (int row = 0; row < rows.rows; row++) {
@@ -64,8 +66,13 @@ static void screening_is_exact_on_packed_rows(void) {
 static void decode_is_exact_with_and_without_the_last_winners(void) {
     for (int requests = 1; requests <= 4; requests += 3) {
         const int keys = tested_is_gpu() ? 20001 : 500;
-        const Rows rows = start_rows("decode", (Rows){DTYPE_E4M3, requests, requests > 1 ? 32 : 64, 128,
-                                                      requests * keys, keys / 40, .decode = true});
+        const IndexerRows rows = start_rows("decode", (IndexerRows){.type = DTYPE_E4M3,
+                                                                    .rows = requests,
+                                                                    .heads = requests > 1 ? 32 : 64,
+                                                                    .dim = 128,
+                                                                    .keys = requests * keys,
+                                                                    .top_k = keys / 40,
+                                                                    .decode = true});
         fill_structured(&rows, rows.heads / 3);
         for (int row = 0; row < requests; row++) {
             rows.ks[row] = row * keys;
@@ -94,8 +101,12 @@ static void decode_is_exact_with_and_without_the_last_winners(void) {
 }
 
 static void screening_rejects_most_keys_and_says_so(void) {
-    const Rows rows = start_rows(
-        "structured", (Rows){DTYPE_E4M3, tested_is_gpu() ? 64 : 3, 32, 128, tested_is_gpu() ? 32768 : 8192, 64});
+    const IndexerRows rows = start_rows("structured", (IndexerRows){.type = DTYPE_E4M3,
+                                                                    .rows = tested_is_gpu() ? 64 : 3,
+                                                                    .heads = 32,
+                                                                    .dim = 128,
+                                                                    .keys = tested_is_gpu() ? 32768 : 8192,
+                                                                    .top_k = 64});
     fill_structured(&rows, 11);
     const IndexerChunk chunk = place_rows(tested, &rows);
     Screening screening = usual_screening(&chunk);
@@ -128,13 +139,13 @@ static void screening_rejects_most_keys_and_says_so(void) {
 typedef enum { PLAIN, SPIKED, SUBNORMAL, TIED, PARALLEL, HAZARDS } Hazard;
 
 // Every head of a row is the same but for the sign of its weight, so in exact arithmetic a bound has no slack at all.
-static void make_parallel(const Rows *rows) {
+static void make_parallel(const IndexerRows *rows) {
     const size_t dim = (size_t)rows->dim;
     for (size_t head = 0; head < (size_t)rows->rows * rows->heads; head++)
         memmove(rows->q + head * dim, rows->q + head / rows->heads * rows->heads * dim, dim * sizeof(float));
 }
 
-static void add_hazard(const Rows *rows, Hazard hazard) {
+static void add_hazard(const IndexerRows *rows, Hazard hazard) {
     const size_t dim = (size_t)rows->dim, keys = rows->keys * dim, queries = (size_t)rows->rows * rows->heads * dim;
     const float tiny = rows->type == DTYPE_E4M3 ? 0x1p-12F : 0x1p-72F;
     for (size_t i = 0; i < keys; i++) {
@@ -156,7 +167,10 @@ static void bounds_hold_on_hazardous_values(void) {
     static const char *const NAMES[] = {"plain", "one huge product", "subnormals", "ties", "parallel heads"};
     for (Hazard hazard = SPIKED; hazard < HAZARDS; hazard++)
         for (int narrow = 0; narrow < 2; narrow++) {
-            const Rows rows = start_rows(NAMES[hazard], narrow ? fp8_shape(32) : (Rows){DTYPE_F32, 2, 12, 24, 500, 16});
+            const IndexerRows rows = start_rows(
+                NAMES[hazard],
+                narrow ? fp8_shape(32)
+                       : (IndexerRows){.type = DTYPE_F32, .rows = 2, .heads = 12, .dim = 24, .keys = 500, .top_k = 16});
             fill_structured(&rows, hazard % 2 ? rows.heads / 3 : rows.heads * 2 / 3);
             add_hazard(&rows, hazard);
             assert_rows_exact(&rows);
@@ -166,7 +180,7 @@ static void bounds_hold_on_hazardous_values(void) {
 static void bounds_fail_without_the_rounding_allowance(void) {
     int64_t low = 0;
     for (Hazard hazard = SPIKED; hazard < HAZARDS; hazard += PARALLEL - SPIKED) {
-        const Rows rows = start_rows("no allowance", fp8_shape(32));
+        const IndexerRows rows = start_rows("no allowance", fp8_shape(32));
         fill_structured(&rows, 11);
         add_hazard(&rows, hazard);
         const IndexerChunk chunk = place_rows(tested, &rows);
@@ -183,8 +197,13 @@ static void bounds_hold_on_many_seeded_inputs(void) {
     for (int round = 0; round < 20; round++) {
         const int heads = round % 4 == 3 ? 64 : 32;
         const char name[] = {'r', 'o', 'u', 'n', 'd', ' ', (char)('a' + round), '\0'};
-        const Rows rows =
-            start_rows(name, tested_is_gpu() ? (Rows){DTYPE_E4M3, 800, heads, 128, 65536, 512} : fp8_shape(heads));
+        const IndexerRows rows = start_rows(name, tested_is_gpu() ? (IndexerRows){.type = DTYPE_E4M3,
+                                                                                  .rows = 800,
+                                                                                  .heads = heads,
+                                                                                  .dim = 128,
+                                                                                  .keys = 65536,
+                                                                                  .top_k = 512}
+                                                                  : fp8_shape(heads));
         fill_structured(&rows, draw_below(heads * 2 / 3));
         add_hazard(&rows, (Hazard)(round % HAZARDS));
         const IndexerChunk chunk = place_rows(tested, &rows);
