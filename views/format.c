@@ -73,5 +73,7 @@ Metric metric_or_plain(const char *name) {
 }
 
 bool metric_is_headline(const char *name) {
-    return param_word_index("accuracy|kl|top1|recall|mass|needle_recall|survival|mismatches|step_us|tokens_per_second|speedup", name) >= 0;
+    return param_word_index(
+               "accuracy|kl|top1|recall|mass|needle_recall|survival|mismatches|step_us|tokens_per_second|speedup",
+               name) >= 0;
 }

@@ -19,6 +19,6 @@ Interval interval_of_mean(const double *values, int count);
 // For scores from 0 to 1. If all are 0 or 1, it is Wilson's binomial interval, which stays wide when all agree.
 Interval interval_of_scores(const double *scores, int count);
 
-// For the mean of `scores` less `baselines`, which belong together in pairs. If all are 0 or 1, it is Bonett and Price's
-// interval for paired proportions.
+// For the mean of `scores` less `baselines`, which belong together in pairs. If all are 0 or 1, it is Bonett and
+// Price's interval for paired proportions.
 Interval interval_of_difference(const double *scores, const double *baselines, int count);

@@ -120,7 +120,8 @@ static Status open_source(Workload *workload, const Settings *settings, Error *e
     workload->generator = generator_named(source);
     if (workload->generator) return open_generated(workload, error);
     if (model_source_name(source))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is a whole model, and this needs layers; 'keysieve capture' records some", source);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is a whole model, and this needs layers; 'keysieve capture' records some", source);
     if (strncmp(source, "gen:", 4) == 0)
         return FAIL(error, STATUS_BAD_INPUT, "there is no generator '%s'; there are gen:needle and gen:indexer",
                     source);

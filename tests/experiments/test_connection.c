@@ -8,20 +8,19 @@
 #include "tests/scratch.h"
 
 // It numbers requests as the connection does. A slow one reports progress, and answers late, once the next arrives.
-static const char CHILD[] =
-    "#!/bin/sh\n"
-    "echo 'a banner'\n"
-    "id=0\n"
-    "while read -r line; do\n"
-    "    id=$((id + 1))\n"
-    "    case $line in\n"
-    "    *slow*) printf '{\"id\": %d, \"stage\": \"step\", \"done\": 0.5}\\n' $id ;;\n"
-    "    *cancel*) printf '{\"id\": %d, \"request\": \"late\"}\\n' $((id - 1)) ;;\n"
-    "    *bad*) printf '{\"id\": %d, \"error\": \"no such row\", \"status\": 2}\\n' $id ;;\n"
-    "    *die*) kill -KILL $$ ;;\n"
-    "    *) printf '%s\\n' \"$line\" ;;\n"
-    "    esac\n"
-    "done\n";
+static const char CHILD[] = "#!/bin/sh\n"
+                            "echo 'a banner'\n"
+                            "id=0\n"
+                            "while read -r line; do\n"
+                            "    id=$((id + 1))\n"
+                            "    case $line in\n"
+                            "    *slow*) printf '{\"id\": %d, \"stage\": \"step\", \"done\": 0.5}\\n' $id ;;\n"
+                            "    *cancel*) printf '{\"id\": %d, \"request\": \"late\"}\\n' $((id - 1)) ;;\n"
+                            "    *bad*) printf '{\"id\": %d, \"error\": \"no such row\", \"status\": 2}\\n' $id ;;\n"
+                            "    *die*) kill -KILL $$ ;;\n"
+                            "    *) printf '%s\\n' \"$line\" ;;\n"
+                            "    esac\n"
+                            "done\n";
 
 static Status ask(Connection *connection, const char *text, const Progress *progress) {
     json_auto_t *reply = NULL;
