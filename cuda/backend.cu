@@ -55,7 +55,7 @@ Status find_scratch(Cuda &cuda, size_t bytes, char *&memory, Error *error) {
     return STATUS_OK;
 }
 
-Status launch_kernel(Cuda &cuda, const void *kernel, const Grid &grid, void **arguments, Error *error) {
+Status launch_kernel(Cuda &cuda, const void *kernel, const LaunchGrid &grid, void **arguments, Error *error) {
     if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return STATUS_OK;
     if (cuda.workspace && cuda.workspace->measuring) {
         // Any workspace has outboxes. Asking about the kernel also loads it, which a step should not have to do.

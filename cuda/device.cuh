@@ -80,19 +80,19 @@ template <class Layout> Status carve_scratch(Cuda &cuda, Error *error, Layout la
     return STATUS_OK;
 }
 
-struct Grid {
+struct LaunchGrid {
     dim3 blocks;
     int threads;
     size_t shared_bytes = 0;
     bool cooperative = false; // all blocks run at once, so they may wait for each other
 };
 
-Status launch_kernel(Cuda &cuda, const void *kernel, const Grid &grid, void **arguments, Error *error);
+Status launch_kernel(Cuda &cuda, const void *kernel, const LaunchGrid &grid, void **arguments, Error *error);
 
 template <class T> struct Same { using Type = T; };
 
 template <class... Parameters>
-Status launch(Cuda &cuda, Error *error, const Grid &grid, void (*kernel)(Parameters...),
+Status launch(Cuda &cuda, Error *error, const LaunchGrid &grid, void (*kernel)(Parameters...),
               typename Same<Parameters>::Type... arguments) {
     void *addresses[] = {static_cast<void *>(&arguments)...};
     return launch_kernel(cuda, reinterpret_cast<const void *>(kernel), grid, addresses, error);

@@ -196,7 +196,7 @@ Status cuda_code_signs(Backend *backend, const BinaryIndex *index, const Matrix 
 Status cuda_eliminate(Backend *backend, const Elimination *job, Error *error) {
     Cuda &cuda = cuda_of(backend);
     const size_t doubles = size_t(job->matrix.rows) * EliminationTable::width_for(*job);
-    Grid grid = {dim3(job->sequences), 32 * ELIMINATING_WARPS};
+    LaunchGrid grid = {dim3(job->sequences), 32 * ELIMINATING_WARPS};
     double *tables = nullptr;
     if (doubles * sizeof(double) <= size_t(cuda.shared_limit))
         grid.shared_bytes = doubles * sizeof(double);

@@ -84,7 +84,7 @@ template <int Dim> Status launch_attend(Cuda &cuda, const AttendJob &given, Erro
     demand.most_keys = job.most_rows();
     demand.bytes_of_key = cache_key_bytes(&cache) + cache_value_bytes(&cache);
     return with_available_sms(cuda, [&] {
-        Grid grid = {};
+        LaunchGrid grid = {};
         TRY(form_teams(cuda, demand, job.teams, grid, error));
         grid.shared_bytes = size_t(job.warps) * TILE_BYTES;
         return launch(cuda, error, grid, attend<Dim>, job);

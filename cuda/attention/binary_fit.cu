@@ -72,7 +72,7 @@ __global__ __launch_bounds__(UPDATE_THREADS) void advance(FitJob job, int bit, i
 template <DType Type, int Chunks>
 Status fit_bits(Cuda &cuda, FitJob job, const float *directions, int refinements, Error *error) {
     const KeyRange &keys = job.keys;
-    Grid passes = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
+    LaunchGrid passes = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
     TRY(fit_grid(cuda, split_keys<Type, Chunks>, keys, passes, error));
     const int bits = job.index.bits, blocks = int(passes.blocks.x);
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {

@@ -146,7 +146,7 @@ auto choose_kernel(ScanKernel scan, ScorerShape shape) {
 }
 
 Status launch_step(Cuda &cuda, StepJob job, ScanKernel scan, Error *error) {
-    Grid grid = {};
+    LaunchGrid grid = {};
     bool is_fused = false;
     TRY(plan_fused_step(cuda, job, {}, grid, is_fused, error));
     TRY(see_to_new_keys(cuda, job, is_fused, error));

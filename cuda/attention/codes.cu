@@ -24,7 +24,7 @@ size_t portable_bytes(const BinaryIndex &index) {
     return size_t(index.sequences) * index.capacity * CEIL_DIV(index.bits, 8);
 }
 
-Grid thread_for_each_key(const BinaryIndex &index) {
+LaunchGrid thread_for_each_key(const BinaryIndex &index) {
     return {dim3(CEIL_DIV(index.capacity, 256), index.sequences), 256};
 }
 

@@ -9,7 +9,7 @@ constexpr int FIT_WARPS = 8, FIT_THREADS = 32 * FIT_WARPS, UPDATE_THREADS = 1024
 
 // Blocks for each sequence that fill the card once.
 template <class Kernel>
-Status fit_grid(const Cuda &cuda, Kernel kernel, const KeyRange &keys, Grid &grid, Error *error) {
+Status fit_grid(const Cuda &cuda, Kernel kernel, const KeyRange &keys, LaunchGrid &grid, Error *error) {
     int resident = 0;
     CUDA_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, FIT_THREADS, 0));
     const int blocks =

@@ -118,7 +118,7 @@ __global__ __launch_bounds__(UPDATE_THREADS) void finish_bit(SpanFit job, int bi
 template <DType Type> Status fit_spans(Cuda &cuda, SpanFit job, Error *error) {
     const KeyRange &keys = job.keys;
     const size_t sequences = keys.sequences, bits = job.index.bits;
-    Grid sweeps = {}, splits = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
+    LaunchGrid sweeps = {}, splits = {}, updates = {dim3(keys.sequences), UPDATE_THREADS};
     TRY(fit_grid(cuda, sweep_keys<Type>, keys, sweeps, error));
     TRY(fit_grid(cuda, split_projections, keys, splits, error));
     TRY(carve_scratch(cuda, error, [&](Carver &carve) {

@@ -55,7 +55,7 @@ bool fits_entries(const StepJob &job, int most_keys) {
 
 } // namespace
 
-Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, Grid &grid, bool &is_fused, Error *error) {
+Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, LaunchGrid &grid, bool &is_fused, Error *error) {
     size_t shared_bytes = 0;
     is_fused = plan_step(cuda, job, more, shared_bytes);
     if (!is_fused) return STATUS_OK;

@@ -254,7 +254,7 @@ struct SharedDemand {
 
 // Completes a job that has its cache, index and decode. `is_fused` becomes false if the shape does not fit the kernel
 // on this card.
-Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, Grid &grid, bool &is_fused, Error *error);
+Status plan_fused_step(Cuda &cuda, StepJob &job, SharedDemand more, LaunchGrid &grid, bool &is_fused, Error *error);
 
 // Leaves the decode's new keys to the helpers if the fused kernel will run and has any, and otherwise encodes them now.
 Status see_to_new_keys(Cuda &cuda, StepJob &job, bool is_fused, Error *error);

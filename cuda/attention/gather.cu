@@ -23,7 +23,7 @@ __global__ void gather(const __grid_constant__ KvCache cache, RowSample sample, 
 } // namespace
 
 Status cuda_gather_rows(Backend *backend, const KvCache *cache, const RowSample *sample, void *to, Error *error) {
-    const Grid grid = {dim3(CEIL_DIV(sample->count, WARPS), cache->sequences), 32 * WARPS};
+    const LaunchGrid grid = {dim3(CEIL_DIV(sample->count, WARPS), cache->sequences), 32 * WARPS};
     const int element_bytes = int(dtype_size(cache->type));
     if ((sample->values ? cache_value_bytes(cache) : cache_key_bytes(cache)) % sizeof(uint4) == 0)
         return launch(cuda_of(backend), error, grid, gather<uint4>, *cache, *sample, element_bytes,

@@ -22,7 +22,7 @@ template <class Gram> __global__ __launch_bounds__(TEAM_THREADS, 1) void encode(
 template <class Gram> Status launch_encode(Cuda &cuda, const EncodeJob &job, Error *error) {
     const size_t blocks = size_t(job.cache.sequences) * job.decode.new_keys;
     if (blocks > INT32_MAX) return FAIL(error, STATUS_BAD_INPUT, "a step cannot add %d keys", job.decode.new_keys);
-    const Grid grid = {dim3(blocks), TEAM_THREADS, size_t(NewKeys<Gram>::bytes_of_key(job.cache.dim))};
+    const LaunchGrid grid = {dim3(blocks), TEAM_THREADS, size_t(NewKeys<Gram>::bytes_of_key(job.cache.dim))};
     TRY(launch(cuda, error, grid, encode<Gram>, job));
     return mark_stage(cuda, "append", error);
 }

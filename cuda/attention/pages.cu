@@ -75,7 +75,7 @@ __global__ __launch_bounds__(32 * WARPS) void score_pages(const __grid_constant_
 }
 
 Status bound_new_pages(Cuda &cuda, const KvCache &cache, const Decode &decode, const PageIndex &index, Error *error) {
-    const Grid grid = {dim3(CEIL_DIV(decode.new_keys, index.page_keys), cache.sequences), 128};
+    const LaunchGrid grid = {dim3(CEIL_DIV(decode.new_keys, index.page_keys), cache.sequences), 128};
     return launch(cuda, error, grid, bound_pages, cache, decode, index);
 }
 

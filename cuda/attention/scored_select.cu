@@ -139,7 +139,7 @@ Status select_scored(Cuda &cuda, const ScoredJob &given, const float *scores, Er
     const size_t row_bytes = job.attend_warps > 0 ? cache_key_bytes(&cache) + cache_value_bytes(&cache) : 0;
     demand.bytes_of_key = std::max(sizeof(float), row_bytes * decode.budget / demand.most_keys);
     TRY(with_available_sms(cuda, [&] {
-        Grid grid = {};
+        LaunchGrid grid = {};
         TRY(form_teams(cuda, demand, job.teams, grid, error));
         if (job.teams.outboxes &&
             int64_t(most_keys_of_peer(job.teams, demand.most_keys)) * job.place_keys >= MOST_PEER_KEYS)

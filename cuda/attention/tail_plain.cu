@@ -273,7 +273,8 @@ Status tail_step_plainly(Cuda &cuda, const KvCache &cache, const TailIndex &inde
         carve(job.outputs, heads * cache.value_dim);
         carve(job.exact_log_sums, heads);
     }));
-    const Grid each_list = {dim3(cache.sequences), THREADS}, each_head = {dim3(cache.sequences, cache.group), THREADS};
+    const LaunchGrid each_list = {dim3(cache.sequences), THREADS},
+                     each_head = {dim3(cache.sequences, cache.group), THREADS};
     TRY(launch(cuda, error, each_list, find_weights, job));
     TRY(mark_stage(cuda, "project", error));
     TRY(launch(cuda, error, each_head, estimate_total, job));

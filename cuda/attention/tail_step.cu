@@ -324,7 +324,7 @@ __global__ __launch_bounds__(TEAM_THREADS, 1) void step(const __grid_constant__ 
 
 Status launch_step(Cuda &cuda, const KvCache &cache, const TailIndex &index, const Decode &decode, Error *error) {
     FusedTailJob job = {{cache, index.binary, decode}, index};
-    Grid grid = {};
+    LaunchGrid grid = {};
     bool is_fused = false;
     TRY(plan_fused_step(cuda, job, {sizeof(TailShared), true}, grid, is_fused, error));
     is_fused = is_fused && job.attend_warps > 0 && job.shape.words <= MOST_TAIL_WORDS;

@@ -21,7 +21,7 @@ static Status find_outboxes(Cuda &cuda, Teams &teams, Error *error) {
     return STATUS_OK;
 }
 
-Status form_teams(Cuda &cuda, const TeamDemand &demand, Teams &teams, Grid &grid, Error *error) {
+Status form_teams(Cuda &cuda, const TeamDemand &demand, Teams &teams, LaunchGrid &grid, Error *error) {
     const int width = demand.teams_of_request, blocks = cuda.team_blocks;
     teams = {};
     teams.requests = demand.requests;

@@ -62,7 +62,7 @@ struct TeamDemand {
 size_t outbox_bytes(const Cuda &cuda);
 
 // Sizes a launch, but for its shared memory.
-Status form_teams(Cuda &cuda, const TeamDemand &demand, Teams &teams, Grid &grid, Error *error);
+Status form_teams(Cuda &cuda, const TeamDemand &demand, Teams &teams, LaunchGrid &grid, Error *error);
 
 // The most keys that one peer can come to have, whatever the lengths.
 int most_keys_of_peer(const Teams &teams, int most_keys);

@@ -149,7 +149,7 @@ Status fill_report(Cuda &cuda, const RowOutcome *on_device, int rows, ScreenRepo
 
 // Paged rows each have a row of scores, so whole requests take turns if those do not all fit. Rows over one array of
 // keys share one array of scores.
-class Decoder {
+class DecodeStep {
     Cuda &cuda;
     const IndexerChunk &chunk;
     Scorer scorer;
@@ -174,7 +174,7 @@ class Decoder {
         demand.teams_of_request = 1;
         demand.most_keys = chunk.keys;
         demand.bytes_of_key = sizeof(float);
-        Grid grid = {};
+        LaunchGrid grid = {};
         TRY(form_teams(cuda, demand, job.teams, grid, error));
         if (job.teams.outboxes) {
             job.teams.outboxes = outboxes;
@@ -191,7 +191,7 @@ class Decoder {
   public:
     RowOutcome *outcomes = nullptr;
 
-    Decoder(Cuda &device, const IndexerChunk &given)
+    DecodeStep(Cuda &device, const IndexerChunk &given)
         : cuda(device), chunk(given), scorer(choose_scorer(device, given)),
           score_pitch(given.pages.table ? keys_of(given).pitch() : 0) {
         const int together = chunk.pages.table ? chunk.pages.request_rows : 1;
@@ -234,14 +234,14 @@ bool decode_fits(const IndexerChunk &chunk) {
 }
 
 size_t decode_bytes(Cuda &cuda, const IndexerChunk &chunk) {
-    Decoder decoder(cuda, chunk);
-    return bytes_of([&](Carver &carve) { decoder.carve_from(carve); });
+    DecodeStep step(cuda, chunk);
+    return bytes_of([&](Carver &carve) { step.carve_from(carve); });
 }
 
 Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *screening, int32_t *ids,
                        ScreenReport *report, Error *error) {
-    Decoder decoder(cuda, chunk);
-    TRY(carve_workspace(cuda, chunk, error, [&](Carver &carve) { decoder.carve_from(carve); }));
+    DecodeStep step(cuda, chunk);
+    TRY(carve_workspace(cuda, chunk, error, [&](Carver &carve) { step.carve_from(carve); }));
     DecodeJob job = {};
     job.keys = chunk.keys;
     job.top_k = chunk.top_k;
@@ -250,11 +250,11 @@ Status select_decoding(Cuda &cuda, const IndexerChunk &chunk, const Screening *s
         job.known = screening->known;
         job.known_count = screening->known_count;
     }
-    if (!report) return decoder.select(job, error);
+    if (!report) return step.select(job, error);
 
-    job.outcomes = decoder.outcomes;
+    job.outcomes = step.outcomes;
     CUDA_TRY(cudaMemsetAsync(job.outcomes, 0, chunk.rows * sizeof(RowOutcome), cuda.stream));
-    TRY(decoder.select(job, error));
+    TRY(step.select(job, error));
     report->workspace = decode_bytes(cuda, chunk);
     return fill_report(cuda, job.outcomes, chunk.rows, *report, error);
 }

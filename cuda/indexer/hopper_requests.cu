@@ -48,6 +48,6 @@ __global__ __launch_bounds__(GROUP_THREADS, BLOCKS_PER_SM) void score_requests(c
 } // namespace
 
 Status hopper_score_requests(Cuda &cuda, const RequestJob &job, Error *error) {
-    const Grid grid = {dim3(BLOCKS_PER_SM * cuda.multiprocessors), GROUP_THREADS};
+    const LaunchGrid grid = {dim3(BLOCKS_PER_SM * cuda.multiprocessors), GROUP_THREADS};
     return launch(cuda, error, grid, job.rows.width == 32 ? score_requests<32> : score_requests<64>, job);
 }

@@ -164,6 +164,6 @@ Status hopper_rescore(Cuda &cuda, const RescoreJob &job, Error *error) {
     const auto ranges = [&](int words) { return CEIL_DIV(job.keys.count, words * WORD_KEYS); };
     int words = MOST_WORDS;
     while (words > 1 && int64_t(row_blocks) * ranges(words) < wanted) words /= 2;
-    const Grid grid = {dim3(row_blocks, ranges(words)), GROUP_THREADS, sizeof(RescoreShared)};
+    const LaunchGrid grid = {dim3(row_blocks, ranges(words)), GROUP_THREADS, sizeof(RescoreShared)};
     return launch(cuda, error, grid, job.rows.width == 32 ? rescore<32> : rescore<64>, job, words);
 }

@@ -244,7 +244,7 @@ template <int Width, Formula F> Status launch_scan(Cuda &cuda, const ScanJob &jo
     TRY(map_keys(job.keys, map, error));
     // A list is usually empty, and then one wave of blocks ends soonest.
     const int blocks = job.rows.list.rows ? std::max(cuda.multiprocessors, row_blocks) : row_blocks * segments;
-    const Grid grid = {dim3(blocks), THREADS, sizeof(ScanShared)};
+    const LaunchGrid grid = {dim3(blocks), THREADS, sizeof(ScanShared)};
     return launch(cuda, error, grid, job.dense ? scan<Width, F, true> : scan<Width, F, false>, map, job);
 }
 

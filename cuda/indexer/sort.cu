@@ -42,7 +42,7 @@ __global__ __launch_bounds__(THREADS) void sort_by_network(int top_k, int32_t *i
 } // namespace
 
 Status sort_lists(Cuda &cuda, const IndexerChunk &chunk, int32_t *ids, Error *error) {
-    const Grid grid = {dim3(chunk.rows), THREADS};
+    const LaunchGrid grid = {dim3(chunk.rows), THREADS};
     if (chunk.top_k > 8 * THREADS) return launch(cuda, error, grid, sort_by_network, chunk.top_k, ids);
     RowSet rows = {};
     rows.ks = chunk.ks;

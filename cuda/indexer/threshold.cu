@@ -122,7 +122,7 @@ __global__ __launch_bounds__(THREADS) void rank_seed_scores(const __grid_constan
     if (job.probes) best_ranks<THREADS>(count, BEST_PROBES, load).list(job.probes + row * BEST_PROBES, BEST_PROBES);
 }
 
-Grid thread_for_each(int count) {
+LaunchGrid thread_for_each(int count) {
     return {dim3(CEIL_DIV(count, THREADS)), THREADS};
 }
 
@@ -147,6 +147,6 @@ Status find_thresholds(Cuda &cuda, const ThresholdJob &job, Error *error) {
     // threshold would cost every row more survivors than those few rows cost.
     const float winners = float(job.top_k) / float(job.pool.stride);
     const int rank = int(winners + 3.7F * sqrtf(winners) + 3);
-    const Grid grid = {dim3(CEIL_DIV(job.rows.count, SAMPLE_WARPS)), 32 * SAMPLE_WARPS};
+    const LaunchGrid grid = {dim3(CEIL_DIV(job.rows.count, SAMPLE_WARPS)), 32 * SAMPLE_WARPS};
     return launch(cuda, error, grid, guess_threshold, job, rank);
 }

@@ -12,7 +12,7 @@ from .clock import GRAPH_STEPS, ROTATION_BYTES, cold_microseconds, on_gpu, print
 HEADS, KV_HEADS, DIM, PAGE, SHARE = 32, 8, 128, 16, 0.02
 
 
-class Layer:
+class AttentionLayer:
     """One decode step's inputs, and the peers that work on them."""
 
     def __init__(self, keys: int, dtype: torch.dtype) -> None:
@@ -42,9 +42,9 @@ class Layer:
         return self.attend(k, v)
 
 
-def make_layers(keys: int, dtype: torch.dtype) -> list[Layer]:
+def make_layers(keys: int, dtype: torch.dtype) -> list[AttentionLayer]:
     copies = ROTATION_BYTES // (2 * dtype.itemsize * KV_HEADS * keys * DIM)
-    return [Layer(keys, dtype) for _ in range(max(1, min(GRAPH_STEPS, copies)))]
+    return [AttentionLayer(keys, dtype) for _ in range(max(1, min(GRAPH_STEPS, copies)))]
 
 
 def attention_peers(keys: int) -> dict[str, float]:

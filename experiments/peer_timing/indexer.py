@@ -9,7 +9,7 @@ from keysieve import ops
 from torch import Tensor
 
 from .clock import Step, cold_microseconds, on_gpu, print_table, spell_keys, sustained_milliseconds, wall_seconds
-from .indexer_inputs import Chunk, Layer, chunk_rows
+from .indexer_inputs import ChunkTensors, IndexerLayer, chunk_rows
 from .indexer_peer import DeepGemm, Peer, Selection
 from .presets import Model
 
@@ -27,7 +27,7 @@ class Differences:
     def __init__(self) -> None:
         self.count, self.total, self.widest = 0, 0, 0.0
 
-    def add(self, chunk: Chunk, ours: Tensor, selection: Selection) -> None:
+    def add(self, chunk: ChunkTensors, ours: Tensor, selection: Selection) -> None:
         theirs, scores = selection
         theirs = torch.nn.functional.pad(theirs, (0, ours.shape[1] - theirs.shape[1]), value=-1)
         self.total += int((theirs >= 0).sum())
@@ -47,20 +47,20 @@ class Differences:
         return {"IDs that differ": f"{self.count:,} of {self.total:,}", "Their widest gap": f"{self.widest:.1e}"}
 
 
-def _tuned_plan(layer: Layer, tokens: int, top_k: int) -> tuple[ops.IndexerPlan, float]:
+def _tuned_plan(layer: IndexerLayer, tokens: int, top_k: int) -> tuple[ops.IndexerPlan, float]:
     """Also gives the seconds that tuning took."""
     plan, chunk = ops.IndexerPlan(), layer.chunk(tokens, for_tuning=True)
     return plan, wall_seconds(lambda: plan.tune(*chunk, top_k))
 
 
-def _warm_up(peer: Peer, layer: Layer, top_k: int) -> None:
+def _warm_up(peer: Peer, layer: IndexerLayer, top_k: int) -> None:
     """Loads both sides' kernels, and lets the peer compile its own."""
     tokens = min(len(layer.k) * layer.pool, 1 << 17)
     ops.indexer_topk(*layer.chunk(tokens), top_k, plan=_tuned_plan(layer, tokens, top_k)[0])
     peer.select(layer.chunk(tokens), top_k)
 
 
-def _time_chunk(peer: Peer, layer: Layer, keys: int) -> Column:
+def _time_chunk(peer: Peer, layer: IndexerLayer, keys: int) -> Column:
     chunk = layer.chunk(keys)
     plan, tuning = _tuned_plan(layer, keys, TOP_K)
     ours = functools.partial(ops.indexer_topk, *chunk, TOP_K, plan=plan)
@@ -76,7 +76,7 @@ def _time_chunk(peer: Peer, layer: Layer, keys: int) -> Column:
 def compare_chunks(program: str, peer: Peer, all_heads: Sequence[int], all_keys: Sequence[int]) -> None:
     columns = {}
     for heads in all_heads:
-        layer = Layer(program, heads, max(all_keys))
+        layer = IndexerLayer(program, heads, max(all_keys))
         _warm_up(peer, layer, TOP_K)
         for keys in all_keys:
             columns[f"{spell_keys(keys)} x {heads}"] = _time_chunk(peer, layer, keys)
@@ -84,12 +84,12 @@ def compare_chunks(program: str, peer: Peer, all_heads: Sequence[int], all_keys:
     print_table(f"A chunk of {chunk_rows():,} queries, ms, by keys and heads", columns)
 
 
-def _time_step(peer: DeepGemm, layer: Layer, requests: int) -> Column:
+def _time_step(peer: DeepGemm, layer: IndexerLayer, requests: int) -> Column:
     steps = [layer.paged_step(requests) for _ in range(STEP_COPIES)]
     ours = [functools.partial(ops.indexer_topk_paged, *step, TOP_K) for step in steps]
     theirs = [peer.plan_step(step, TOP_K) for step in steps]
     lengths = steps[0].context_lens[:, 0]
-    unpaged = Chunk(layer.q, (layer.k, layer.k_scale), layer.weights, lengths.cumsum(0) - lengths, lengths)
+    unpaged = ChunkTensors(layer.q, (layer.k, layer.k_scale), layer.weights, lengths.cumsum(0) - lengths, lengths)
     differences = Differences()
     differences.add(unpaged, ours[0](), theirs[0]())
     peer_time, own_time = cold_microseconds(theirs), cold_microseconds(ours)
@@ -100,7 +100,7 @@ def _time_step(peer: DeepGemm, layer: Layer, requests: int) -> Column:
 def compare_steps(program: str, peer: DeepGemm, all_heads: Sequence[int], batches: Sequence[int]) -> None:
     columns = {}
     for heads in all_heads:
-        layer = Layer(program, heads, STEP_KEYS)
+        layer = IndexerLayer(program, heads, STEP_KEYS)
         for batch in batches:
             columns[f"{batch} x {spell_keys(STEP_KEYS // batch)} x {heads}"] = _time_step(peer, layer, batch)
     print_table("A paged decode step, us, by requests, keys and heads", columns)
@@ -124,7 +124,7 @@ def _measure(largest: Step, work: Step, held: int) -> tuple[float, float | str]:
 def _time_prompt(program: str, peer: Peer, model: Model, tokens: int) -> Column:
     """Every chunk from the prompt's start goes through every layer. Each layer has its own keys and tuning."""
     keys, top_k = tokens // model.pool, model.top_k
-    layers = [Layer(program, model.heads, keys, 1 + i % SEEDS, model.pool) for i in range(model.layers)]
+    layers = [IndexerLayer(program, model.heads, keys, 1 + i % SEEDS, model.pool) for i in range(model.layers)]
     _warm_up(peer, layers[0], top_k)
     plans, tunings = zip(*(_tuned_plan(layer, min(tokens, 1 << 15), top_k) for layer in layers), strict=True)
     ends = range(chunk_rows(), tokens + 1, chunk_rows())

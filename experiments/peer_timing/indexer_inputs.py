@@ -15,7 +15,7 @@ from .clock import on_gpu
 PAGE_KEYS = 64
 
 
-class Chunk(NamedTuple):
+class ChunkTensors(NamedTuple):
     """The arguments that fp8_mqa_logits and indexer_topk share."""
 
     q: Tensor
@@ -49,7 +49,7 @@ def _generate(program: str, heads: int, keys: int, seed: int) -> dict[str, Tenso
         return safetensors.torch.load(path.read_bytes())
 
 
-class Layer:
+class IndexerLayer:
     """A layer's keys, and two chunks of queries: one to time and one to tune on.
 
     A generated query does not depend on its position, so every chunk of a prompt can have the same ones. With `pool`,
@@ -63,12 +63,12 @@ class Layer:
         self.q, self.weights = (tensors[name].to(device) for name in ("q", "weights"))
         self.pool = pool
 
-    def chunk(self, tokens: int, *, for_tuning: bool = False) -> Chunk:
+    def chunk(self, tokens: int, *, for_tuning: bool = False) -> ChunkTensors:
         """The causal chunk that ends after so many tokens."""
         count, keys = chunk_rows(), tokens // self.pool
         rows = slice(count, None) if for_tuning else slice(count)
         ends = torch.arange(tokens - count + 1, tokens + 1, dtype=torch.int32) // self.pool
-        return Chunk(
+        return ChunkTensors(
             self.q[rows], (self.k[:keys], self.k_scale[:keys]), self.weights[rows], torch.zeros_like(ends), ends
         )
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .clock import on_gpu
-from .indexer_inputs import PAGE_KEYS, Chunk, PagedStep
+from .indexer_inputs import PAGE_KEYS, ChunkTensors, PagedStep
 
 Selection = tuple[Tensor, Tensor]
 
@@ -41,7 +41,7 @@ class DeepGemm:
     def _top_k(self, scores: Tensor, zeros: Tensor, lengths: Tensor, top_k: int) -> Selection:
         return self._flashinfer.top_k_ragged_transform(_with_padding(scores), zeros, lengths, top_k), scores
 
-    def select(self, chunk: Chunk, top_k: int) -> Selection:
+    def select(self, chunk: ChunkTensors, top_k: int) -> Selection:
         return self._top_k(self._deep_gemm.fp8_mqa_logits(*chunk, clean_logits=False), chunk.ks, chunk.ke, top_k)
 
     def plan_step(self, step: PagedStep, top_k: int) -> Callable[[], Selection]:
@@ -58,7 +58,7 @@ class PyTorch:
     name = "PyTorch"
     BATCH_ROWS = 64
 
-    def select(self, chunk: Chunk, top_k: int) -> Selection:
+    def select(self, chunk: ChunkTensors, top_k: int) -> Selection:
         dtype = torch.bfloat16 if on_gpu() else torch.float32
         q, k, weights = chunk.q.to(dtype), chunk.kv[0].to(dtype), chunk.weights.to(dtype)
         scores = torch.empty(len(q), len(k), dtype=dtype)

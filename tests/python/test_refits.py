@@ -9,7 +9,7 @@ from keysieve import ops
 from keysieve.decoding import PrefilledPrompt
 from keysieve.plugin import layer
 from keysieve.plugin.switch import Switch
-from keysieve.session import Session
+from keysieve.session import Method, Session
 from keysieve.throughput import task
 
 TAIL = dict(method="binarypc-tail", budget="20%", bits=16, refit=4)
@@ -73,6 +73,7 @@ def test_the_tail_is_closer_to_the_model_than_exact_top_k():
 def test_throughput_counts_a_share_of_a_refit_that_its_steps_do_not_reach(tmp_path, device, refits):
     make_model("llama").config.save_pretrained(tmp_path)
     settings = {"source": f"model:{tmp_path}", "device": device, "weights": "random", "keys": "100", "batch": "2"}
-    result = task.run(Session(lambda stage, done: None), settings | {"new-tokens": "4"}, {"method": "binarypc-tail"})
+    method = Method({"method": "binarypc-tail"})
+    result = task.run(Session(lambda stage, done: None), settings | {"new-tokens": "4"}, method)
     assert len(refits) == 1
     assert 0 < result.timings["refit_us"] < result.timings["token_us"]

@@ -22,7 +22,8 @@ int reference_sign(const BinaryIndex *index, int sequence, int key, int bit) {
 }
 
 static void set_sign(uint8_t *code, int bit, int sign) {
-    code[bit / 8] = (uint8_t)((code[bit / 8] & ~(1 << bit % 8)) | (sign < 0) << bit % 8);
+    const unsigned mask = 1U << (unsigned)bit % 8;
+    code[bit / 8] = (uint8_t)(sign < 0 ? code[bit / 8] | mask : code[bit / 8] & ~mask);
 }
 
 static float *basis_row(const BinaryIndex *index, int sequence, int bit) {
@@ -167,7 +168,7 @@ Status reference_binary_encode(Backend *backend, const KeyRange *keys, const Bin
     (void)backend, (void)error;
     for (int sequence = 0; sequence < keys->sequences; sequence++)
         for (int i = 0; i < keys->count; i++) {
-            float rest[MOST_DIM];
+            float rest[MOST_DIM] = {0};
             if (index->whitening)
                 transform_key(keys, sequence, i, index->center, index->whitening, rest);
             else
