@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <limits.h>
 #include <omp.h>
 #include <sqlite3.h>
@@ -55,6 +56,37 @@ static void check_program(json_t *findings, const char *name, const char *progra
     add_finding(findings, name, is_found, is_found ? path : otherwise);
 }
 
+// Runs 'keysieve setup --check', which writes its finding to `messages`.
+static Status ask_python(FILE *messages, bool *has_packages, Error *error) {
+    SCOPED_WORDS(words);
+    SCOPED_CHILD(child);
+    int socket = -1;
+    TRY(python_begin("setup", &words, error));
+    words_add(&words, "--check");
+    TRY(child_connect(&child, &words, messages, &socket, error));
+    *has_packages = child_finish(&child) == 0;
+    close(socket);
+    return STATUS_OK;
+}
+
+// The finding's detail is Python's last line.
+static Status check_packages(json_t *findings, Error *error) {
+    static const char PREFIX[] = "keysieve: ";
+    FILE *messages = tmpfile();
+    if (!messages) return FAIL(error, STATUS_FAILED, "cannot make a temporary file: %s", strerror(errno));
+    Error said = {0};
+    bool has_packages = false;
+    char line[sizeof said.message];
+    if (ask_python(messages, &has_packages, &said) == STATUS_OK && fseek(messages, 0, SEEK_SET) == 0)
+        while (fgets(line, sizeof line, messages)) {
+            const char *text = line + (strncmp(line, PREFIX, strlen(PREFIX)) == 0 ? strlen(PREFIX) : 0);
+            error_describe(&said, "%.*s", (int)strcspn(text, "\n"), text);
+        }
+    fclose(messages);
+    add_finding(findings, "pytorch", has_packages, said.message);
+    return STATUS_OK;
+}
+
 static Status doctor(const Arguments *arguments, Error *error) {
     SCOPED_ARENA(arena);
     json_auto_t *findings = json_object();
@@ -62,6 +94,7 @@ static Status doctor(const Arguments *arguments, Error *error) {
     check_database(arguments, findings);
     check_program(findings, "gnuplot", "gnuplot", "figures need it: apt install gnuplot-nox");
     check_program(findings, "python", python_program(&arena), "models and scripts need it: apt install python3-venv");
+    TRY(check_packages(findings, error));
     if (arguments_have(arguments, "json")) {
         json_print(json_pack("{s:s, s:i, s:O}", "version", KEYSIEVE_VERSION, "threads", omp_get_max_threads(), "found",
                              findings));

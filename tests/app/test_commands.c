@@ -158,6 +158,7 @@ static void the_program_describes_itself(void **state) {
     const ProgramRun outcome = KEYSIEVE("capture", "model", "-o", "file");
     assert_int_equal(outcome.status, 1);
     assert_contains(outcome.err, "KEYSIEVE_PYTHON");
+    assert_true(json_is_false(json_at(KEYSIEVE_JSON("doctor"), "found.pytorch.ok")));
 }
 
 int main(void) {

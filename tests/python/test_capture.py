@@ -1,4 +1,5 @@
 import sys
+import venv
 from fractions import Fraction
 
 import pytest
@@ -141,3 +142,13 @@ def test_a_missing_package_gets_its_install_line(monkeypatch, capsys):
     monkeypatch.delenv("KEYSIEVE_PYTHON")
     assert capture("model", "-o", "file") == 1
     assert capsys.readouterr().err.endswith("keysieve setup\n")
+
+
+def test_doctor_tells_a_python_with_pytorch_from_a_bare_one(program, tmp_path, monkeypatch):
+    assert program("doctor")["found"]["pytorch"]["ok"]
+    venv.create(tmp_path / "bare")
+    monkeypatch.setenv("KEYSIEVE_PYTHON", str(tmp_path / "bare/bin/python"))
+    found = program("doctor")["found"]
+    assert found["python"]["ok"]
+    assert not found["pytorch"]["ok"]
+    assert found["pytorch"]["detail"].startswith("Python lacks numpy, safetensors, torch, transformers")
