@@ -24,7 +24,8 @@ class Fusion:
         torch.compiler.reset()  # PyTorch stops compiling a function once it has seen a few shapes.
         self._replacements: list[tuple[Any, str, Any]] = []
         parts = [module for module in model.modules() if _is_norm_or_mlp(module)]
-        forwards = {kind: torch.compile(kind.forward, dynamic=False) for kind in set(map(type, parts))}
+        kinds: set[Any] = {type(part) for part in parts}
+        forwards = {kind: torch.compile(kind.forward, dynamic=False) for kind in kinds}
         for part in parts:
             self._replacements.append((part, "forward", types.MethodType(forwards[type(part)], part)))
         source = sys.modules[type(model).__module__]
