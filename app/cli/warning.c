@@ -38,6 +38,6 @@ void warn_of_reading(const Result *run) {
     if (gpu_refusal && last == 0) print_warning("running on the CPU, since the GPU cannot be used: %s", gpu_refusal);
     if (key == last) return;
     last = key;
-    if (unused) print_warning("unused in %s: %s", source, unused);
+    if (unused) print_warning("unused by the run on %s: %s", source, unused);
     if (reading) print_warning("in %s, %s", source, reading);
 }

@@ -149,7 +149,7 @@ static void tell_of_reading(Ui *ui, const Result *run) {
     const char *unused = run_text(run, "unused"), *reading = run_text(run, "reading");
     if ((unused || reading) && !runs_agree(run, &ui->explore.shown, &(Names){3, {"source", "unused", "reading"}}))
         ui_say(ui, CAUTION, "%s%s%s%s", reading ? reading : "", reading && unused ? "; " : "",
-               unused ? "unused in this workload: " : "", unused ? unused : "");
+               unused ? "unused by this run: " : "", unused ? unused : "");
 }
 
 static void name_tabs(Explore *explore) {

@@ -32,6 +32,7 @@ typedef struct {
     const char *help;    // one line
     bool is_set;         // one run takes several counts, as in "3,5"; canonically ascending
     bool is_repeatable;  // a second flag adds to the first one's list, where otherwise it would replace it
+    const char *tensors; // of a method's file of tensors: "basis|center", the names that it reads for each layer
 } Param;
 
 enum { PARAM_TEXT_SIZE = 4096 };

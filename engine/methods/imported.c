@@ -5,7 +5,7 @@
 #include "engine/methods/registry.h"
 
 static const Param PARAMS[] = {
-    {"indices", PARAM_PATH, STAGE_PLAN, NULL,
+    {"indices", PARAM_PATH, STAGE_PLAN, NULL, .tensors = "indices",
      .help = "a file whose tensor 'indices' holds the chosen keys, as --save writes it"},
     {"selection-bytes", PARAM_REAL, STAGE_PLAN, NULL, 0, 1e6, .steps = "0|4|8|16|32|64|128|256", .unit = "bytes",
      .help = "what choosing those keys reads for each key of each KV head; it joins bytes_read"},

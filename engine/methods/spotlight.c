@@ -9,7 +9,8 @@
 enum { HASHED_ROWS = 8 };
 
 static const Param PARAMS[] = {
-    {"hash-weights", PARAM_PATH, STAGE_INDEX, NULL, .help = "a file from 'keysieve train-spotlight'"},
+    {"hash-weights", PARAM_PATH, STAGE_INDEX, NULL, .tensors = "w1|w2|b1|b2",
+     .help = "a file from 'keysieve train-spotlight'"},
     {0},
 };
 

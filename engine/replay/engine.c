@@ -155,13 +155,14 @@ static Status choose_setting(Job *job, int layer, Error *error) {
 }
 
 // A capture may hold only some of a model's layers, so a setting for one that it lacks is named, and not refused.
-static Status list_unused(Job *job, char *text, size_t size, Error *error) {
+static Status list_unused(Job *job, const Method *method, char *text, size_t size, Error *error) {
     const WorkloadInfo *info = job->run.info;
     TextList unused = {0};
     for (int i = 0; i < info->unused.count; i++) TRY(text_list_add(&unused, info->unused.items[i], &job->arena, error));
     for (int layer = -1; (layer = by_layer_next(job->settings, layer)) >= 0;)
         if (workload_place(info, layer) < 0)
             TRY(text_list_add(&unused, arena_print(&job->arena, "the setting of layer %d", layer), &job->arena, error));
+    TRY(list_unused_tensors(method, job->settings, &job->arena, &unused, error));
     text_list_join(&unused, ", ", text, size);
     return STATUS_OK;
 }
@@ -194,7 +195,7 @@ static Status run_layer(Job *job, Error *error) {
 static Status add_facts(Job *job, const Method *method, Settings *facts, Error *error) {
     const LayerRun *run = &job->run;
     char hash[17], files_hash[17], revision[12], unused[1024];
-    TRY(list_unused(job, unused, sizeof unused, error));
+    TRY(list_unused(job, method, unused, sizeof unused, error));
     snprintf(files_hash, sizeof files_hash, "%016" PRIx64, job->files_hash);
     snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
     snprintf(revision, sizeof revision, "%d", method->revision);

@@ -55,6 +55,18 @@ static void run_and_inspect_name_what_is_unused(void **state) {
     assert_string_equal(KEYSIEVE("run", CLEAN, UNTIMED).err, "");
 }
 
+static void a_run_names_what_is_unused_in_a_methods_file(void **state) {
+    (void)state;
+    const char *chosen = scratch_path("chosen"), *basis = scratch_path("whole-basis");
+    KEYSIEVE_JSON("run", "sample:smollm2", UNTIMED, "--method", "topk", "--layer", "8,18", "--save", chosen);
+    json_t *run =
+        KEYSIEVE_JSON("run", "sample:smollm2", UNTIMED, "--method", "imported", "--layer", "8,18", "--indices", chosen);
+    assert_string_equal(json_text_at(run, "facts.unused"),
+                        "layers.8.output of --indices, layers.18.output of --indices");
+    assert_int_equal(KEYSIEVE("calibrate", CLEAN, "--fit", "refined", "-o", basis).status, 0);
+    assert_string_equal(KEYSIEVE("run", CLEAN, UNTIMED, "--fit", "refined", "--basis", basis).err, "");
+}
+
 // The hidden keys hold 1000, so any share of them would show in the output.
 static void a_padded_batch_gives_the_models_output(void **state) {
     (void)state;
@@ -158,6 +170,7 @@ int main(void) {
         cmocka_unit_test_setup(no_output_replaces_an_input, program_use_new_database),
         cmocka_unit_test_setup(an_earlier_output_beside_the_captures_may_be_written_again, program_use_new_database),
         cmocka_unit_test_setup(run_and_inspect_name_what_is_unused, program_use_new_database),
+        cmocka_unit_test_setup(a_run_names_what_is_unused_in_a_methods_file, program_use_new_database),
         cmocka_unit_test_setup(a_padded_batch_gives_the_models_output, program_use_new_database),
         cmocka_unit_test_setup(each_file_of_a_folder_runs_or_is_named, program_use_new_database),
         cmocka_unit_test_setup(a_files_name_gives_its_layer, program_use_new_database),

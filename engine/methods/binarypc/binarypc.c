@@ -17,7 +17,7 @@ static const Param PARAMS[] = {
      "hash length: bits in each key's code"},
     {"fit", PARAM_CHOICE, STAGE_INDEX, "greedy", .words = "greedy|refined",
      .help = "the paper's fit, or a slower one that aims at the error of the scores"},
-    {"basis", PARAM_PATH, STAGE_INDEX, "online", .words = "online",
+    {"basis", PARAM_PATH, STAGE_INDEX, "online", .words = "online", .tensors = "basis|center|whitening",
      .help = "fit on the prompt, or use a file from 'keysieve calibrate'"},
     {"fit-keys", PARAM_AMOUNT, STAGE_INDEX, "100%", 1, MOST_KEYS, NULL, "1%|2%|5%|10%|25%|50%|100%", NULL,
      "fit online on this much of the prompt and append the rest, to see drift"},
