@@ -84,6 +84,7 @@ Status recommend_for_model(const Arguments *arguments, const RecommendRequest *r
     TRY(arguments_open_workbench(arguments, &workbench, error));
     TRY(recommend_model(&workbench, &watched, &found, error));
     progress_bar_clear(&bar);
+    for (int i = 0; i < found.confirmation.count; i++) warn_of_reading(found.confirmation.items[i]);
     if (found.confirmation.count && !found.speed.id)
         print_warning("the choice was not timed: %s", found.why_untimed.message);
     TRY(model_recommendation_runs(&found, &runs, error));

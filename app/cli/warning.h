@@ -12,6 +12,6 @@ void warn_of_skipped(const TextList *skipped);
 // Names what a workload holds and does not use.
 void warn_of_unused(const char *source, const TextList *unused);
 
-// The same from a run's facts, along with any other notes on how its workload was read. A warning that consecutive runs
+// The same from a run's facts, along with any other notes on how its workload was read. A warning that several runs
 // repeat is printed once.
 void warn_of_reading(const Result *run);

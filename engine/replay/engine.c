@@ -17,6 +17,7 @@
 #include "engine/replay/indexer.h"
 #include "engine/replay/method_files.h"
 #include "engine/replay/run.h"
+#include "engine/replay/unused_tensors.h"
 #include "engine/workloads/formats/pending_file.h"
 #include "engine/workloads/formats/safetensors.h"
 
@@ -155,14 +156,14 @@ static Status choose_setting(Job *job, int layer, Error *error) {
 }
 
 // A capture may hold only some of a model's layers, so a setting for one that it lacks is named, and not refused.
-static Status list_unused(Job *job, const Method *method, char *text, size_t size, Error *error) {
+static Status list_unused(Job *job, char *text, size_t size, Error *error) {
     const WorkloadInfo *info = job->run.info;
     TextList unused = {0};
     for (int i = 0; i < info->unused.count; i++) TRY(text_list_add(&unused, info->unused.items[i], &job->arena, error));
     for (int layer = -1; (layer = by_layer_next(job->settings, layer)) >= 0;)
         if (workload_place(info, layer) < 0)
             TRY(text_list_add(&unused, arena_print(&job->arena, "the setting of layer %d", layer), &job->arena, error));
-    TRY(list_unused_tensors(method, job->settings, &job->arena, &unused, error));
+    TRY(list_unused_tensors(job->settings, info->layer_numbers, info->layer_count, &job->arena, &unused, error));
     text_list_join(&unused, ", ", text, size);
     return STATUS_OK;
 }
@@ -195,7 +196,7 @@ static Status run_layer(Job *job, Error *error) {
 static Status add_facts(Job *job, const Method *method, Settings *facts, Error *error) {
     const LayerRun *run = &job->run;
     char hash[17], files_hash[17], revision[12], unused[1024];
-    TRY(list_unused(job, method, unused, sizeof unused, error));
+    TRY(list_unused(job, unused, sizeof unused, error));
     snprintf(files_hash, sizeof files_hash, "%016" PRIx64, job->files_hash);
     snprintf(hash, sizeof hash, "%016" PRIx64, job->hash);
     snprintf(revision, sizeof revision, "%d", method->revision);
@@ -233,8 +234,10 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
         .saved = options->save_path ? &job.saved : NULL,
     };
     TRY(workload_choose_layers(job.run.info, settings_get(&result->params, "layer"), &job.arena, &job.layers, error));
-    const uint64_t method_key = key_with_method(0, method, &result->params, STAGE_MEASURE);
-    TRY(hash_method_files(&engine->cache, method, &result->params, &job.files_hash, error));
+    MethodFiles files;
+    TRY(method_files_list(&result->params, &job.arena, &files, error));
+    const uint64_t files_state = method_files_state(files);
+    TRY(method_files_hash(&engine->cache, files, &job.files_hash, error));
     if (options->save_path) TRY(pending_file_check(options->save_path, error));
     if (options->explain) job.layers.count = 1;
     engine->last_layers = job.layers.count;
@@ -244,8 +247,8 @@ static Status run_job(Engine *engine, const Settings *given, const RunOptions *o
     TRY(arena_check(&job.arena, error));
     for (; job.done < job.layers.count; job.done++) TRY(run_layer(&job, error));
     TRY(workload_check_unchanged(*(Workload **)job.source->value, error));
-    if (key_with_method(0, method, &result->params, STAGE_MEASURE) != method_key)
-        return FAIL(error, STATUS_BAD_INPUT, "a file that --method %s reads changed during the run", method->name);
+    if (method_files_state(files) != files_state)
+        return FAIL(error, STATUS_BAD_INPUT, "a file that the method reads changed during the run");
 
     result->created = time(NULL);
     TRY(add_facts(&job, method, &result->facts, error));

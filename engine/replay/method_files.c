@@ -1,17 +1,63 @@
 #include "engine/replay/method_files.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 #include "engine/base/input_files.h"
+#include "engine/replay/by_layer.h"
 #include "engine/replay/cache_key.h"
-#include "engine/workloads/formats/container.h"
 
 // NULL unless the parameter names a file.
 static const char *path_of(const Param *param, const Settings *settings) {
     const char *path = settings_get(settings, param->name);
     return param->type == PARAM_PATH && path && param_word_index(param->words, path) < 0 ? path : NULL;
+}
+
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0) return strcmp(a, b) == 0;
+    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+bool method_file_is_named(const MethodFile *file, const Settings *settings) {
+    const char *path = path_of(file->param, settings);
+    return path && is_same_file(path, file->path);
+}
+
+static Status add_file(MethodFile file, Arena *arena, MethodFiles *files, Error *error) {
+    for (int i = 0; i < files->count; i++)
+        if (strcmp(files->items[i].param->name, file.param->name) == 0 && is_same_file(files->items[i].path, file.path))
+            return STATUS_OK;
+    MethodFile *items = ARENA_NEW(arena, MethodFile, files->count + 1);
+    file.path = arena_copy_text(arena, file.path);
+    TRY(arena_check(arena, error));
+    for (int i = 0; i < files->count; i++) items[i] = files->items[i];
+    items[files->count++] = file;
+    files->items = items;
+    return STATUS_OK;
+}
+
+static Status add_files(const Settings *settings, int layer, Arena *arena, MethodFiles *files, Error *error) {
+    const Method *method = method_find(settings_get(settings, "method"));
+    for (int table = 0; table < METHOD_TABLES; table++)
+        for (const Param *param = method->params[table]; param && param->name; param++) {
+            const char *path = path_of(param, settings);
+            if (path) TRY(add_file((MethodFile){.param = param, .path = path, .layer = layer}, arena, files, error));
+        }
+    return STATUS_OK;
+}
+
+Status method_files_list(const Settings *settings, Arena *arena, MethodFiles *files, Error *error) {
+    *files = (MethodFiles){0};
+    TRY(add_files(settings, -1, arena, files, error));
+    for (int layer = -1; (layer = by_layer_next(settings, layer)) >= 0;) {
+        Settings own;
+        TRY(by_layer_settings(settings, layer, &own, error));
+        TRY(add_files(&own, layer, arena, files, error));
+    }
+    return STATUS_OK;
 }
 
 // A path that is not a readable file is hashed by its size and time. The method reports what is wrong with it later.
@@ -26,47 +72,22 @@ static uint64_t hash_contents(const char *path) {
     return hash;
 }
 
-Status hash_method_files(Cache *cache, const Method *method, const Settings *settings, uint64_t *hash, Error *error) {
+Status method_files_hash(Cache *cache, MethodFiles files, uint64_t *hash, Error *error) {
     *hash = 0;
-    for (int table = 0; table < METHOD_TABLES; table++)
-        for (const Param *param = method->params[table]; param && param->name; param++) {
-            const char *path = path_of(param, settings);
-            if (!path) continue;
-            CacheEntry *entry = NULL;
-            input_files_add(path);
-            TRY(cache_enter(cache, NULL, key_with_file(key_with_text(1, path), path), sizeof *hash, &entry, error));
-            if (!entry->ready) *(uint64_t *)entry->value = hash_contents(path);
-            entry->ready = true;
-            *hash = key_with_number(*hash, *(int64_t *)entry->value);
-        }
+    for (int i = 0; i < files.count; i++) {
+        const char *path = files.items[i].path;
+        CacheEntry *entry = NULL;
+        input_files_add(path);
+        TRY(cache_enter(cache, NULL, key_with_file(key_with_text(1, path), path), sizeof *hash, &entry, error));
+        if (!entry->ready) *(uint64_t *)entry->value = hash_contents(path);
+        entry->ready = true;
+        *hash = key_with_number(*hash, *(int64_t *)entry->value);
+    }
     return STATUS_OK;
 }
 
-static bool is_read(const Param *param, const char *name) {
-    int prefix_length = 0;
-    sscanf(name, "layers.%*[0-9].%n", &prefix_length);
-    return !*name || param_word_index(param->tensors, name + prefix_length) >= 0; // A bare .npy's array has no name.
-}
-
-static Status list_unused_in(const char *path, const Param *param, Arena *arena, TextList *unused, Error *error) {
-    SCOPED_TENSOR_SET(set);
-    Error cause;
-    // The run has ended well, so it did not need a file that cannot be opened: all its layers were dense.
-    if (tensor_set_add_file(&set, path, &cause) != STATUS_OK)
-        return text_list_add(unused, arena_print(arena, "--%s", param->name), arena, error);
-    for (int i = 0; i < set.count; i++)
-        if (!is_read(param, set.tensors[i].name))
-            TRY(text_list_add(unused, arena_print(arena, "%s of --%s", set.tensors[i].name, param->name), arena,
-                              error));
-    return STATUS_OK;
-}
-
-Status list_unused_tensors(const Method *method, const Settings *settings, Arena *arena, TextList *unused,
-                           Error *error) {
-    for (int table = 0; table < METHOD_TABLES; table++)
-        for (const Param *param = method->params[table]; param && param->name; param++) {
-            const char *path = param->tensors ? path_of(param, settings) : NULL;
-            if (path) TRY(list_unused_in(path, param, arena, unused, error));
-        }
-    return STATUS_OK;
+uint64_t method_files_state(MethodFiles files) {
+    uint64_t state = 0;
+    for (int i = 0; i < files.count; i++) state = key_with_file(state, files.items[i].path);
+    return state;
 }

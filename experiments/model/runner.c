@@ -11,6 +11,7 @@
 #include "engine/replay/by_layer.h"
 #include "engine/replay/cache_key.h"
 #include "engine/replay/catalog.h"
+#include "engine/replay/unused_tensors.h"
 #include "engine/workloads/model_source.h"
 #include "experiments/scripts.h"
 
@@ -177,6 +178,18 @@ static Status add_facts(const ModelSettings *settings, PointId id, Settings *fac
     return settings_set_integer(facts, "revision", method->revision, error);
 }
 
+static Status add_unused(const Settings *method, int layer_count, Settings *facts, Error *error) {
+    SCOPED_ARENA(arena);
+    int *layers = ARENA_NEW(&arena, int, layer_count);
+    TRY(arena_check(&arena, error));
+    for (int layer = 0; layer < layer_count; layer++) layers[layer] = layer;
+    TextList unused = {0};
+    TRY(list_unused_tensors(method, layers, layer_count, &arena, &unused, error));
+    char text[320]; // Long replies leave the other facts little room.
+    text_list_join(&unused, ", ", text, sizeof text);
+    return unused.count ? settings_set(facts, "unused", text, error) : STATUS_OK;
+}
+
 // The model's parameters, and all those of each layer that has its own.
 static Status add_method(const Settings *method, json_t *request, Error *error) {
     json_auto_t *layers = json_object();
@@ -221,6 +234,8 @@ Status model_run(Workbench *workbench, const Settings *given, const RunOptions *
     if (result->timings.count && method_find(settings_get(&settings.method, "method"))->untuned)
         TRY(settings_set(&result->facts, "kernel", "untuned", error));
     TRY(settings_of_wire(json_object_get(reply, "facts"), &result->facts, error));
+    TRY(add_unused(&settings.method, (int)json_integer_value(json_object_get(reply, "layer_count")), &result->facts,
+                   error));
     return read_series(json_object_get(reply, "series"), result, error);
 }
 

@@ -67,6 +67,49 @@ static void a_run_names_what_is_unused_in_a_methods_file(void **state) {
     assert_string_equal(KEYSIEVE("run", CLEAN, UNTIMED, "--fit", "refined", "--basis", basis).err, "");
 }
 
+// Of a run on the sample, whose layers are 8, 18 and 27.
+#define UNUSED_BY(...) json_text_at(KEYSIEVE_JSON("run", "sample:smollm2", UNTIMED, __VA_ARGS__), "facts.unused")
+#define BASIS_NOTES "format=keysieve-basis version=1"
+#define BASIS(name) FLOATS(name, 1, 8, 64)
+
+static void a_run_names_the_layers_of_a_file_that_nothing_reads(void **state) {
+    (void)state;
+    counting_fill();
+    const char *wide = WRITE("wide", BASIS_NOTES, BASIS("layers.8.basis"), BASIS("layers.18.basis"),
+                             BASIS("layers.27.basis"), BASIS("layers.19.basis"), BASIS("layers.20.basis"),
+                             FLOATS("layers.20.center", 1), BASIS("layers.40.basis"), BASIS("basis"));
+    // The plain name is hidden by each layer's own, and layer 8 is only not selected.
+    assert_string_equal(UNUSED_BY("--bits", "8", "--basis", wide, "--layer", "18"),
+                        "layers.19.* to layers.20.* of --basis, layers.40.* of --basis, basis of --basis");
+    const char *exact =
+        WRITE("exact", BASIS_NOTES, BASIS("layers.8.basis"), BASIS("layers.18.basis"), BASIS("layers.27.basis"));
+    assert_string_equal(
+        KEYSIEVE("run", "sample:smollm2", UNTIMED, "--bits", "8", "--basis", exact, "--layer", "18").err, "");
+    assert_string_equal(UNUSED_BY("--bits", "8", "--basis", exact, "--dense-layers", "9"), "layers.8.* of --basis");
+    assert_string_equal(UNUSED_BY("--bits", "8", "--basis", exact, "--by-layer", "18:method=topk"),
+                        "layers.18.* of --basis");
+    assert_string_equal(UNUSED_BY("--bits", "8", "--basis", exact, "--dense-layers", "28"), "--basis");
+}
+
+static void a_file_that_only_one_layer_names_counts_as_the_runs_own_does(void **state) {
+    (void)state;
+    counting_fill();
+    const char *basis = WRITE("own", BASIS_NOTES, BASIS("layers.8.basis"), BASIS("layers.18.basis"),
+                              BASIS("layers.27.basis"), FLOATS("extra", 1));
+    char setting[2048];
+    snprintf(setting, sizeof setting, "18:basis=%s", basis);
+    assert_contains(
+        KEYSIEVE("run", "sample:smollm2", UNTIMED, "--bits", "8", "--by-layer", setting).err,
+        ": layers.8.* of layer 18's --basis, layers.27.* of layer 18's --basis, extra of layer 18's --basis\n");
+    assert_usage_error("this command reads it", "run", "sample:smollm2", UNTIMED, "--bits", "8", "--by-layer", setting,
+                       "--layer", "8", "--save", basis);
+    json_t *own = KEYSIEVE_JSON("show", "1");
+    json_t *whole = KEYSIEVE_JSON("run", "sample:smollm2", UNTIMED, "--bits", "8", "--basis", basis);
+    assert_string_equal(json_text_at(own, "facts.files_hash"), json_text_at(whole, "facts.files_hash"));
+    snprintf(setting, sizeof setting, "8:basis=%s;18,27:basis=%s", basis, scratch_path("./own"));
+    assert_string_equal(UNUSED_BY("--bits", "8", "--by-layer", setting), "extra of layer 8's --basis");
+}
+
 // The hidden keys hold 1000, so any share of them would show in the output.
 static void a_padded_batch_gives_the_models_output(void **state) {
     (void)state;
@@ -171,6 +214,8 @@ int main(void) {
         cmocka_unit_test_setup(an_earlier_output_beside_the_captures_may_be_written_again, program_use_new_database),
         cmocka_unit_test_setup(run_and_inspect_name_what_is_unused, program_use_new_database),
         cmocka_unit_test_setup(a_run_names_what_is_unused_in_a_methods_file, program_use_new_database),
+        cmocka_unit_test_setup(a_run_names_the_layers_of_a_file_that_nothing_reads, program_use_new_database),
+        cmocka_unit_test_setup(a_file_that_only_one_layer_names_counts_as_the_runs_own_does, program_use_new_database),
         cmocka_unit_test_setup(a_padded_batch_gives_the_models_output, program_use_new_database),
         cmocka_unit_test_setup(each_file_of_a_folder_runs_or_is_named, program_use_new_database),
         cmocka_unit_test_setup(a_files_name_gives_its_layer, program_use_new_database),

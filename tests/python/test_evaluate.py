@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import torch
 from keysieve.evaluation import tasks
 from keysieve.session import Method, Session
 
@@ -46,6 +48,21 @@ def test_needle_runs_keep_their_released_fields_and_resume(saved_model, program)
     assert table[2].startswith("binarypc, budget 2 ")
     assert "0.000 [0.00, 0.66]" in table[2]
     assert program("export", "tasks").splitlines()[1].split() == ["dense", "2", "0.0", "0.0"]
+
+
+def test_a_models_run_names_what_is_unused_in_a_methods_file(saved_model, program, tmp_path):
+    model, basis = saved_model("llama"), tmp_path / "basis.safetensors"
+    tensors = {f"layers.{layer}.basis": torch.randn(2, 64, 16) for layer in range(5)} | {"extra": torch.ones(1)}
+    safetensors.torch.save_file(tensors, basis, {"format": "keysieve-basis", "version": "1"})
+    unused = "layers.2.* to layers.4.* of --basis, extra of --basis"  # The model has two layers.
+    flags = ["--keys", "400", "--new-tokens", "4"]
+    words = ["evaluate", model, *flags, "--depth", "0%,100%", "--basis", basis, "--json"]
+    done = subprocess.run([PROGRAM, *words], capture_output=True, text=True)
+    assert [run["facts"].get("unused") for run in json.loads(done.stdout)] == [None, unused] * 2
+    assert done.stderr.count(f"warning: unused by the run on model:{model}: {unused}\n") == 1
+    (timed,) = program("throughput", model, *flags, "--by-layer", f"1:basis={basis}")
+    parts = ("layers.0.*", "layers.2.* to layers.4.*", "extra")
+    assert timed["facts"]["unused"] == ", ".join(f"{part} of layer 1's --basis" for part in parts)
 
 
 def test_bad_flags_are_refused_before_anything_runs(saved_model, program, tmp_path):

@@ -28,6 +28,7 @@ class Result:
     metrics: dict[str, float] = field(default_factory=dict)
     timings: dict[str, float] = field(default_factory=dict)
     series: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # each has an "x" and a "y"
+    layer_count: int = 0  # of the model, so that the program can name what a method's file holds for other layers
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,8 @@ class Judge:
             logits = reference.prefilled.force(reference.tokens)
             self._switch.require_sparse()
             divergence = compare(reference.logits, logits, reference.tokens)
-            result = Result(self._facts(reference), divergence.metrics | self._switch.counts())
+            metrics = divergence.metrics | self._switch.counts()
+            result = Result(self._facts(reference), metrics, layer_count=self._switch.layer_count)
             result.series["kl_by_token"] = {"x": list(range(1, len(logits) + 1)), "y": divergence.kl_by_token}
             if reference.prompt.continuation:
                 reference.add_text(result, "continuation", reference.tokens)
@@ -167,7 +168,7 @@ class Judge:
         reference = self._prepare(source)
         scored = reference.tokens[:most_tokens]
         tokens = reference.prompt.tokens + scored[:-1]
-        layer_count = self._model.config.get_text_config().num_hidden_layers
+        layer_count = self._switch.layer_count
         recorder = AttentionRecorder(list(range(layer_count)), REMEMBERED_QUERIES + len(scored), self._model.dtype)
         with recorder.attached(self._model), self._reporting("workload"):
             Decoder(self._model).feed(tokens)

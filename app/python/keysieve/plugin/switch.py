@@ -32,6 +32,7 @@ class Switch(hooks.Listener):
         self._own = OwnAttention(model)
         self._model = weakref.ref(model)
         self._removed = False
+        self.layer_count: int = config.num_hidden_layers
         self.setup = Setup(config, self._own, Counts(), count_reads)
         self.configure(params, layers)
         self.name = self._own.replace(model, self._attend, hooks.make_mask)
@@ -41,13 +42,12 @@ class Switch(hooks.Listener):
         """Sets the method, with whole settings of their own for some layers. It resets the counts, and each cache's
         next step builds a new index from its keys."""
         exceptions = {layer: dict(each) for layer, each in (layers or {}).items()}
-        layer_count = self.setup.config.num_hidden_layers
-        if beyond := [layer for layer in exceptions if not 0 <= layer < layer_count]:
-            raise BadInputError(f"the plan names layer {beyond[0]}, but the model has {layer_count} layers")
+        if beyond := [layer for layer in exceptions if not 0 <= layer < self.layer_count]:
+            raise BadInputError(f"the plan names layer {beyond[0]}, but the model has {self.layer_count} layers")
         for each in (params, *exceptions.values()):
             (load_script if is_scripted(each) else check_params)(each)
         self._params, self._exceptions = dict(params), exceptions
-        self.is_dense = all(is_dense(self.params_of(layer)) for layer in range(layer_count))
+        self.is_dense = all(is_dense(self.params_of(layer)) for layer in range(self.layer_count))
         self.setup.counts = Counts()
 
     def params_of(self, layer: int) -> Params:

@@ -154,7 +154,8 @@ class Bench:
             timings["break_even"] = index_us / saved_us
         metrics = {"peak_bytes": peak.bytes, "dense_peak_bytes": dense_peak.bytes, **self._switch.counts()}
         loop = "CUDA graph" if loops[-1].in_graph else "plain, against a CUDA graph" if loops[0].in_graph else "plain"
-        return Result(self._facts(load) | {"dense_kernel": kernel_name, "loop": loop}, metrics, timings)
+        facts = self._facts(load) | {"dense_kernel": kernel_name, "loop": loop}
+        return Result(facts, metrics, timings, layer_count=self._switch.layer_count)
 
     def _facts(self, load: Load) -> dict[str, str]:
         device = self._devices[0]
