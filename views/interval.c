@@ -35,15 +35,15 @@ Interval interval_of_mean(const double *values, int count) {
     return student(values, NULL, count);
 }
 
-static bool are_right_or_wrong(const double *scores, int count) {
-    for (int i = 0; i < count; i++)
-        if (scores[i] > 0 && scores[i] < 1) return false;
-    return true;
+// A few equal scores, such as full marks on three prompts, do not make their mean certain.
+static Interval without_false_certainty(Interval interval) {
+    if (interval.low == interval.high) interval.low = interval.high = NAN;
+    return interval;
 }
 
-Interval interval_of_scores(const double *scores, int count) {
+Interval interval_of_scores(const double *scores, int count, bool are_graded) {
     Interval interval = interval_of_mean(scores, count);
-    if (!interval.count || !are_right_or_wrong(scores, count)) return interval;
+    if (!interval.count || are_graded) return without_false_certainty(interval);
     const double share = interval.mean, trials = interval.count, square = NORMAL_CRITICAL * NORMAL_CRITICAL;
     const double centre = (trials * share + square / 2) / (trials + square);
     const double half = NORMAL_CRITICAL * sqrt(trials * share * (1 - share) + square / 4) / (trials + square);
@@ -53,9 +53,9 @@ Interval interval_of_scores(const double *scores, int count) {
     return interval;
 }
 
-Interval interval_of_difference(const double *scores, const double *baselines, int count) {
+Interval interval_of_difference(const double *scores, const double *baselines, int count, bool are_graded) {
     Interval interval = student(scores, baselines, count);
-    if (!interval.count || !are_right_or_wrong(scores, count) || !are_right_or_wrong(baselines, count)) return interval;
+    if (!interval.count || are_graded) return without_false_certainty(interval);
     // One imagined gain and one imagined loss keep the interval from closing when no pair differs.
     double gains = 1, losses = 1;
     const double pairs = interval.count + 2;

@@ -29,6 +29,7 @@ const Fact FACTS[] = {
     {"reading"},
     {"unused"},
     {"answers"},
+    {"scoring"},
     {"reply"},
     {"reply_dense"},
     {"continuation"},

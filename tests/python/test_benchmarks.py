@@ -7,7 +7,7 @@ import sys
 import keysieve
 import pytest
 from keysieve.evaluation import harness, rows
-from keysieve.prompts import any_found, share_found
+from keysieve.prompts import any_found, is_graded, share_found
 
 lm_eval = pytest.importorskip("lm_eval")
 
@@ -50,6 +50,7 @@ def test_longbench_rows_score_as_in_lm_eval(dataset, answers, scorer, reply_toke
     expected = [value for reply in REPLIES for value in theirs(fields, [reply]).values()]
     assert scores(row) == expected
     assert max(expected) > 0
+    assert is_graded(row.scorer, row.answers)
     assert row.reply_tokens == reply_tokens
     assert CONTEXT in (row.text if dataset in ("trec", "lcc") else row.question)
     repacked = {"context": CONTEXT, "question": "Where?", "answer_prefix": "Answer:", "max_new_tokens": 52}
@@ -78,6 +79,7 @@ def test_infinitebench_rows_score_as_in_lm_eval(task, answer, scorer, read):
     expected = [theirs(document, [reply])["score"] for reply in REPLIES]
     assert scores(row) == expected
     assert max(expected) > 0
+    assert is_graded(row.scorer, row.answers) == any(0 < score < 1 for score in expected)
     assert CONTEXT in row.question
     repacked = {"context": CONTEXT, "question": "Where?", "answer_prefix": "", "max_new_tokens": 26, "task": task}
     assert scores(read(repacked | document, "kvpress.jsonl")) == expected

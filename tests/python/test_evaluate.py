@@ -65,6 +65,18 @@ def test_a_models_run_names_what_is_unused_in_a_methods_file(saved_model, progra
     assert timed["facts"]["unused"] == ", ".join(f"{part} of layer 1's --basis" for part in parts)
 
 
+def test_a_graded_score_of_0_gets_no_binomial_interval(saved_model, program, tmp_path):
+    model, path = saved_model("llama"), tmp_path / "rows.jsonl"
+    answers = [{"answer": "attic"}, {"answers": ["attic", "loft"], "match": "any"}, {"answers": ["attic", "kettle"]}]
+    path.write_text("".join(json.dumps({"prompt": "Where is the kettle?", **each}) + "\n" for each in answers))
+    words = ["evaluate", model, "--prompts", path, "--new-tokens", 2, "--method", "dense"]
+    runs = program(*words)
+    assert [run["facts"]["scoring"] for run in runs] == ["binary", "binary", "graded"]
+    assert [run["metrics"]["accuracy"] for run in runs] == [0, 0, 0]
+    assert "0.000 [0.00, 0.79]" in printed(*words, "--sample", 2)
+    assert "[" not in printed(*words, "--sample", 3)
+
+
 def test_bad_flags_are_refused_before_anything_runs(saved_model, program, tmp_path):
     model = saved_model("llama")
     (tmp_path / "rows.jsonl").write_text('{"prompt": "a"}\n{"prompt": 1}\n')

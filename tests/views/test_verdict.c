@@ -104,6 +104,20 @@ static void the_page_opens_with_the_verdict_and_keeps_text_as_text(void **state)
     }
 }
 
+static void one_graded_answer_gets_no_interval_even_if_it_scores_0(void **state) {
+    (void)state;
+    Result *run = add_model_run("text=a budget=2%", "kl=0.001 bytes_read=1 accuracy=0 accuracy_dense=0");
+    for (int is_graded = 0; is_graded < 2; is_graded++) {
+        SCOPED_VERDICT(verdict);
+        assert_ok(settings_set(&run->facts, "scoring", is_graded ? "graded" : "binary", &test_error));
+        assert_ok(verdict_make(example_runs(), &LOW_KL, &verdict, &test_error));
+        assert_string_equal(verdict.findings[3].text,
+                            is_graded ? "It scores 0.0% where dense attention scores 0.0%, on 1 prompt."
+                                      : "It scores 0.0% where dense attention scores 0.0%, on 1 prompt. The 95% "
+                                        "interval of the change is -92 to +92 points.");
+    }
+}
+
 static void a_legend_names_only_what_tells_its_lines_apart(void **state) {
     (void)state;
     const Result *usual = example_run("bits=64 fit=greedy timing=quick", "");
@@ -138,6 +152,7 @@ int main(void) {
         cmocka_unit_test_teardown(the_cheapest_sufficient_setting_wins_unless_dense_is_as_fast, examples_free),
         cmocka_unit_test_teardown(a_setting_that_missed_a_prompt_or_saw_only_the_search_cannot_win, examples_free),
         cmocka_unit_test_teardown(the_page_opens_with_the_verdict_and_keeps_text_as_text, examples_free),
+        cmocka_unit_test_teardown(one_graded_answer_gets_no_interval_even_if_it_scores_0, examples_free),
         cmocka_unit_test_teardown(a_legend_names_only_what_tells_its_lines_apart, examples_free),
         cmocka_unit_test(a_long_legend_takes_at_most_a_quarter_of_its_figure),
     };

@@ -13,12 +13,19 @@ typedef struct ScoreEntry {
     uint64_t prompt; // a hash of its parameters
     uint64_t inputs; // and one of the files that it was made from
     int64_t run;
-    bool is_cut;
+    bool is_cut, is_graded;
     double scores[SCORE_COUNT];
 } ScoreEntry;
 
 bool run_judges_model(const Result *run) {
     return !isnan(values_get(&run->metrics, "kl"));
+}
+
+bool run_is_graded(const Result *run) {
+    if (settings_get(&run->facts, "scoring")) return settings_is(&run->facts, "scoring", "graded");
+    // A run that was stored without the fact has only its scores to go by.
+    const double own = values_get(&run->metrics, "accuracy"), dense = values_get(&run->metrics, "accuracy_dense");
+    return (own > 0 && own < 1) || (dense > 0 && dense < 1);
 }
 
 // How the model is loaded belongs to the setting, and its other parameters to the prompt.
@@ -101,7 +108,8 @@ Status scoreboard_add(Scoreboard *board, const Result *run, Error *error) {
     ScoreEntry entry = {.group = find_group(board, run),
                         .inputs = key_with_text(0, settings_get(&run->facts, "input_hash")),
                         .run = run->id,
-                        .is_cut = settings_get(&run->facts, "cut") != NULL};
+                        .is_cut = settings_get(&run->facts, "cut") != NULL,
+                        .is_graded = run_is_graded(run)};
     TRY(find_setting(board, run, &entry.setting, error));
     for (const Param *row = MODEL_PARAMS; row->name; row++)
         if (is_of_prompt(row)) entry.prompt = key_with_text(entry.prompt, settings_get(&run->params, row->name));
@@ -155,32 +163,34 @@ void scoreboard_free(Scoreboard *board) {
     memset(board, 0, sizeof *board);
 }
 
+static bool is_among(const ScoreEntry *entry, int setting, int group) {
+    return entry->setting == setting && (group == ALL_GROUPS || entry->group == group);
+}
+
 static int gather(const Scoreboard *board, int setting, int group, Score score, double *values) {
     int count = 0;
     for (const ScoreEntry *entry = board->entries; entry < board->entries + board->count; entry++)
-        if (entry->setting == setting && (group == ALL_GROUPS || entry->group == group))
-            values[count++] = entry->scores[score];
+        if (is_among(entry, setting, group)) values[count++] = entry->scores[score];
     return count;
 }
 
-// A graded score, such as ROUGE, may happen to be 0 under a setting, so dense attention's scores are looked at too.
-static bool is_graded(const Scoreboard *board, int setting, int group) {
-    const int count = gather(board, setting, group, SCORE_ACCURACY_DENSE, board->scratch);
-    for (int i = 0; i < count; i++)
-        if (board->scratch[i] > 0 && board->scratch[i] < 1) return true;
+static bool has_graded(const Scoreboard *board, int setting, int group) {
+    for (const ScoreEntry *entry = board->entries; entry < board->entries + board->count; entry++)
+        if (is_among(entry, setting, group) && entry->is_graded) return true;
     return false;
 }
 
 Interval scoreboard_mean(const Scoreboard *board, int setting, int group, Score score) {
-    const bool may_be_binomial = score == SCORE_ACCURACY && !is_graded(board, setting, group);
     const int count = gather(board, setting, group, score, board->scratch);
-    return (may_be_binomial ? interval_of_scores : interval_of_mean)(board->scratch, count);
+    return score == SCORE_ACCURACY ? interval_of_scores(board->scratch, count, has_graded(board, setting, group))
+                                   : interval_of_mean(board->scratch, count);
 }
 
 Interval scoreboard_accuracy_change(const Scoreboard *board, int setting) {
     double *own = board->scratch, *dense = board->scratch + board->count;
     gather(board, setting, ALL_GROUPS, SCORE_ACCURACY_DENSE, dense);
-    return interval_of_difference(own, dense, gather(board, setting, ALL_GROUPS, SCORE_ACCURACY, own));
+    const int count = gather(board, setting, ALL_GROUPS, SCORE_ACCURACY, own);
+    return interval_of_difference(own, dense, count, has_graded(board, setting, ALL_GROUPS));
 }
 
 Names scoreboard_varying(const Scoreboard *board) {

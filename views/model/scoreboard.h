@@ -46,6 +46,9 @@ typedef struct {
 // Whether the run compared a model's predictions under a method with its own. Others have no place on a scoreboard.
 bool run_judges_model(const Result *run);
 
+// Whether its task's scorer can give part of a point, as ROUGE does, even if this reply happened to get 0 or 1.
+bool run_is_graded(const Result *run);
+
 Status scoreboard_add(Scoreboard *board, const Result *run, Error *error);
 
 // Call it after the last run. Of several runs of one prompt under one setting, only the newest stays.

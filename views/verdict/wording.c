@@ -4,6 +4,7 @@
 
 #include "engine/replay/by_layer.h"
 #include "views/command_line.h"
+#include "views/model/scoreboard.h"
 #include "views/text.h"
 #include "views/verdict/verdict.h"
 
@@ -84,11 +85,13 @@ static void describe_accuracy(Verdict *verdict) {
     const Runs runs = verdict->chosen;
     double *scores = ARENA_NEW(&verdict->arena, double, 2 * (size_t)runs.count);
     if (!scores) return;
+    bool are_graded = false;
     for (int i = 0; i < runs.count; i++) {
+        are_graded |= run_is_graded(runs.items[i]);
         scores[i] = result_number(runs.items[i], "accuracy");
         scores[runs.count + i] = result_number(runs.items[i], "accuracy_dense");
     }
-    const Interval change = interval_of_difference(scores, scores + runs.count, runs.count);
+    const Interval change = interval_of_difference(scores, scores + runs.count, runs.count, are_graded);
     if (!change.count) {
         add_unmeasured(verdict, "Whether answers stay right: none of the prompts has an answer to check.");
         return;

@@ -44,6 +44,21 @@ def any_found(reply: str, answers: Sequence[str]) -> float:
 
 
 @dataclass(frozen=True)
+class GradedScorer:
+    """Marks a scorer, such as ROUGE, that can give part of a point even for one answer."""
+
+    score: Scorer
+
+    def __call__(self, reply: str, answers: Sequence[str]) -> float:
+        return self.score(reply, answers)
+
+
+def is_graded(scorer: Scorer, answers: Sequence[str]) -> bool:
+    """Whether a score can lie between 0 and 1. If not, a reply is just right or wrong."""
+    return isinstance(scorer, GradedScorer) or (scorer is share_found and len(answers) > 1)
+
+
+@dataclass(frozen=True)
 class Prompt:
     tokens: list[int]
     needles: list[tuple[int, int]] = field(default_factory=list)  # spans of the numbers that are asked for

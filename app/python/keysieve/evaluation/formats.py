@@ -8,7 +8,7 @@ from typing import Any
 
 from ..chat import Messages
 from ..errors import BadInputError
-from ..prompts import Scorer, any_found, share_found
+from ..prompts import GradedScorer, Scorer, any_found, share_found
 from .harness import HarnessTask, find_task
 from .ruler import RULER_TASKS
 
@@ -145,7 +145,10 @@ def _ruler(fields: Fields, path: Path) -> Row:
 
 
 def _harness_scorer(task: HarnessTask, document: Fields) -> Scorer:
-    return lambda reply, _: task.score(document, reply)
+    def score(reply: str, _: Sequence[str]) -> float:
+        return task.score(document, reply)
+
+    return GradedScorer(score) if task.is_graded else score
 
 
 def _longbench_document(fields: Fields, name: str) -> Fields:

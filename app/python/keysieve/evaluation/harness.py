@@ -13,6 +13,8 @@ from typing import Any
 from ..errors import BadInputError, KeysieveError
 
 REQUIREMENT = "lm-eval[longbench]>=0.4.13"
+# The task files that start with these give part of a point. InfiniteBench's others score 0 or 1.
+GRADED_TASKS = ("longbench/", "infinitebench/infinitebench_longbook_qa", "infinitebench/infinitebench_longbook_sum")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class HarnessTask:
     """One of lm-eval's task files. A `document` is a row under the field names that the file expects."""
 
     config: Mapping[str, Any]
+    is_graded: bool
 
     @property
     def reply_tokens(self) -> int:
@@ -63,6 +66,6 @@ def find_task(benchmark: str, file_stem: str) -> HarnessTask:
             warnings.simplefilter("ignore")  # The scorers' own imports warn of slow fallbacks and old interfaces.
             from lm_eval.tasks._yaml_loader import load_yaml
 
-            return HarnessTask(load_yaml(files[file_stem]))
+            return HarnessTask(load_yaml(files[file_stem]), f"{benchmark}/{file_stem}".startswith(GRADED_TASKS))
     except ImportError as error:
         raise _missing(error) from error

@@ -16,7 +16,7 @@ from ..capture import token_tensors, write_whole
 from ..decoding import Decoder, PrefilledPrompt
 from ..plugin.state import REMEMBERED_QUERIES
 from ..plugin.switch import Switch
-from ..prompts import Prompt
+from ..prompts import Prompt, is_graded
 from ..recorders import AttentionRecorder
 from ..session import KEPT_BYTES, Cancelled, Loading, Method, Result, Session, Stage
 from .divergence import compare
@@ -194,4 +194,5 @@ def _add_replies(result: Result, reference: Reference, tokens: list[int]) -> Non
         result.facts["first_difference"] = str(place + 1)
     if prompt.answers:
         result.facts["answers"] = _shorten(" ".join(prompt.answers), MOST_ANSWER_BYTES)
+        result.facts["scoring"] = "graded" if is_graded(prompt.scorer, prompt.answers) else "binary"
         result.metrics |= {"accuracy": prompt.score(reply), "accuracy_dense": prompt.score(own_reply)}
