@@ -162,6 +162,26 @@ def test_a_static_caches_steps_compile_whole_and_once(device):
     assert_same(logits_of(model, prompts, **compiled), logits_of(model, prompts))
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_stop_that_is_noticed_one_step_late_changes_no_token():
+    model, prompt = make_model("llama").to("cuda"), make_prompt(65).to("cuda")
+    keysieve.SparseAttention(model, **SPARSE)
+    torch.compiler.reset()
+    steps = []
+
+    def reply(**options):
+        steps.clear()
+        counter = [lambda tokens, scores: steps.append(1) or scores]
+        options |= dict(attention_mask=torch.ones_like(prompt), cache_implementation="static", do_sample=False)
+        return model.generate(prompt, max_new_tokens=12, logits_processor=counter, **options)[0, 65:].tolist()
+
+    whole = reply(disable_compile=True)
+    assert (reply(), len(steps)) == (whole, 12)
+    end = whole.index(whole[7]) + 1
+    assert (reply(eos_token_id=whole[7]), len(steps)) == (whole[:end], end + 1)
+    assert (reply(eos_token_id=whole[7], disable_compile=True), len(steps)) == (whole[:end], end)
+
+
 def test_removing_gives_the_model_back_and_nothing_keeps_it_alive():
     model = make_model("llama")
     own, attributes = logits_of(model, make_prompt(40)), set(vars(model))

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.cache_utils import Cache
+from transformers.generation import utils as generation_utils
 
 from ..errors import BadInputError
 from .forward import Forward
@@ -45,6 +46,7 @@ class Generation:
     next_masks: list[Any] = field(default_factory=list)  # holds the padding mask of the pass that it is about to make
     last: Forward | None = None
     steady: Steady | None = None
+    is_compiled: bool = False
 
     def announce(self, padding_mask: Tensor | None) -> None:
         """Says that the next pass is the loop's own."""
@@ -190,6 +192,25 @@ def make_mask(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return now.unread_masks[kwargs["kv_length"]]
 
 
+@functools.cache
+def _defer_stop_checks() -> None:
+    """`generate` waits for each token to learn whether to stop, and the GPU then idles while the next step is prepared.
+
+    It can learn that one step late instead. Newer releases do so for compiled steps on CUDA, but 5.17 only on "mps". So
+    there the check is wrapped, once. It changes only for a compiled generation that keysieve takes part in.
+    """
+    check: Any = getattr(generation_utils, "DeferredStopCheck", None)
+    if check is None or "is_compiled" in inspect.signature(check.is_supported).parameters:
+        return
+    is_supported = check.is_supported
+
+    def is_supported_here(device: torch.device, *args: Any, **kwargs: Any) -> bool:
+        is_ours = device.type == "cuda" and now.generation is not None and now.generation.is_compiled
+        return is_supported(torch.device("mps") if is_ours else device, *args, **kwargs)
+
+    check.is_supported = staticmethod(is_supported_here)
+
+
 def _get_compiled_call(model: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., Any]:
     """`generate` asks for this on a static cache. Only steady steps then run compiled. A chunk of the prompt, or a step
     that has to build an index, is an ordinary pass."""
@@ -197,6 +218,8 @@ def _get_compiled_call(model: Any, original: Callable[..., Any], *args: Any, **k
     generation, listener = now.generation, _listener_of(model)
     if generation is None or listener is None:
         return compiled
+    generation.is_compiled = True
+    _defer_stop_checks()
 
     def call(**inputs: Any) -> Any:
         if generation.last:
