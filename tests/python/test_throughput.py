@@ -87,7 +87,10 @@ def test_the_timed_loop_decodes_what_generate_does(device, saved_model, tokenize
     monkeypatch.setattr(FilledCache, "prefill", lambda cache, *more: (caches.append(cache), fill(cache, *more)))
     monkeypatch.setattr(Steady, "advance", lambda steady: (decoded.append(caches[0]._tokens.clone()), advance(steady)))
     run_task(saved_model("llama"), device, {"method": "binarypc", "budget": "10%"}, weights="real", dtype="fp32")
-    model, prompts = make_model("llama").to(device), text_tokens(tokenizer, Load(batch=2, keys=100, tokens=4))
+    model, prompts = (
+        make_model("llama").to(device),
+        text_tokens(tokenizer, Load(batch=2, keys=100, tokens=4)).to(device),
+    )
     keysieve.SparseAttention(model, budget="10%")
     expected = generate(model, prompts, 8, attention_mask=torch.ones_like(prompts), suppress_tokens=None).sequences
     assert torch.cat(decoded, 1).tolist() == expected[:, 101:].tolist()

@@ -55,6 +55,7 @@ class Loop:
             with torch.cuda.device(devices[0]), torch.cuda.graph(graph, stream=_capture_stream(devices[0])):
                 step()
             self._step = graph.replay
+            self._captured = step  # The graph reads tensors, such as masks, that only the step holds.
         self.run()
         after()
 
