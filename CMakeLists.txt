@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(keysieve VERSION 0.1.0 DESCRIPTION "A terminal workbench for sparse attention" LANGUAGES C)
+project(keysieve VERSION 0.2.0 DESCRIPTION "A terminal workbench for sparse attention" LANGUAGES C)
 
 set(KEYSIEVE_CUDA ON CACHE STRING "Build the CUDA back end: ON if nvcc is found, OFF or REQUIRED")
 option(KEYSIEVE_LIBRARY_ONLY "Build libkeysieve alone, which needs only a C compiler with OpenMP" OFF)
