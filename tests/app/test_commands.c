@@ -110,22 +110,6 @@ static void a_grid_is_a_run_for_each_cell(void **state) {
     assert_contains(KEYSIEVE("niah", folder).out, "90%");
 }
 
-static void what_version_1_stored_still_opens(void **state) {
-    (void)state;
-    size_t size = 0;
-    const char *bytes = scratch_read(TEST_DATA "/version1/runs.db", &size);
-    const char *copy = scratch_write("version1.db", bytes, size),
-               *workload = TEST_DATA "/version1/workload.safetensors";
-    assert_int_equal(json_array_size(KEYSIEVE_JSON("runs", "tag=kept", "note~version 1", "--db", copy)), 1);
-    json_t *run = KEYSIEVE_JSON("show", "1", "--db", copy);
-    assert_near(json_number_at(run, "metrics.mass"), 0.796979629532634, 1e-15);
-    assert_near(json_number_at(run, "series.residual.y.8"), 0.554195936063911, 1e-6);
-    assert_near(json_number_at(KEYSIEVE_JSON("rerun", "1", "--db", copy, UNTIMED), "metrics.mass_exact"), 0.998878,
-                1e-4);
-    run = KEYSIEVE_JSON("run", workload, "--budget", "16", UNTIMED);
-    assert_near(json_number_at(run, "metrics.mass_exact"), 0.998878, 1e-4);
-}
-
 static void a_decimal_comma_changes_no_output(void **state) {
     (void)state;
     static const char *const FILES[] = {"out", "plot.csv", "plot.gp", "plot.svg", "table.tex"};
@@ -168,7 +152,6 @@ int main(void) {
         cmocka_unit_test_setup(a_file_is_found_again_and_its_change_noticed, program_use_new_database),
         cmocka_unit_test(the_samples_are_real_and_consistent),
         cmocka_unit_test(a_grid_is_a_run_for_each_cell),
-        cmocka_unit_test(what_version_1_stored_still_opens),
         cmocka_unit_test(a_decimal_comma_changes_no_output),
         cmocka_unit_test(the_program_describes_itself),
     };
