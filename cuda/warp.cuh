@@ -6,6 +6,8 @@
 #include <cstdint>
 
 #define DEVICE __device__ __forceinline__
+// Moves a branch's code out of the way. A jump over code waits for the instructions behind it to be fetched.
+#define RARELY(condition) __builtin_expect(bool(condition), false)
 
 constexpr unsigned ALL_LANES = 0xFFFFFFFFU;
 
@@ -45,6 +47,10 @@ DEVICE int suffix_sum(int value) {
     return value;
 }
 
+DEVICE int bit_width(unsigned value) {
+    return 32 - __clz(int(value));
+}
+
 // An unsigned number that orders floats as they compare, with -0 equal to +0.
 DEVICE uint32_t ordered_bits(float value) {
     const uint32_t bits = __float_as_uint(value + 0.0F);
@@ -53,6 +59,12 @@ DEVICE uint32_t ordered_bits(float value) {
 
 DEVICE float from_ordered_bits(uint32_t bits) {
     return __uint_as_float(bits ^ (uint32_t(int(~bits) >> 31) | 0x80000000U));
+}
+
+DEVICE unsigned dynamic_shared_bytes() {
+    unsigned bytes = 0;
+    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+    return bytes;
 }
 
 DEVICE uint32_t shared_address(const void *pointer) {
@@ -71,6 +83,17 @@ DEVICE void stream_async_16(uint32_t to, const void *from, bool real) {
     asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
                  "r"(real ? 16 : 0), "l"(policy)
                  : "memory");
+}
+
+// A load from such a run, which passes L1 by.
+DEVICE uint4 stream_16(const void *from) {
+    uint64_t policy = 0;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    uint4 to;
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+                 : "l"(from), "l"(policy));
+    return to;
 }
 
 DEVICE void copy_async_4(uint32_t to, const void *from, bool real = true) {
@@ -101,6 +124,21 @@ DEVICE void store_shared_if(bool wanted, int *to, int value) {
                  "r"(shared_address(to)), "r"(value)
                  : "memory");
 }
+
+// The same to global memory.
+// NOLINTBEGIN(readability-non-const-parameter): the assembly writes through the pointer
+DEVICE void store_if(bool wanted, float *to, float value) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.f32 [%1], %2;\n}" ::"r"(int(wanted)), "l"(to),
+                 "f"(value)
+                 : "memory");
+}
+
+DEVICE void store_if(bool wanted, uint16_t *to, uint16_t value) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(int(wanted)), "l"(to),
+                 "h"(value)
+                 : "memory");
+}
+// NOLINTEND(readability-non-const-parameter)
 
 // Asks for a line to be brought into L2.
 DEVICE void prefetch_line(const void *from) {

@@ -100,9 +100,9 @@ DEVICE void select_in_team(const SelectJob &job, Team &team) {
     const CutRange range =
         range_of_sample(stored.scores + places.first, count, fminf(float(need) / float(count * job.place_keys), 1));
     await_copies<0>();
-    FloatCandidates source(stored, range.lowest);
+    FloatCandidates source(stored, range, {request.first, request.end});
     TeamSelect selection(team, shared, decode.indices + size_t(list.number) * decode.budget, need);
-    selection.find_cut(source, range.window());
+    selection.find_cut(source);
     selection.list(source);
     selection.pad(decode.budget);
     selection.settle_all_ties();

@@ -54,13 +54,18 @@ DEVICE WeighedMean merge_means(WeighedMean a, WeighedMean b) {
 // Writes one element of the output of a head, which is counted over the whole batch.
 DEVICE void write_output(const KvCache &cache, const Decode &decode, unsigned head, unsigned column,
                          WeighedMean whole) {
-    if (column < unsigned(cache.value_dim))
-        store_element(decode.output_type, decode.output, size_t(head) * cache.value_dim + column, whole.mean);
-    if (decode.log_sums && column == 0)
-        decode.log_sums[head] = whole.log_sum <= NO_WEIGHT ? -INFINITY : whole.log_sum * LN_2;
+    // These are a step's last instructions, and each branch among them would wait for its target to be fetched.
+    const size_t place = size_t(head) * cache.value_dim + column;
+    const bool is_real = column < unsigned(cache.value_dim), is_wide = decode.output_type == DTYPE_F32;
+    const uint32_t half = narrow_pair(DTYPE_F16, whole.mean, 0), brain = narrow_pair(DTYPE_BF16, whole.mean, 0);
+    store_if(is_real && is_wide, static_cast<float *>(decode.output) + place, whole.mean);
+    store_if(is_real && !is_wide, static_cast<uint16_t *>(decode.output) + place,
+             uint16_t(decode.output_type == DTYPE_F16 ? half : brain));
+    store_if(decode.log_sums && column == 0, decode.log_sums + head,
+             whole.log_sum <= NO_WEIGHT ? -INFINITY : whole.log_sum * LN_2);
 }
 
-// Merges the means at `place`, which belongs to `head`, over all peers. All lanes of a warp call it. Those whose
+// Merges the means at `place`, over all peers. All lanes of a warp call it, with places of one `head`. Those whose
 // numbers are equal modulo `period` have the same place and poll two peers each, so there must be enough of them.
 DEVICE WeighedMean receive_means(const Peers &team, unsigned place, unsigned head, int period) {
     const int first = 2 * (lane_id() >> (__ffs(period) - 1)), count = team.peers - first;
@@ -72,9 +77,8 @@ DEVICE WeighedMean receive_means(const Peers &team, unsigned place, unsigned hea
     __syncwarp();
     const auto number = [&](int i) { return __uint_as_float(data_of(words[i])); };
     const float log_sums[] = {count > 0 ? number(0) : -INFINITY, count > 1 ? number(2) : -INFINITY};
-    float largest = fmaxf(log_sums[0], log_sums[1]);
-#pragma unroll 1
-    for (int step = period; step < 32; step *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
+    const float largest =
+        from_ordered_bits(__reduce_max_sync(ALL_LANES, ordered_bits(fmaxf(log_sums[0], log_sums[1]))));
     const float weights[] = {power_of_two(log_sums[0] - largest), power_of_two(log_sums[1] - largest)};
     float total = arrived ? weights[0] + weights[1] : NAN, value = fmaf(weights[0], number(1), weights[1] * number(3));
 #pragma unroll 1

@@ -153,7 +153,7 @@ template <int Dim> class TeamAttend {
     }
 
     DEVICE void finish(const Decode &decode, unsigned place, WeighedMean whole) const {
-        if (decode.sink_logits) whole = merge_means(whole, {0, shared.sink_logits[place / Dim] * LOG2_E});
+        if (RARELY(decode.sink_logits)) whole = merge_means(whole, {0, shared.sink_logits[place / Dim] * LOG2_E});
         const unsigned head = heads.request * cache.kv_heads * cache.group + heads.first + place / Dim;
         write_output(cache, decode, head, place % Dim, whole);
     }
@@ -238,33 +238,35 @@ template <int Dim> class TeamAttend {
     DEVICE void merge_peers(Peers team, int used_warps, const Decode &decode, float taint = 0,
                             const ExtraTerm *term = nullptr) const {
         const unsigned count = outputs(heads.count);
-        const bool is_alone = team.peers == 1;
         if (decode.taints) taint += shared.taint;
         const auto of_block = [&](unsigned head, unsigned column, float mean) {
             const WeighedMean rows = {mean, shared.block_log_sums[head] + taint};
             return term ? merge_means(rows, {term->values[head][column], term->log_weights[head]}) : rows;
         };
-        if (!is_alone && int(threadIdx.x) < heads.count)
-            send(team.outbox(team.peer).log_sums[threadIdx.x], __float_as_uint(of_block(threadIdx.x, 0, 0).log_sum),
-                 team.tag());
+        const auto for_each_mean = [&](auto visit) {
 #pragma unroll 1
-        for (unsigned place = threadIdx.x; place < count; place += TEAM_THREADS) {
-            const float *shares = partial_of(0) + place / Dim * OUTPUT_PITCH + place % Dim;
-            float mean = taint;
+            for (unsigned place = threadIdx.x; place < count; place += TEAM_THREADS) {
+                const float *shares = partial_of(0) + place / Dim * OUTPUT_PITCH + place % Dim;
+                float mean = taint;
 #pragma unroll
-            for (int warp = 0; warp < TEAM_WARPS; warp++)
-                if (warp < used_warps) mean += shares[warp * (TILE_BYTES / sizeof(float))];
-            const WeighedMean own = of_block(place / Dim, place % Dim, mean);
-            if (is_alone)
-                finish(decode, place, own);
-            else
-                send(team.outbox(team.peer).means[place], __float_as_uint(own.mean), team.tag());
-        }
+                for (int warp = 0; warp < TEAM_WARPS; warp++)
+                    if (warp < used_warps) mean += shares[warp * (TILE_BYTES / sizeof(float))];
+                visit(place, of_block(place / Dim, place % Dim, mean));
+            }
+        };
+        if (RARELY(team.peers == 1))
+            return for_each_mean([&](unsigned place, WeighedMean whole) { finish(decode, place, whole); });
+
+        Outbox &outbox = team.outbox(team.peer);
+        if (int(threadIdx.x) < heads.count)
+            send(outbox.log_sums[threadIdx.x], __float_as_uint(of_block(threadIdx.x, 0, 0).log_sum), team.tag());
+        for_each_mean(
+            [&](unsigned place, WeighedMean own) { send(outbox.means[place], __float_as_uint(own.mean), team.tag()); });
         // A warp finishes as many outputs as leaves a lane for each two peers.
         const int peers = uniform(team.peers), period = 32 >> (32 - __clz((peers - 1) / 2));
 #pragma unroll 1
-        for (unsigned first = uniform(period * (warp_id() * peers + team.peer));
-             peers > 1 && first < uniform(int(count)); first += period * TEAM_WARPS * peers) {
+        for (unsigned first = uniform(period * (warp_id() * peers + team.peer)); first < uniform(int(count));
+             first += period * TEAM_WARPS * peers) {
             const unsigned place = first + (lane_id() & (period - 1));
             const WeighedMean whole = receive_means(team, place, first / Dim, period);
             if (lane_id() < period) finish(decode, place, whole);

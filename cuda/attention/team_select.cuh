@@ -45,6 +45,15 @@ struct Window {
     }
 };
 
+// Where the key lies in what a source calls one. Usually it is all of that.
+struct KeyField {
+    int mask = -1, first = 0;
+
+    DEVICE int key_in(int bits) const {
+        return first + (bits & mask);
+    }
+};
+
 struct SelectShared {
     int histogram[BINS];
     int totals[BINS + 1], before[BINS + 1]; // keys in a bin or above: of all peers, and of the peers before this one
@@ -123,6 +132,7 @@ class TeamSelect {
     SelectShared &shared;
     int32_t *indices;
     int need, late_key;
+    KeyField key_field;
     int round = 0;
     Cut cut = {};
 
@@ -233,8 +243,10 @@ class TeamSelect {
         }
     }
 
-    template <class Source> DEVICE void find_cut(Source &source, Window window) {
-        find_cut(source, window, [] {});
+    // For a source that also offers first_window() and key_field().
+    template <class Source> DEVICE void find_cut(Source &source) {
+        key_field = source.key_field();
+        find_cut(source, source.first_window(), [] {});
     }
 
     // Writes this peer's sure winners and publishes its ties. They can outnumber what it counted only if its inputs
@@ -248,8 +260,8 @@ class TeamSelect {
             const uint64_t rank = rank_of(score, key);
             if (rank >= cut.sure_from) {
                 const int place = atomicAdd(&shared.winner_count, 1);
-                if (cut.sure_before + place < need) indices[cut.sure_before + place] = key;
-                if (place < HELD_WINNERS) shared.winners[place] = key;
+                if (cut.sure_before + place < need) indices[cut.sure_before + place] = key_field.key_in(key);
+                if (place < HELD_WINNERS) shared.winners[place] = key_field.key_in(key);
             } else if (rank >= cut.ties_from) {
                 publish_tie(atomicAdd(&shared.tie_count, 1) + owns_late_key(), uint32_t(rank - cut.tie_base()));
             }
@@ -282,7 +294,7 @@ class TeamSelect {
 
     DEVICE int tie(int place) const {
         if (place == 0 && owns_late_key()) return late_key;
-        return place < tie_count() ? key_of(tie_rank(place)) : -1;
+        return place < tie_count() ? key_field.key_in(key_of(tie_rank(place))) : -1;
     }
 
     // By all warps. The last ones rank this peer's ties and write those that win, and the others return at once.
@@ -298,6 +310,28 @@ class TeamSelect {
             const uint32_t winners = __ballot_sync(ALL_LANES, wins);
             if (lane_id() == 0) atomicExch(&shared.tie_winners[first / TIE_BATCH], winners | SETTLED);
         }
+    }
+
+    // In place of that, by all threads: writes this peer's ties that win, and returns how many keys the earlier peers
+    // won. For this it ranks their ties too. Has barriers.
+    DEVICE int settle_ties_and_count() const {
+        __shared__ uint32_t all[MOST_TIES];
+        for (int i = int(threadIdx.x); i < cut.tie_total; i += TEAM_THREADS) {
+            uint64_t word[1] = {uint64_t(shared.ties[i]) << 32};
+            const auto address = [&](int) { return team.outbox(0).ties + i; };
+            if (team.peers > 1 && !receive(word, 1, team.tag(), UINT32_MAX, address)) shared.has_failed = true;
+            all[i] = data_of(word[0]);
+        }
+        __syncthreads();
+        int earlier = cut.sure_before;
+        for (int first = 0, end = cut.ties_before + tie_count(); first < end; first += TEAM_THREADS) {
+            const int i = first + int(threadIdx.x);
+            int place = i < end ? cut.sure_total : need;
+            for (int rival = 0; i < end && rival < cut.tie_total; rival++) place += all[rival] > all[i];
+            if (place < need && i >= cut.ties_before) indices[place] = tie(i - cut.ties_before);
+            earlier += __syncthreads_count(place < need && i < cut.ties_before);
+        }
+        return earlier;
     }
 
     // Where the first batch of ties that this warp settles starts.

@@ -54,9 +54,10 @@ template <int Threads, int Words> class CountedBits {
     }
 };
 
-// for_each(visit) calls visit(key) for this thread's keys, which lie in the range. The block has at most `Most` keys.
+// for_each(visit) calls visit(key) for this thread's keys, which lie in the range. The block has at most `Most` keys,
+// and writes none beyond the list's `length`.
 template <int Threads, int Most, class ForEach>
-DEVICE void write_ascending(int32_t *list, int2 range, ForEach for_each) {
+DEVICE void write_ascending(int32_t *list, int length, int2 range, ForEach for_each) {
     constexpr int COARSE_WORDS = 1024, WINDOW_KEYS = COARSE_WORDS * 32 * 32;
     __shared__ CountedBits<Threads, COARSE_WORDS> coarse;
     __shared__ CountedBits<Threads, Most> fine;
@@ -76,7 +77,10 @@ DEVICE void write_ascending(int32_t *list, int2 range, ForEach for_each) {
         coarse.count();
         for_each_offset([&](int offset) { fine.set(fine_bit(offset)); });
         const int listed = fine.count();
-        for_each_offset([&](int offset) { list[fine.below(fine_bit(offset))] = window + offset; });
+        for_each_offset([&](int offset) {
+            if (const int place = fine.below(fine_bit(offset)); place < length) list[place] = window + offset;
+        });
         list += listed;
+        length -= listed;
     }
 }

@@ -129,7 +129,7 @@ template <int Threads, int Held, class Load> class BestRanks {
     DEVICE void list_in_order(int32_t *keys, int width, int2 range) const {
         if (width > SORTED_AS_SELECTED) return list(keys, width);
         write_ascending<Threads, SORTED_AS_SELECTED>(
-            keys, range, [&](auto visit) { for_each([&](uint64_t rank) { visit(rank_key(rank)); }); });
+            keys, width, range, [&](auto visit) { for_each([&](uint64_t rank) { visit(rank_key(rank)); }); });
         for (int i = found + int(threadIdx.x); i < width; i += Threads) keys[i] = -1;
     }
 };

@@ -1,13 +1,17 @@
 // The decode phase. Each request has one row, so reading its keys is nearly all the work and no bound can save it. All
 // keys are scored, and a team selects from the scores, which are still in L2. A cutoff from the last step's winners, or
-// else from a sample, tells the team where to start looking.
+// else from a sample, tells the team where to start looking. Each peer has one stretch of the keys, so the list is in
+// order once each has sorted its own winners.
 #include "cuda/attention/float_scores.cuh"
+#include "cuda/indexer/ascending.cuh"
 #include "cuda/indexer/request_job.cuh"
 #include "cuda/indexer/stages.cuh"
 #include "cuda/indexer/workspace.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
+
+constexpr int MOST_STATIC_BYTES = 48 << 10; // of any kernel's shared memory
 
 struct RowOutcome {
     float threshold;
@@ -28,31 +32,35 @@ struct DecodeJob {
     Teams teams;
 };
 
+// The peer's part of the visible keys. It starts at a multiple of four, unless it is the first.
+DEVICE int2 stretch_of(const Team &team, int2 visible) {
+    const int start = visible.x / 4 * 4, keys = 4 * CEIL_DIV(visible.y - start, 4 * team.peers);
+    return {max(start + team.peer * keys, visible.x), min(start + (team.peer + 1) * keys, visible.y)};
+}
+
 struct RequestScores {
-    const Team &team;
     const float *scores;
-    int2 visible;
+    int2 stretch;
 
     // A thread first notes which of a batch of its keys pass, so that lanes take their few such keys together.
     template <class Visit> DEVICE void for_each(uint32_t lowest, Visit visit) const {
-        constexpr int BATCH = 8;
-        const int stride = 4 * team.peers * TEAM_THREADS, last_four = (visible.y - 1) / 4 * 4;
+        constexpr int BATCH = 8, STRIDE = 4 * TEAM_THREADS;
+        const int last_four = (stretch.y - 1) / 4 * 4;
         const float threshold = lowest < ordered_bits(-INFINITY) ? -INFINITY : from_ordered_bits(lowest);
-        for (int first = visible.x / 4 * 4 + 4 * (team.peer * TEAM_THREADS + int(threadIdx.x)); first < visible.y;
-             first += BATCH * stride) {
+        for (int first = stretch.x / 4 * 4 + 4 * int(threadIdx.x); first < stretch.y; first += BATCH * STRIDE) {
             uint32_t wanted = 0;
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
                 const float4 four =
-                    __ldg(reinterpret_cast<const float4 *>(scores + min(first + i * stride, last_four)));
+                    __ldg(reinterpret_cast<const float4 *>(scores + min(first + i * STRIDE, last_four)));
                 const float values[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
                 for (int j = 0; j < 4; j++)
                     if (!(values[j] < threshold)) wanted |= 1U << (4 * i + j);
             }
             for (; wanted != 0; wanted &= wanted - 1) {
-                const int bit = __ffs(int(wanted)) - 1, key = first + bit / 4 * stride + bit % 4;
-                if (key >= visible.x && key < visible.y) visit(ordered_bits(__ldg(scores + key)), key);
+                const int bit = __ffs(int(wanted)) - 1, key = first + bit / 4 * STRIDE + bit % 4;
+                if (key >= stretch.x && key < stretch.y) visit(ordered_bits(__ldg(scores + key)), key);
             }
         }
     }
@@ -100,20 +108,33 @@ DEVICE void select_in_team(const DecodeJob &job, Team &team) {
     const int2 visible = job.rows.visible(team.request, job.keys);
     const int need = min(job.top_k, visible.y - visible.x);
     if (!team.takes_part(keys_of_row(job, team.request))) return;
-    TeamSelect selection(team, shared, job.ids + size_t(team.request) * job.top_k, need);
-    selection.pad(job.top_k);
+    int32_t *ids = job.ids + size_t(team.request) * job.top_k;
+    TeamSelect(team, shared, ids, need).pad(job.top_k);
     if (need == 0) return;
+
+    // A peer writes only its own winners, so the other places of its own list stay at -1.
+    __shared__ int32_t own_list[SORTED_AS_SELECTED];
+    for (unsigned i = threadIdx.x; i < SORTED_AS_SELECTED; i += TEAM_THREADS) own_list[i] = -1;
+    const bool sorts = job.top_k <= SORTED_AS_SELECTED;
+    TeamSelect selection(team, shared, sorts ? own_list : ids, need);
 
     const int count = visible.y - visible.x;
     const float *row_scores = job.scores + team.request * job.score_pitch;
     int seeds = 0;
     const CutRange range = job.known ? range_of_known(job, team.request, visible, need, seeds)
                                      : range_of_sample(row_scores + visible.x, count, float(need) / float(count));
-    const RequestScores scores = {team, row_scores, visible};
-    FloatCandidates source(scores, range.lowest);
-    selection.find_cut(source, range.window());
+    const RequestScores scores = {row_scores, stretch_of(team, visible)};
+    FloatCandidates source(scores, range, visible);
+    selection.find_cut(source);
     selection.list(source);
-    selection.settle_all_ties();
+    const int earlier = selection.settle_ties_and_count();
+    const auto for_each_place = [&](auto visit) {
+#pragma unroll
+        for (int i = 0; i < SORTED_AS_SELECTED; i += TEAM_THREADS) visit(own_list[i + threadIdx.x]);
+    };
+    if (sorts && !selection.has_failed())
+        write_ascending<TEAM_THREADS, SORTED_AS_SELECTED>(ids + earlier, need - earlier, scores.stretch,
+                                                          for_each_place);
     if (!job.outcomes || threadIdx.x > 0) return;
 
     RowOutcome &outcome = job.outcomes[team.request];
@@ -183,7 +204,7 @@ class DecodeStep {
         scoring.teams = job.teams;
         TRY(scorer.score_requests(cuda, scoring, error));
         TRY(mark_stage(cuda, "score", error));
-        grid.shared_bytes = FLOAT_LIST_BYTES;
+        grid.shared_bytes = std::min(FLOAT_LIST_BYTES, cuda.shared_limit - MOST_STATIC_BYTES);
         TRY(launch(cuda, error, grid, select_requests, job));
         return mark_stage(cuda, "select", error);
     }

@@ -12,7 +12,7 @@ Scorer choose_scorer(const Cuda &cuda, const IndexerChunk &chunk) {
 }
 
 static Status sort_ids(Cuda &cuda, const IndexerChunk &chunk, int32_t *ids, Error *error) {
-    if (!decode_fits(chunk) && chunk.top_k <= SORTED_AS_SELECTED) return STATUS_OK;
+    if (chunk.top_k <= SORTED_AS_SELECTED) return STATUS_OK;
     TRY(sort_lists(cuda, chunk, ids, error));
     return mark_stage(cuda, "sort", error);
 }

@@ -1,23 +1,22 @@
-// Sorts the lists that selection left in any order, a block to a row: a decode step's, and very long ones. Each -1
-// stands last already, and stays there.
+// Sorts the lists that are too long for selection to leave in order, a block to a row. Each -1 stands last already, and
+// stays there.
 #include "cuda/indexer/ascending.cuh"
 #include "cuda/indexer/stages.cuh"
 
 namespace {
 
-constexpr int THREADS = 512;
+constexpr int THREADS = 512, ITEMS = 8;
 
-// The list has at most Items * THREADS places.
-template <int Items>
+// The list has at most ITEMS * THREADS places.
 __global__ __launch_bounds__(THREADS) void sort_by_bits(RowSet rows, int key_count, int top_k, int32_t *ids) {
     int32_t *list = ids + size_t(blockIdx.x) * top_k;
-    int keys[Items];
+    int keys[ITEMS];
 #pragma unroll
-    for (int i = 0; i < Items; i++) {
+    for (int i = 0; i < ITEMS; i++) {
         const int place = i * THREADS + int(threadIdx.x);
         keys[i] = place < top_k ? list[place] : -1;
     }
-    write_ascending<THREADS, Items * THREADS>(list, rows.visible(int(blockIdx.x), key_count), [&](auto visit) {
+    write_ascending<THREADS, ITEMS * THREADS>(list, top_k, rows.visible(int(blockIdx.x), key_count), [&](auto visit) {
 #pragma unroll
         for (const int key : keys) visit(key);
     });
@@ -43,10 +42,9 @@ __global__ __launch_bounds__(THREADS) void sort_by_network(int top_k, int32_t *i
 
 Status sort_lists(Cuda &cuda, const IndexerChunk &chunk, int32_t *ids, Error *error) {
     const LaunchGrid grid = {dim3(chunk.rows), THREADS};
-    if (chunk.top_k > 8 * THREADS) return launch(cuda, error, grid, sort_by_network, chunk.top_k, ids);
+    if (chunk.top_k > ITEMS * THREADS) return launch(cuda, error, grid, sort_by_network, chunk.top_k, ids);
     RowSet rows = {};
     rows.ks = chunk.ks;
     rows.ke = chunk.ke;
-    const auto kernel = chunk.top_k <= 4 * THREADS ? sort_by_bits<4> : sort_by_bits<8>;
-    return launch(cuda, error, grid, kernel, rows, chunk.keys, chunk.top_k, ids);
+    return launch(cuda, error, grid, sort_by_bits, rows, chunk.keys, chunk.top_k, ids);
 }

@@ -107,6 +107,30 @@ static void ties_go_to_the_lower_index(void) {
     assert_screenings_exact(&chunk, best);
 }
 
+// On a GPU each block of a team sorts one stretch of the keys. Here one stretch has all the winners, or the last ones
+// tie across all stretches, in fewer or more ties than one round settles.
+static void a_decode_step_is_in_order_wherever_its_winners_lie(void) {
+    enum { ROWS = 3, KEYS = 700001 };
+    static const int LEVELS[] = {KEYS, 1500, 40}, TOP_KS[] = {2048, 3000};
+    for (int i = 0; i < COUNT_OF(LEVELS) * COUNT_OF(TOP_KS); i++) {
+        const int levels = LEVELS[i / COUNT_OF(TOP_KS)];
+        IndexerRows rows = start_scores("stretches", ROWS, KEYS, TOP_KS[i % COUNT_OF(TOP_KS)]);
+        vary_case("(%d different scores)", levels);
+        rows.decode = true;
+        for (int key = 0; key < KEYS; key++) rows.k[key * 4] = (float)(1 + key % levels);
+        const int32_t starts[ROWS + 1] = {1, 7, 50003, KEYS};
+        for (int row = 0; row < ROWS; row++) {
+            rows.ks[row] = starts[row];
+            rows.ke[row] = starts[row + 1];
+        }
+        const IndexerChunk chunk = place_rows(tested, &rows), plain = place_rows(reference, &rows);
+        int32_t *ids = select_fully(tested, &chunk);
+        for (int place = 1; tested_is_gpu() && place < ROWS * rows.top_k; place++)
+            assert_true(place % rows.top_k == 0 || ids[place] == -1 || ids[place] > ids[place - 1]);
+        assert_same_lists(ids, select_fully(reference, &plain), ROWS, rows.top_k);
+    }
+}
+
 static void negative_scores_are_ordered(void) {
     const IndexerRows rows = start_scores("negative", 1, 3000, 100);
     rows.weights[0] = -1;
@@ -199,6 +223,7 @@ int main(int argc, char **argv) {
         KERNEL_TEST(top_k_may_exceed_the_context),
         KERNEL_TEST(close_scores_are_told_apart),
         KERNEL_TEST(ties_go_to_the_lower_index),
+        KERNEL_TEST(a_decode_step_is_in_order_wherever_its_winners_lie),
         KERNEL_TEST(negative_scores_are_ordered),
         KERNEL_TEST(an_overflow_is_recovered_and_counted),
         KERNEL_TEST(repeated_seeds_count_once),
