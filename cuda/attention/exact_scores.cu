@@ -1,14 +1,16 @@
-// Exact scores of all visible keys or of candidates, and the selections by them. A warp scores eight keys at a time, in
-// fp32 arithmetic.
+// Exact scores of all visible keys or of candidates, and the selections by them. A warp scores sixteen keys at a time
+// on tensor cores, or else eight in fp32 arithmetic.
 #include "cuda/attention/attended_rows.cuh"
 #include "cuda/attention/kernels.cuh"
 #include "cuda/attention/key_rows.cuh"
+#include "cuda/attention/key_tiles.cuh"
 #include "cuda/attention/scored_select.cuh"
 #include "cuda/timing.cuh"
 
 namespace {
 
 constexpr int SCORE_WARPS = 8;
+constexpr int RESIDENT_TILE_BLOCKS = 2, RESIDENT_PLAIN_BLOCKS = 4;
 
 ScoredJob visible_keys(const KvCache &cache, const Decode &decode) {
     return {.cache = cache, .decode = decode, .pitch = cache.capacity, .place_keys = 1};
@@ -19,33 +21,70 @@ __host__ __device__ int heads_of_block(const ScoredJob &job) {
     return job.candidates ? heads_of_list(job.cache, job.decode) : job.cache.group;
 }
 
-template <DType Type, int Chunks>
+// What one block scores: its heads against its share of their places, `WarpPlaces` at a time for each warp.
+template <int WarpPlaces> struct BlockPlaces {
+    int heads, first_head, kv_head;
+    Request request;
+    Places places;
+
+    DEVICE explicit BlockPlaces(const ScoredJob &job)
+        : heads(heads_of_block(job)), first_head(int(blockIdx.x) * heads % (job.cache.kv_heads * job.cache.group)),
+          kv_head(first_head / job.cache.group),
+          request(job.cache, job.decode, int(blockIdx.x) * heads / (job.cache.kv_heads * job.cache.group)),
+          places(job, request) {}
+
+    // Calls visit(first place) for each of this warp's runs.
+    template <class Visit> DEVICE void for_each_run(Visit visit) const {
+        for (int first = places.first + (int(blockIdx.y) * SCORE_WARPS + warp_id()) * WarpPlaces; first < places.end;
+             first += int(gridDim.y) * SCORE_WARPS * WarpPlaces)
+            visit(first);
+    }
+};
+
+template <DType Type>
 __global__ __launch_bounds__(32 * SCORE_WARPS,
-                             Type == DTYPE_BF16 ? 5 : 4) void score(const __grid_constant__ ScoredJob job,
+                             RESIDENT_TILE_BLOCKS) void score_tiles(const __grid_constant__ ScoredJob job,
                                                                     float *scores) {
     const KvCache &cache = job.cache;
-    const int heads = heads_of_block(job), request_heads = cache.kv_heads * cache.group;
-    const Request request(cache, job.decode, int(blockIdx.x) * heads / request_heads);
-    const int first_head = int(blockIdx.x) * heads % request_heads, kv_head = first_head / cache.group;
-    const Places places(job, request);
-    const int stride = int(gridDim.y) * SCORE_WARPS * BATCH_KEYS;
-    for (int first = places.first + (int(blockIdx.y) * SCORE_WARPS + warp_id()) * BATCH_KEYS; first < places.end;
-         first += stride) {
-        const int place = first + batch_slot();
-        const KeyBatch<Type, Chunks> batch(cache, false, request, kv_head, places.key_at(int(blockIdx.x), place));
-        write_scores(job.decode.rule, heads, scores, job.pitch, place, place < places.end, [&](int head) {
-            return batch.dots(load_query<Type, Chunks>(cache, job.decode, request.number, first_head + head));
+    const BlockPlaces<SCORED_ROWS> own(job);
+    const ScoringHeads heads = {cache, job.decode, own.request.number, own.first_head, own.heads, scores, job.pitch};
+    own.for_each_run([&](int first) {
+        const KeyTile<Type> tile(cache.k, cache.dim, [&](int row) {
+            const int key = own.places.key_at(int(blockIdx.x), first + row);
+            return own.request.row_or_newest(cache, cache.k_strides, own.kv_head, key);
         });
-    }
+        heads.score_tile(first, own.places.end, [&](auto &sums, const auto &query) { tile.add_dots(sums, query); });
+    });
+}
+
+template <DType Type, int Chunks>
+__global__ __launch_bounds__(32 * SCORE_WARPS,
+                             RESIDENT_PLAIN_BLOCKS) void score_plainly(const __grid_constant__ ScoredJob job,
+                                                                       float *scores) {
+    const KvCache &cache = job.cache;
+    const BlockPlaces<BATCH_KEYS> own(job);
+    own.for_each_run([&](int first) {
+        const int place = first + batch_slot(), key = own.places.key_at(int(blockIdx.x), place);
+        const KeyBatch<Type, Chunks> batch(cache, false, own.request, own.kv_head, key);
+        write_scores(job.decode.rule, own.heads, scores, job.pitch, place, place < own.places.end, [&](int head) {
+            return batch.dots(load_query<Type, Chunks>(cache, job.decode, own.request.number, own.first_head + head));
+        });
+    });
 }
 
 Status score_places(Cuda &cuda, const ScoredJob &job, float *scores, Error *error) {
     const int columns = job.cache.sequences * job.cache.group / heads_of_block(job);
-    const int blocks =
-        std::min(CEIL_DIV(job.most_places(), SCORE_WARPS * BATCH_KEYS), CEIL_DIV(32 * cuda.multiprocessors, columns));
-    TRY(with_row_shape(job.cache.type, job.cache.dim, [&](auto type, auto chunks) {
-        return launch(cuda, error, {dim3(columns, blocks), 32 * SCORE_WARPS}, score<type(), chunks()>, job, scores);
-    }));
+    const auto score = [&](auto kernel, int warp_places, int resident) {
+        const int blocks = job.scoring_blocks(cuda, columns, SCORE_WARPS * warp_places, resident);
+        return launch(cuda, error, {dim3(columns, blocks), 32 * SCORE_WARPS}, kernel, job, scores);
+    };
+    if (scores_on_tensor_cores(job.cache))
+        TRY(score(job.cache.type == DTYPE_F16 ? score_tiles<DTYPE_F16> : score_tiles<DTYPE_BF16>, SCORED_ROWS,
+                  RESIDENT_TILE_BLOCKS));
+    else
+        TRY(with_row_shape(job.cache.type, job.cache.dim, [&](auto type, auto chunks) {
+            return score(score_plainly<type(), chunks()>, BATCH_KEYS, RESIDENT_PLAIN_BLOCKS);
+        }));
     return mark_stage(cuda, "score", error);
 }
 

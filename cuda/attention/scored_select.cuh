@@ -14,6 +14,15 @@ struct ScoredJob {
     int most_places() const {
         return candidates ? pitch : std::min(pitch, CEIL_DIV(most_visible(cache, decode), place_keys) + 1);
     }
+
+    // Blocks for each of a scoring kernel's `columns`, if a block takes `block_places` at a time and an SM holds
+    // `resident` blocks. Fewer blocks run faster, but in a ragged batch one request's must be able to fill the card.
+    int scoring_blocks(const Cuda &cuda, int columns, int block_places, int resident) const {
+        constexpr int MOST_WAVES = 16;
+        const int waves = std::min(cache_requests(&cache), MOST_WAVES);
+        return std::clamp(waves * resident * cuda.multiprocessors / columns, 1,
+                          CEIL_DIV(std::max(most_places(), 1), block_places));
+    }
 };
 
 // The places of one request that hold its scores.

@@ -10,7 +10,7 @@ const Shape SHAPES[] = {
     {DTYPE_F16, 2, 8, 64, 1025},   {DTYPE_BF16, 2, 1, 128, 4500}, {DTYPE_F16, 1, 2, 80, 257},
     {DTYPE_BF16, 2, 1, 96, 65},    {DTYPE_BF16, 1, 2, 256, 300},  {DTYPE_F32, 1, 4, 128, 5000},
     {DTYPE_BF16, 1, 16, 32, 500},  {DTYPE_F16, 2, 5, 13, 31},     {DTYPE_BF16, 140, 1, 64, 70},
-    {DTYPE_BF16, 2, 4, 128, 1},
+    {DTYPE_BF16, 2, 4, 128, 1},    {DTYPE_F16, 2, 11, 72, 150},
 };
 const int SHAPE_COUNT = COUNT_OF(SHAPES);
 
