@@ -48,8 +48,14 @@ template <int Dim> DEVICE void attend_in_team(const TeamJob &job, Team &team) {
         job.source == ALL_VISIBLE ? attention.template request<true>(row) : attention.request(row);
     };
     unsigned tile = int(warp) < used_warps ? warp * team.peers + team.peer : tile_count;
-    if (tile < tile_count) fetch(locate(tile));
-    await_copies<0>();
+    // The barrier waits for the queries alone. If it waited for the rows, DRAM would idle until the next were asked
+    // for.
+    if (tile < tile_count) {
+        fetch(locate(tile));
+        await_copies<1>();
+    } else {
+        await_copies<0>();
+    }
     __syncthreads();
     while (tile < tile_count) {
         const float bias = next_bias;
