@@ -115,6 +115,8 @@ struct SpanCode {
     }
 };
 
+// Without `MaySweep` the job has no sweep, and each bit takes fewer instructions.
+template <bool MaySweep>
 DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&products)[SPAN], const float (*gram)[SPAN],
                        float norm) {
     const Codes codes(job.index);
@@ -125,8 +127,9 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
         code.words[0] = codes.at(sequence, key, word);
         if (count > 32) code.words[1] = codes.at(sequence, key, word + 1);
     }
+    if (!MaySweep) code.visit(job.visit == CHOOSE ? CHOOSE : REPLAY, products, gram);
 #pragma unroll 1
-    for (int pass = 0; pass <= job.sweeps; pass++) {
+    for (int pass = 0; MaySweep && pass <= job.sweeps; pass++) {
         const Visit kind = pass == 0 ? job.visit : SWEEP;
         const SpanCode before = code;
         // Without a fence, the compiler lifts all of `gram` out of the loop, and spills it.
@@ -144,7 +147,8 @@ DEVICE void visit_span(const SpanJob &job, int sequence, int key, float (&produc
             with_error_bits(job.index, sequence, error, last, codes.at(sequence, key, last));
 }
 
-template <DType Type> __global__ __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) void encode_span(SpanJob job) {
+template <DType Type, bool MaySweep>
+__global__ __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) void encode_span(SpanJob job) {
     __shared__ __align__(16) float gram[SPAN][SPAN];
     __shared__ float buffers[WARPS][32][33];
     const int sequence = int(blockIdx.y), bits = job.index.bits;
@@ -162,7 +166,7 @@ template <DType Type> __global__ __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) 
         float products[SPAN];
         tiles.transpose(products, buffers[warp_id()]);
         if (first + lane_id() < job.keys.count)
-            visit_span(job, sequence, job.keys.first + first + lane_id(), products, gram, norm);
+            visit_span<MaySweep>(job, sequence, job.keys.first + first + lane_id(), products, gram, norm);
     }
 }
 
@@ -173,7 +177,9 @@ Status encode_many(Cuda &cuda, const KeyRange &keys, const BinaryIndex &index, V
     for (int pass = 0; pass <= sweeps - fused_sweeps; pass++)
         for (int bit = 0; bit < index.bits; bit += SPAN)
             TRY(with_cache_type(keys.type, [&](auto type) {
-                return launch(cuda, error, {dim3(blocks, keys.sequences), 32 * WARPS}, encode_span<type()>,
+                const bool sweeps_now = pass > 0 || fused_sweeps > 0;
+                return launch(cuda, error, {dim3(blocks, keys.sequences), 32 * WARPS},
+                              sweeps_now ? encode_span<type(), true> : encode_span<type(), false>,
                               {keys, index, bit, pass == 0 ? first_visit : SWEEP, fused_sweeps});
             }));
     return STATUS_OK;
