@@ -50,10 +50,16 @@ template <DType Type> __global__ __launch_bounds__(FIT_THREADS, 2) void sweep_ke
 #pragma unroll
             for (int i = 0; i < SPAN; i++) batch.add_to(sums[i], signs >> i & 1 ? -weight : weight);
         if (first_bit < bits)
-#pragma unroll 2
-            for (int i = 0; i < SPAN; i++) {
-                const float projection = batch.dots(directions[i][lane_id()]);
-                if (weight > 0 && lane_id() % 4 == 0) job.projections_of(sequence, i)[row] = projection;
+#pragma unroll 1
+            for (int done = 0; done < SPAN; done += 4) {
+                // A key's four lanes all get its projections, so each stores one.
+                float own = 0;
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const float projection = batch.dots(directions[done + i][lane_id()]);
+                    own = lane_id() % 4 == i ? projection : own;
+                }
+                store_if(weight > 0, job.projections_of(sequence, done + lane_id() % 4) + row, own);
             }
     }
 

@@ -12,6 +12,9 @@ static const int RETAINED_CANDIDATES[] = {46, 30, 26, 22, 14, 12, 6};
 // clear gain over an earlier one.
 static const double CLEAR_GAIN = 0.985;
 
+// Once a bound lets this share through, a smaller one is hopeless. Its trial would be the slowest of all, too.
+static const double HOPELESS_SURVIVAL = 0.75;
+
 // A trial selects at most one key in so many. With more, nearly all keys would survive under any bound. Seeds
 // are counted for the real top-k, so they are tried with that.
 enum { KEYS_OF_WINNER = 64 };
@@ -93,6 +96,13 @@ static bool is_padded(const IndexerJob *job, const Screening *given, const Tunin
     return cost_of(job, &own, trial) == cost_of(job, &larger, trial);
 }
 
+// `tried` holds the larger bounds.
+static bool is_hopeless(const Tuning *tried, const struct Trial *trial) {
+    for (const struct Trial *larger = tried->trials; larger < tried->trials + tried->count; larger++)
+        if (larger->certificate == trial->certificate && larger->seen.survival >= HOPELESS_SURVIVAL) return true;
+    return false;
+}
+
 Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *tuning, Error *error) {
     IndexerChunk chunk = job->chunk;
     if (given->threshold == THRESHOLD_SAMPLE)
@@ -101,7 +111,7 @@ Status tuning_try_bounds(const IndexerJob *job, const Screening *given, Tuning *
     const Tuning open = list_bounds(job, given);
     *tuning = (Tuning){0};
     for (int i = 0; i < open.count; i++) {
-        if (is_padded(job, given, &open, i)) continue;
+        if (is_padded(job, given, &open, i) || is_hopeless(tuning, &open.trials[i])) continue;
         struct Trial *trial = &tuning->trials[tuning->count++];
         *trial = open.trials[i];
         const Screening screening = with_bound(given, trial);
