@@ -71,6 +71,13 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+// A cache policy for lines that L2 should drop before others.
+DEVICE uint64_t evict_first() {
+    uint64_t policy = 0;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
 // Copies 16 bytes to shared memory, or writes zeros there unless `real`.
 DEVICE void copy_async_16(uint32_t to, const void *from, bool real = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(real ? 16 : 0) : "memory");
@@ -78,8 +85,7 @@ DEVICE void copy_async_16(uint32_t to, const void *from, bool real = true) {
 
 // The same for a long run of memory that is read once: L2 fetches 256 bytes at a time, and drops them first.
 DEVICE void stream_async_16(uint32_t to, const void *from, bool real) {
-    uint64_t policy = 0;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    const uint64_t policy = evict_first();
     asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
                  "r"(real ? 16 : 0), "l"(policy)
                  : "memory");
@@ -87,8 +93,7 @@ DEVICE void stream_async_16(uint32_t to, const void *from, bool real) {
 
 // A load from such a run, which passes L1 by.
 DEVICE uint4 stream_16(const void *from) {
-    uint64_t policy = 0;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    const uint64_t policy = evict_first();
     uint4 to;
     asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)

@@ -166,7 +166,7 @@ DEVICE SampleThresholds mean_of_warps(SampleThresholds scores) {
 // The first window has as few scores to a bin as will do.
 DEVICE Window first_window(SampleThresholds scores, int bound) {
     const unsigned spread = window_top(scores.candidate, scores.sure) - scores.candidate;
-    return {uint64_t(scores.candidate + bound) << INDEX_BITS, INDEX_BITS + 32 - __clz(int(spread / BINS))};
+    return {uint64_t(scores.candidate + bound) << INDEX_BITS, INDEX_BITS + bit_width(spread / BINS)};
 }
 
 // Asks for the block's inputs that do not depend on the request's length, and clears what it will count in.

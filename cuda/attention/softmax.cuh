@@ -57,10 +57,10 @@ DEVICE void write_output(const KvCache &cache, const Decode &decode, unsigned he
     // These are a step's last instructions, and each branch among them would wait for its target to be fetched.
     const size_t place = size_t(head) * cache.value_dim + column;
     const bool is_real = column < unsigned(cache.value_dim), is_wide = decode.output_type == DTYPE_F32;
-    const uint32_t half = narrow_pair(DTYPE_F16, whole.mean, 0), brain = narrow_pair(DTYPE_BF16, whole.mean, 0);
+    const uint32_t as_f16 = narrow_pair(DTYPE_F16, whole.mean, 0), as_bf16 = narrow_pair(DTYPE_BF16, whole.mean, 0);
     store_if(is_real && is_wide, static_cast<float *>(decode.output) + place, whole.mean);
     store_if(is_real && !is_wide, static_cast<uint16_t *>(decode.output) + place,
-             uint16_t(decode.output_type == DTYPE_F16 ? half : brain));
+             uint16_t(decode.output_type == DTYPE_F16 ? as_f16 : as_bf16));
     store_if(decode.log_sums && column == 0, decode.log_sums + head,
              whole.log_sum <= NO_WEIGHT ? -INFINITY : whole.log_sum * LN_2);
 }

@@ -263,7 +263,7 @@ template <int Dim> class TeamAttend {
         for_each_mean(
             [&](unsigned place, WeighedMean own) { send(outbox.means[place], __float_as_uint(own.mean), team.tag()); });
         // A warp finishes as many outputs as leaves a lane for each two peers.
-        const int peers = uniform(team.peers), period = 32 >> (32 - __clz((peers - 1) / 2));
+        const int peers = uniform(team.peers), period = 32 >> bit_width((peers - 1) / 2);
 #pragma unroll 1
         for (unsigned first = uniform(period * (warp_id() * peers + team.peer)); first < uniform(int(count));
              first += period * TEAM_WARPS * peers) {
